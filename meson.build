@@ -1,0 +1,60 @@
+project(
+  'pssp',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>= 1.0.0',
+  default_options: [
+    'cpp_std=c++20',
+    'buildtype=release',
+    'warning_level=3',
+    'werror=true',
+    'unity_size=100',
+  ],
+)
+
+cpp = meson.get_compiler('cpp')
+# Designated initialisers leave out the members that have defaults.
+add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
+# g++ 12 reports false positives for these inside libstdc++'s strings and variants (GCC bugs 105329, 80635).
+add_project_arguments(cpp.get_supported_arguments('-Wno-restrict', '-Wno-maybe-uninitialized'), language: 'cpp')
+add_project_arguments('-DPSSP_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
+
+project_includes = include_directories('src', 'include')
+threads_dep = dependency('threads')
+libcrypto_dep = dependency('libcrypto')
+libssl_dep = dependency('libssl')
+abseil_dep = declare_dependency(dependencies: [dependency('absl_flat_hash_map'), dependency('absl_btree')])
+
+# Each folder may use only those above it.
+subdir('src/base')
+subdir('src/wire')
+subdir('src/crypto')
+subdir('src/auth')
+subdir('src/config')
+subdir('src/io')
+subdir('src/routing')
+subdir('src/channel')
+subdir('src/store')
+subdir('src/delivery')
+subdir('src/push')
+subdir('src/management')
+subdir('src/persistence')
+subdir('src/core')
+subdir('src/control')
+subdir('src/broker')
+subdir('src/client')
+subdir('src/brokercli')
+if get_option('services')
+  subdir('src/pairing')
+  subdir('src/pairrelay')
+  subdir('src/paircli')
+  subdir('src/gateway')
+endif
+subdir('src/cli')
+subdir('bench')
+
+# The programs are declared here so that they are built directly under the build folder.
+
+if get_option('tests')
+  subdir('tests')
+endif

@@ -1,0 +1,1 @@
+unit_tests += {'base': {'sources': files('base_test.cpp', 'json_test.cpp'), 'dependencies': [base_dep]}}

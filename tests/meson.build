@@ -1,0 +1,30 @@
+cpp.has_header('doctest/doctest.h', required: true)
+test_includes = include_directories('.')
+test_support_lib = static_library(
+  'test_support',
+  files('support/main.cpp', 'support/files.cpp'),
+  include_directories: test_includes,
+  dependencies: base_dep,
+)
+test_support_dep = declare_dependency(
+  link_with: test_support_lib,
+  include_directories: test_includes,
+  compile_args: '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
+  dependencies: base_dep,
+)
+
+# Each folder adds: name: {'sources': files(...), 'dependencies': [...]}, and 'suite': 'threads' if it starts any.
+unit_tests = {}
+subdir('base')
+subdir('wire')
+
+foreach name, unit : unit_tests
+  program = executable(
+    name + '_test',
+    unit['sources'],
+    dependencies: [test_support_dep, unit['dependencies']],
+    # Optimising a test costs more time than it saves.
+    override_options: ['optimization=0'],
+  )
+  test(name, program, suite: unit.get('suite', 'logic'), timeout: 600, workdir: meson.project_source_root())
+endforeach

@@ -1,0 +1,1 @@
+unit_tests += {'wire': {'sources': files('frame_test.cpp', 'topic_test.cpp'), 'dependencies': [wire_dep]}}
