@@ -1,0 +1,61 @@
+"""Fixtures for the end-to-end tests.
+
+PSSP_BUILD_DIR      where the programs are (default: build)
+PSSP_TEST_IO        the broker's backend: io_uring, epoll or auto (default)
+PSSP_TEST_DEADLINE  seconds before a wait fails (default: 30)
+"""
+
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Broker, unique  # noqa: E402 (must follow the line above)
+
+SHARED_GROUPS = [
+    {"name": "ordered", "dispatch": "by_topic"},
+    {"name": "impatient", "ack_timeout_seconds": 1},
+    {"name": "bounded", "ack_timeout_seconds": 2, "max_processing_seconds": 3},
+    {"name": "three-tries", "max_attempts": 3},
+]
+
+
+@pytest.fixture
+def make_broker(tmp_path):
+    """Makes brokers for this test alone: set up, and serving unless `start=False`. Options are Broker's."""
+    with contextlib.ExitStack() as stack:
+        def make(start=True, setup=True, **options):
+            broker = Broker(tmp_path / unique("broker"), **options)
+            stack.callback(lambda: print(broker.log[-6000:]))
+            stack.callback(broker.finish)
+            if setup:
+                broker.setup()
+            return broker.start() if setup and start else broker
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def shared_broker(tmp_path_factory):
+    broker = Broker(tmp_path_factory.mktemp("shared-broker"), tls=True, groups=SHARED_GROUPS).setup()
+    yield broker
+    broker.finish()
+
+
+@pytest.fixture
+def broker(shared_broker):
+    """A serving broker that other tests use too: keep to `unique` names, and do not stop it."""
+    if not shared_broker.running:
+        shared_broker.start()
+    mark = len(shared_broker.log)
+    yield shared_broker
+    shared_broker.close_connections()
+    print(shared_broker.log[mark:][-6000:])
+    shared_broker.check()
+
+
+@pytest.fixture
+def topic():
+    """A one-level topic that no other test uses, nor any topic beneath it."""
+    return unique("topic")

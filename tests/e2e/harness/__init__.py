@@ -1,0 +1,22 @@
+"""Runs the real broker and talks to it over real sockets.
+
+The client here is written from docs/protocol.md alone and shares no code with the product, so the two cannot
+agree on a mistake. It does nothing by itself (no keepalive, reconnect or acknowledgement) and sends any bytes
+that it is given.
+"""
+
+from .broker import Broker, Principal
+from .certificates import Certificates, make_certificates
+from .client import Client, Subscription
+from .config import Service, shared_grant, unique
+from .connection import BrokerError, Closed
+from .management import Management
+from .programs import program, run, vectors_folder
+from .waiting import DEADLINE_SECONDS, wait_until
+from .wire import Frame, Gap, Message, Type
+
+__all__ = [
+    "Broker", "BrokerError", "Certificates", "Client", "Closed", "DEADLINE_SECONDS", "Frame", "Gap",
+    "Management", "Message", "Principal", "Service", "Subscription", "Type", "make_certificates", "program",
+    "run", "shared_grant", "unique", "vectors_folder", "wait_until",
+]

@@ -1,0 +1,176 @@
+"""The data plane."""
+
+from collections import defaultdict, deque
+from typing import Any, Iterable, Mapping, Optional, Union
+
+from . import wire
+from .connection import Connection
+from .wire import Frame, Gap, Json, Message, Text, Type
+
+# How long "nothing arrives" is watched for. A slow machine can make such a check pass, never fail.
+QUIET_SECONDS = 0.15
+
+_BATCH_MESSAGES = 1024
+_BATCH_BYTES = 1 << 20
+
+
+class Client(Connection):
+    def __init__(self, port: int, receive_buffer_bytes: Optional[int] = None) -> None:
+        super().__init__(port, receive_buffer_bytes)
+        self.connack: Json = {}
+        self.last_publish_id = 0
+        self.last_subscription_id = 0
+        self.pubacks: deque[tuple[int, int]] = deque()
+        self.events: dict[int, deque[Union[Message, Gap]]] = defaultdict(deque)
+        self._confirmed: set[int] = set()
+
+    def handshake(self, broker_static: bytes) -> None:
+        handshake = self.read_hello()
+        assert handshake.broker_static == broker_static, "the broker's key is not the pinned one"
+        self.start_records(handshake, handshake.key())
+        self.expect(Type.READY)
+
+    def login(self, members: Json) -> None:
+        self.send_json(Type.CONNECT, members)
+        self.connack = self.expect(Type.CONNACK).json
+
+    def on_frame(self, frame: Frame) -> None:
+        if frame.type == Type.PUBACK:
+            self.pubacks.extend(wire.parse_puback(frame.body))
+        elif frame.type == Type.MESSAGE:
+            message = wire.parse_message(frame.flags, frame.body)
+            assert message.subscription_id in self._confirmed, "a MESSAGE ahead of its SUBACK"
+            self.events[message.subscription_id].append(message)
+        elif frame.type == Type.GAP:
+            gap = wire.parse_gap(frame.json)
+            self.events[gap.subscription_id].append(gap)
+        else:
+            if frame.type == Type.SUBACK:
+                self._confirmed.add(frame.json["subscriptionId"])
+            super().on_frame(frame)
+
+    def send_publish(self, topic: Text, payload: Text = b"", headers: Optional[Mapping[str, Text]] = None,
+                     expiry: Optional[int] = None, publish_id: Optional[int] = None) -> int:
+        """Sends at QoS 1 without waiting, and returns the publish ID."""
+        self.last_publish_id = self.last_publish_id + 1 if publish_id is None else publish_id
+        self.send(wire.publish(topic, payload, self.last_publish_id, headers, expiry))
+        return self.last_publish_id
+
+    def puback(self, publish_id: int) -> int:
+        """The sequence in the next PUBACK entry, which must be for `publish_id`."""
+        while not self.pubacks:
+            self.raise_pending_error()
+            self.pump()
+        acknowledged_id, sequence = self.pubacks.popleft()
+        assert acknowledged_id == publish_id
+        return sequence
+
+    def publish(self, topic: Text, payload: Text = b"", **options: Any) -> int:
+        """Publishes at QoS 1, and returns the sequence."""
+        return self.puback(self.send_publish(topic, payload, **options))
+
+    def publish_all(self, messages: Iterable[tuple[str, Text]]) -> list[int]:
+        """Pipelines (topic, payload) pairs at QoS 1, and returns their sequences."""
+        sequences: list[int] = []
+        batch, ids = bytearray(), []
+
+        def flush() -> None:
+            self.send(bytes(batch))
+            sequences.extend(map(self.puback, ids))
+            batch.clear()
+            ids.clear()
+
+        for topic, payload in messages:
+            self.last_publish_id += 1
+            ids.append(self.last_publish_id)
+            batch += wire.publish(topic, payload, self.last_publish_id)
+            if len(ids) == _BATCH_MESSAGES or len(batch) >= _BATCH_BYTES:
+                flush()
+        flush()
+        return sequences
+
+    def publish_live(self, topic: Text, *payloads: Text, **options: Any) -> None:
+        """Publishes each payload at QoS 0."""
+        self.send(b"".join(wire.publish(topic, payload, **options) for payload in payloads))
+
+    def send_subscribe(self, topic_filter: Any, **members: Any) -> int:
+        """Members are as on the wire, but `start` stands for `from`, and None leaves one out.
+
+        Unless told otherwise, a QoS 1 subscription has the workerID "w".
+        """
+        self.last_subscription_id += 1
+        members = {"subscriptionId": self.last_subscription_id, "filter": topic_filter, **members}
+        members["from"] = members.pop("start", None)
+        if members.get("qos") != 0:
+            members.setdefault("workerID", "w")
+        self.send_json(Type.SUBSCRIBE, {name: value for name, value in members.items() if value is not None})
+        return self.last_subscription_id
+
+    def subscribe(self, topic_filter: str, **members: Any) -> "Subscription":
+        self.send_subscribe(topic_filter, **members)
+        return Subscription(self, self.expect(Type.SUBACK).json)
+
+    def expect_subscribe_refused(self, code: str, topic_filter: Any, **members: Any) -> Json:
+        subscription_id = self.send_subscribe(topic_filter, **members)
+        error = self.expect_error(code)
+        assert error["subscriptionId"] == subscription_id
+        return error
+
+
+class Subscription:
+    def __init__(self, client: Client, suback: Json) -> None:
+        self.client = client
+        self.suback = suback
+        self.id: int = suback["subscriptionId"]
+        self.events = client.events[self.id]
+
+    def next_event(self) -> Union[Message, Gap]:
+        while not self.events:
+            self.client.raise_pending_error()
+            self.client.pump()
+        return self.events.popleft()
+
+    def next(self) -> Message:
+        event = self.next_event()
+        assert isinstance(event, Message), event
+        return event
+
+    def next_gap(self) -> Gap:
+        event = self.next_event()
+        assert isinstance(event, Gap), f"{event!r:.300}"
+        return event
+
+    def take(self, count: int) -> list[Message]:
+        """The next messages, left unacknowledged."""
+        return [self.next() for _ in range(count)]
+
+    def consume(self, count: int) -> list[Message]:
+        """The next messages, acknowledged as they come."""
+        messages: list[Message] = []
+        while len(messages) < count:
+            arrived = self.take(min(max(len(self.events), 1), count - len(messages)))
+            self.ack(*arrived)
+            messages += arrived
+        return messages
+
+    def expect_quiet(self, seconds: float = QUIET_SECONDS) -> None:
+        self.client.pump_for(seconds)
+        self.client.raise_pending_error()
+        assert not self.events, f"{self.events[0]!r:.300}"
+
+    def ack(self, *messages: Message) -> None:
+        self.client.send(b"".join(wire.msgack(self.id, (message.delivery_id, 1)) for message in messages))
+
+    def nack(self, message: Message, delay_ms: int = 0, attempted: bool = True) -> None:
+        flags = 0 if attempted else wire.NOT_ATTEMPTED
+        self.client.send(wire.msgnack(self.id, message.delivery_id, delay_ms, flags))
+
+    def still_working(self, message: Message) -> None:
+        self.client.send(wire.msgwait(self.id, message.delivery_id))
+
+    def send_unsubscribe(self, **members: Any) -> None:
+        self.client.send_json(Type.UNSUBSCRIBE, {"subscriptionId": self.id, **members})
+
+    def unsubscribe(self, **members: Any) -> None:
+        self.send_unsubscribe(**members)
+        assert self.client.expect(Type.UNSUBACK).json == {"subscriptionId": self.id}

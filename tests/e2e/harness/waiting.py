@@ -1,0 +1,21 @@
+"""Tests wait for conditions. The deadline only decides how long a failure takes."""
+
+import os
+import time
+from typing import Callable, Optional, TypeVar
+
+DEADLINE_SECONDS = float(os.environ.get("PSSP_TEST_DEADLINE", "30"))
+
+T = TypeVar("T")
+
+
+def wait_until(condition: Callable[[], Optional[T]], what: str, seconds: float = DEADLINE_SECONDS) -> T:
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    pause = 0.005
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"waited {seconds:g} s for {what}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)
+    return value
