@@ -11,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Broker, unique  # noqa: E402 (must follow the line above)
+from harness import Broker, Feed, unique  # noqa: E402 (must follow the line above)
 
 SHARED_GROUPS = [
     {"name": "ordered", "dispatch": "by_topic"},
@@ -59,3 +59,9 @@ def broker(shared_broker):
 def topic():
     """A one-level topic that no other test uses, nor any topic beneath it."""
     return unique("topic")
+
+
+@pytest.fixture
+def feed(broker):
+    """Fresh topics on the shared broker."""
+    return Feed(broker)

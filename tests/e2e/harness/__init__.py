@@ -8,15 +8,17 @@ that it is given.
 from .broker import Broker, Principal
 from .certificates import Certificates, make_certificates
 from .client import Client, Subscription
-from .config import Service, shared_grant, unique
+from .config import Service, broadcast_grant, shared_grant, unique
 from .connection import BrokerError, Closed
+from .feed import Feed, next_at_any, payloads
 from .management import Management
 from .programs import program, run, vectors_folder
 from .waiting import DEADLINE_SECONDS, wait_until
 from .wire import Frame, Gap, Message, Type
 
 __all__ = [
-    "Broker", "BrokerError", "Certificates", "Client", "Closed", "DEADLINE_SECONDS", "Frame", "Gap",
-    "Management", "Message", "Principal", "Service", "Subscription", "Type", "make_certificates", "program",
-    "run", "shared_grant", "unique", "vectors_folder", "wait_until",
+    "Broker", "BrokerError", "Certificates", "Client", "Closed", "DEADLINE_SECONDS", "Feed", "Frame", "Gap",
+    "Management", "Message", "Principal", "Service", "Subscription", "Type", "broadcast_grant",
+    "make_certificates", "next_at_any", "payloads", "program", "run", "shared_grant", "unique",
+    "vectors_folder", "wait_until",
 ]

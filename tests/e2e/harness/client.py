@@ -72,7 +72,8 @@ class Client(Connection):
     def publish_all(self, messages: Iterable[tuple[str, Text]]) -> list[int]:
         """Pipelines (topic, payload) pairs at QoS 1, and returns their sequences."""
         sequences: list[int] = []
-        batch, ids = bytearray(), []
+        batch = bytearray()
+        ids: list[int] = []
 
         def flush() -> None:
             self.send(bytes(batch))
