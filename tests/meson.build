@@ -17,6 +17,7 @@ test_support_dep = declare_dependency(
 unit_tests = {}
 subdir('base')
 subdir('wire')
+subdir('channel')
 
 foreach name, unit : unit_tests
   program = executable(

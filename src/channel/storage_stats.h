@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace pssp::channel {
+
+// Counts of values by upper bound. The last count is of the values above every bound.
+template <size_t Bounds>
+struct Histogram {
+  std::array<uint64_t, Bounds> bounds;
+  std::array<uint64_t, Bounds + 1> counts{};
+  uint64_t sum = 0;
+
+  void record(uint64_t value) {
+    size_t bucket = 0;
+    while (bucket < Bounds && value > bounds[bucket]) ++bucket;
+    ++counts[bucket];
+    sum += value;
+  }
+};
+
+struct GroupStats {
+  std::string share_group;
+  std::string filter;
+  uint64_t members = 0;
+  uint64_t inflight = 0;
+  uint64_t backlog = 0;                 // Unacknowledged messages, those in flight included.
+  uint64_t oldest_unacked_unix_ms = 0;  // 0 without a backlog.
+};
+
+// The persistence thread's figures. It sends them about once a second, so that a scrape never waits for a
+// sync.
+struct StorageStats {
+  uint64_t bytes = 0;
+  uint64_t topics = 0;
+  uint64_t cursors = 0;
+  bool full = false;
+
+  // Totals since the start.
+  uint64_t messages_stored = 0;
+  uint64_t publishes_refused_full = 0;
+  uint64_t duplicates = 0;
+  uint64_t delivered = 0;
+  uint64_t redelivered = 0;
+  uint64_t acknowledged = 0;
+  uint64_t expired = 0;
+  uint64_t dead_lettered = 0;
+  uint64_t lost_to_retention = 0;  // Once for each cursor that was owed the message.
+  uint64_t lost_to_damage = 0;
+  uint64_t commits = 0;
+  uint64_t busy_microseconds = 0;
+  Histogram<10> commit_microseconds{{100, 250, 500, 1000, 2500, 5000, 10'000, 50'000, 250'000, 1'000'000}};
+  Histogram<8> commit_messages{{1, 4, 16, 64, 256, 1024, 4096, 16'384}};
+
+  std::vector<GroupStats> groups;
+};
+
+}  // namespace pssp::channel

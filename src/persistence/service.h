@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "base/clock.h"
+#include "channel/storage_links.h"
+#include "config/config.h"
+
+namespace pssp::persistence {
+
+class Engine;
+
+// The persistence thread: it moves messages between the pipes and the Engine, and supplies the time.
+class Service {
+ public:
+  // Takes the lock, and opens, migrates and recovers the database. Throws a Failure that says what to do.
+  Service(std::shared_ptr<const config::Config> config, channel::StorageLinks& links);
+  ~Service();
+
+  // The thread's body. Returns true after channel::Stop, and false once storage has failed; if that happened
+  // before Stop, it has sent channel::StorageFailed. It has logged the cause.
+  bool run();
+
+ private:
+  void turn();
+  void take_publishes();
+  void take_commands(Now now);
+  void take_requests(Now now);
+  void send_output();
+  void report_failure(const std::string& cause);
+
+  channel::StorageLinks& links_;
+  std::unique_ptr<Engine> engine_;
+  std::chrono::microseconds busy_poll_;
+  std::vector<channel::PublishBatch> publishes_;  // This turn's.
+  size_t first_core_ = 0;
+  bool input_remains_ = false;
+  bool stopping_ = false;
+  Instant next_stats_;
+  Duration busy_{};
+};
+
+}  // namespace pssp::persistence
