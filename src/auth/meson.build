@@ -1,2 +1,3 @@
-auth_lib = static_library('auth', files('principal.cpp'), dependencies: wire_dep)
-auth_dep = declare_dependency(link_with: auth_lib, dependencies: wire_dep)
+auth_deps = [wire_dep, dependency('libargon2')]
+auth_lib = static_library('auth', files('password.cpp', 'principal.cpp'), dependencies: auth_deps)
+auth_dep = declare_dependency(link_with: auth_lib, dependencies: auth_deps)
