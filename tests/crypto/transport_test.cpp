@@ -1,0 +1,148 @@
+#include "crypto/transport.h"
+
+#include <doctest/doctest.h>
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
+
+#include "support/files.h"
+
+namespace pssp::crypto {
+namespace {
+
+struct TransportPair {
+  Transport client;
+  Transport broker;
+};
+
+TransportPair record_pair() {
+  const Key up = random_key();
+  const Key down = random_key();
+  return {Transport::records(up, down), Transport::records(down, up)};
+}
+
+// Writes a self-signed certificate for broker.test and 127.0.0.1, followed by its key.
+std::string write_certificate(const std::string& path) {
+  const Owned<EVP_PKEY> key(EVP_PKEY_Q_keygen(nullptr, nullptr, "ED25519"));
+  const std::unique_ptr<X509, decltype(&X509_free)> certificate(X509_new(), X509_free);
+  X509_set_version(certificate.get(), X509_VERSION_3);
+  X509_gmtime_adj(X509_getm_notBefore(certificate.get()), -60);
+  X509_gmtime_adj(X509_getm_notAfter(certificate.get()), 3600);
+  X509_NAME* name = X509_get_subject_name(certificate.get());
+  X509_NAME_add_entry_by_txt(name, "O", MBSTRING_ASC, as_unsigned("test"), -1, -1, 0);
+  X509_set_issuer_name(certificate.get(), name);
+  X509_set_pubkey(certificate.get(), key.get());
+  X509_EXTENSION* names =
+      X509V3_EXT_conf_nid(nullptr, nullptr, NID_subject_alt_name, "DNS:broker.test,IP:127.0.0.1");
+  X509_add_ext(certificate.get(), names, -1);
+  X509_EXTENSION_free(names);
+  REQUIRE(X509_sign(certificate.get(), key.get(), nullptr) > 0);
+  const Owned<BIO> file(BIO_new_file(path.c_str(), "w"));
+  PEM_write_bio_X509(file.get(), certificate.get());
+  PEM_write_bio_PrivateKey(file.get(), key.get(), nullptr, nullptr, 0, nullptr, nullptr);
+  return path;
+}
+
+TransportPair tls_pair(const std::string& server_pem, const std::string& ca_pem, const std::string& name) {
+  TransportPair pair{Transport::tls_client(TlsContext::client(ca_pem), name),
+                     Transport::tls_server(TlsContext::server(server_pem, server_pem))};
+  while (pair.client.has_output() || pair.broker.has_output()) {
+    const bool up = pair.client.has_output();
+    ByteBuffer sent;
+    ByteBuffer plaintext;
+    (up ? pair.client : pair.broker).seal({}, sent);
+    (up ? pair.broker : pair.client).open(sent.view(), plaintext);
+    CHECK(plaintext.empty());
+  }
+  return pair;
+}
+
+void check_stream(Transport& sender, Transport& receiver) {
+  const std::string message = random_bytes(2 * kMaxRecordPlaintextBytes + 100);
+  for (const size_t step : {1, 3, 4099, 1'000'000}) {
+    const std::string_view expected = std::string_view(message).substr(0, step * 300);
+    ByteBuffer sealed;
+    ByteBuffer opened;
+    sender.seal(expected.substr(0, 1), sealed);
+    sender.shrink();
+    sender.seal(expected.substr(1), sealed);
+    for (size_t at = 0; at < sealed.size(); at += step) {
+      Transport moved = std::move(receiver);
+      REQUIRE(moved.open(sealed.view().substr(at, step), opened));
+      moved.shrink();
+      receiver = std::move(moved);
+    }
+    CHECK((opened.view() == expected));
+  }
+}
+
+TEST_CASE("a stream survives any cut, a move and shrinking") {
+  const test::TemporaryDirectory directory;
+  const std::string pem = write_certificate(directory.file("pem"));
+  for (TransportPair& pair : std::array{TransportPair{}, record_pair(), tls_pair(pem, pem, "broker.test")}) {
+    check_stream(pair.client, pair.broker);
+    check_stream(pair.broker, pair.client);
+  }
+}
+
+TEST_CASE("an altered record yields nothing and ends the stream") {
+  for (size_t at = kRecordLengthBytes; at < kRecordLengthBytes + 3 + kRecordTagBytes; ++at) {
+    TransportPair pair = record_pair();
+    ByteBuffer sealed;
+    ByteBuffer opened;
+    pair.client.seal("good", sealed);
+    const size_t start = sealed.size();
+    pair.client.seal("bad", sealed);
+    sealed.data()[start + at] ^= 1;
+    CHECK(!pair.broker.open(sealed.view(), opened));
+    sealed.clear();
+    pair.client.seal("later", sealed);
+    CHECK(!pair.broker.open(sealed.view(), opened));
+    CHECK(opened.view() == "good");
+  }
+}
+
+TEST_CASE("a replayed record and an impossible length are refused") {
+  TransportPair pair = record_pair();
+  ByteBuffer sealed;
+  ByteBuffer opened;
+  pair.client.seal("once", sealed);
+  CHECK(pair.broker.open(sealed.view(), opened));
+  CHECK(!pair.broker.open(sealed.view(), opened));
+  for (const uint32_t length : {0U, 16U, 65553U, UINT32_MAX}) {
+    ByteBuffer header;
+    header.append_be(length);
+    CHECK(!record_pair().broker.open(header.view(), opened));
+  }
+  CHECK(opened.view() == "once");
+}
+
+TEST_CASE("TLS checks the chain and the name") {
+  const test::TemporaryDirectory directory;
+  const std::string pem = write_certificate(directory.file("pem"));
+  const std::string other = write_certificate(directory.file("other"));
+  CHECK(tls_pair(pem, pem, "127.0.0.1").client.established());
+  for (const TransportPair& pair : std::array{tls_pair(pem, other, "broker.test"),
+                                              tls_pair(pem, pem, "other.test"), tls_pair(pem, pem, "::1")}) {
+    CHECK(pair.client.certificate_rejected());
+    CHECK(!pair.client.established());
+    CHECK(!pair.broker.established());
+  }
+  CHECK_THROWS_WITH(tls_pair(pem, pem, ""), doctest::Contains("server name"));
+  CHECK_THROWS_WITH(TlsContext::server(pem, other), doctest::Contains("mismatch"));
+  CHECK_THROWS_WITH(TlsContext::client(directory.file("none")), doctest::Contains("No such file"));
+}
+
+TEST_CASE("what came before a TLS close is delivered") {
+  const test::TemporaryDirectory directory;
+  const std::string pem = write_certificate(directory.file("pem"));
+  TransportPair pair = tls_pair(pem, pem, "broker.test");
+  ByteBuffer sealed;
+  ByteBuffer opened;
+  pair.client.seal("last", sealed);
+  pair.client.close(sealed);
+  CHECK(!pair.broker.open(sealed.view(), opened));
+  CHECK(opened.view() == "last");
+}
+
+}  // namespace
+}  // namespace pssp::crypto
