@@ -133,6 +133,8 @@ struct Management {
 
 struct Push {
   bool enabled = false;
+
+  bool operator==(const Push&) const = default;
 };
 
 struct Config {

@@ -34,6 +34,9 @@ ThreadPlan plan_threads(const Runtime& runtime, const Cpus& cpus = Cpus::detect(
 // Reads cgroup v1 and v2. Tests pass a `root` that stands in for "/".
 std::optional<double> read_cpu_quota(const std::string& root = "");
 
+// A file under /proc or /sys, trimmed. It is empty where the kernel lacks or hides it.
+std::string read_kernel_file(const std::string& path);
+
 // The kernel's notation, such as "0-3,8". What is not in that notation parses as an empty list.
 std::vector<int> parse_cpu_list(std::string_view text);
 std::string format_cpu_list(const std::vector<int>& cpus);

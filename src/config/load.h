@@ -7,9 +7,6 @@
 
 namespace pssp::config {
 
-inline constexpr size_t kMaxFileBytes = kMiB;
-inline constexpr size_t kMaxNesting = 32;
-
 struct Loaded {
   Config config;
   std::vector<std::string> warnings;  // One printable line each.
@@ -20,8 +17,8 @@ struct Loaded {
 // Whether this machine has the configured CPUs is for plan_threads() in config/cpus.h to say.
 Loaded load(const std::string& path);
 
-// For a reload. Gives `next` the running value of each setting that only a restart can change, and returns the
-// names of those that differed.
+// For a reload. Gives `next` the running value of each setting that only a restart can change, and returns
+// the names of those that differed.
 std::vector<std::string> keep_restart_settings(const Config& running, Config& next);
 
 }  // namespace pssp::config

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/config.h"
+#include "config/table.h"
+
+namespace pssp::config {
+
+// 32 bytes in either base64 alphabet, padded or not, with any BOM and white space around them.
+std::optional<Key> decode_key(std::string_view text);
+
+// A file that holds one such key. Throws a Failure that shows nothing of its contents.
+Key read_key_file(const std::string& path);
+
+// Reads the keys and certificates that a configuration holds or names, and warns of those that are exposed.
+class KeyReader {
+ public:
+  KeyReader(std::string config_path, std::vector<std::string>& warnings)
+      : config_path_(std::move(config_path)), warnings_(warnings) {}
+
+  // From `name`, or from the file at `name`_file.
+  std::optional<Key> optional_private_key(const Table& table, std::string_view name);
+  Key private_key(const Table& table, std::string_view name);
+  static Key public_key(const Table& table, std::string_view name);
+
+  // Fills in a TLS listener's two files, having checked that they belong together.
+  void read_certificate(const Table& table, Listener& listener);
+
+ private:
+  void warn_if_exposed(const Table& table, std::string_view key, const std::string& path);
+
+  std::string config_path_;
+  std::vector<std::string>& warnings_;
+  std::vector<std::string> exposed_;  // Each file is warned of once.
+};
+
+// Whether two private keys have the same public key: X25519 ignores five of their bits.
+bool is_same_private_key(Key a, Key b);
+
+}  // namespace pssp::config
