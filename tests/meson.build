@@ -18,6 +18,7 @@ unit_tests = {}
 subdir('base')
 subdir('wire')
 subdir('channel')
+subdir('routing')
 subdir('crypto')
 
 foreach name, unit : unit_tests

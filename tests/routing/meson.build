@@ -1,0 +1,1 @@
+unit_tests += {'routing': {'sources': files('filter_tree_test.cpp'), 'dependencies': [routing_dep]}}
