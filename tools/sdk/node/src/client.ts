@@ -1,0 +1,164 @@
+import { EventEmitter } from "node:events";
+
+import { type ConnectOptions, Connector } from "./connector";
+import { ClosedError, type PsspError } from "./errors";
+import { encodePublish, type Json, type Payload, type PublishOptions } from "./frames";
+import type { SubscribeOptions } from "./inbox";
+import type { Gap, Message } from "./message";
+import type { Receipt } from "./outbox";
+import { retrying } from "./requests";
+import { Session } from "./session";
+import { checkWholeNumber, DEFAULT_TIMEOUT_MS, loadProfile, type Profile } from "./settings";
+import { Subscription } from "./subscription";
+
+export interface ClientEvents {
+  /** The message is acknowledged once every listener has returned or resolved. */
+  message: [topic: string, payload: Buffer, message: Message];
+  gap: [gap: Gap];
+  /** The connection was lost, and the client is trying to get it back. */
+  disconnect: [error: PsspError];
+  reconnect: [];
+  /** An error that no promise reports, such as one that a callback threw. */
+  error: [error: unknown];
+  close: [error?: PsspError];
+}
+
+/** A connection to the broker that mends itself. Made by `connect`. */
+export class Client extends EventEmitter<ClientEvents> {
+  readonly #session: Session;
+  readonly #connector: Connector;
+  readonly #subscriptions = new Set<Subscription>();
+
+  private constructor(profile: Profile, options: ConnectOptions) {
+    super();
+    const { bufferBytes = 64 * 2 ** 20 } = options;
+    // Listeners run apart from the socket's handler, so what they throw cannot break it.
+    this.#session = new Session(checkWholeNumber("bufferBytes", bufferBytes, 2 ** 40), {
+      onGap: (gap) => queueMicrotask(() => this.#reportGap(gap)),
+      onNotice: (error) => this.#report(error),
+    });
+    this.#connector = new Connector(profile, options, this.#session, {
+      onDisconnect: (error) => queueMicrotask(() => this.emit("disconnect", error)),
+      onReconnect: () => queueMicrotask(() => this.emit("reconnect")),
+    });
+  }
+
+  /** @internal */
+  static async open(profile: Profile, options: ConnectOptions): Promise<Client> {
+    const client = new Client(profile, options);
+    await client.#connector.connected.promise;
+    void client.closed().then((error) => {
+      if (error) client.#report(error);
+      queueMicrotask(() => client.emit("close", error));
+    });
+    return client;
+  }
+
+  get connected(): boolean {
+    return this.#session.online;
+  }
+
+  /**
+   * Resolves once a QoS 1 message is on the broker's disk, however many reconnects that takes.
+   * Messages go out in the order of the calls, so there is no need to await each.
+   */
+  async publish(
+    topic: string,
+    payload: Payload = "",
+    options: PublishOptions = {},
+  ): Promise<Receipt> {
+    return this.#session.publish(encodePublish(topic, payload, options));
+  }
+
+  /** Back-pressure for a producer that does not await its receipts: resolves when it may go on. */
+  async ready(): Promise<void> {
+    while (!this.#session.outbox.wantsMore) await this.#session.outbox.changed.wait();
+  }
+
+  /** Resolves when every publish has its outcome. */
+  async flush(): Promise<void> {
+    while (this.#session.outbox.unfinished > 0) await this.#session.outbox.changed.wait();
+  }
+
+  /**
+   * Resolves once the broker has confirmed it. Messages go to `options.callback`, or else to the
+   * client's 'message' listeners if it has any by now, or else to whoever iterates over it.
+   */
+  async subscribe(filter: string, options: SubscribeOptions = {}): Promise<Subscription> {
+    const inbox = this.#session.subscribe(filter, options);
+    await inbox.subscribed.promise;
+    const subscription = new Subscription(inbox);
+    this.#subscriptions.add(subscription);
+    void subscription.closed().then(() => this.#subscriptions.delete(subscription));
+    const emit = (message: Message): Promise<unknown> => this.#emitMessage(message);
+    const callback = options.callback ?? (this.listenerCount("message") > 0 ? emit : undefined);
+    if (callback) {
+      subscription.dispatch(callback, (error) => {
+        // What ends the whole client ends each subscription too, and is told once.
+        if (error === undefined || error !== this.#session.failure) this.#report(error);
+      });
+    }
+    return subscription;
+  }
+
+  /** Runs a data-plane operation and resolves to its `result`. */
+  request(
+    op: string,
+    members: object = {},
+    { timeoutMs = DEFAULT_TIMEOUT_MS } = {},
+  ): Promise<Json> {
+    return retrying(timeoutMs, (remainingMs) => this.#session.request(op, members, remainingMs));
+  }
+
+  /** Drains every subscription, then closes. */
+  async drain(): Promise<void> {
+    await Promise.all([...this.#subscriptions].map((subscription) => subscription.drain()));
+    await this.close();
+  }
+
+  /** Gives publishes `timeoutMs` to finish, and rejects if some did not. */
+  async close({ timeoutMs = 10_000 } = {}): Promise<void> {
+    let timer: NodeJS.Timeout | undefined;
+    const expiry = new Promise((resolve) => (timer = setTimeout(resolve, timeoutMs)));
+    await Promise.race([this.flush(), expiry]);
+    clearTimeout(timer);
+    this.#connector.stop();
+    await this.closed();
+    const { abandoned } = this.#session;
+    if (abandoned > 0) {
+      throw new ClosedError("closed", `closed with ${abandoned} publishes not acknowledged`);
+    }
+  }
+
+  /** Resolves when the client has ended: to the error, if one ended it. */
+  closed(): Promise<PsspError | undefined> {
+    return this.#connector.ended.promise;
+  }
+
+  async #emitMessage(message: Message): Promise<void> {
+    const listeners = this.rawListeners("message") as ((...values: unknown[]) => unknown)[];
+    if (listeners.length === 0) throw new Error("a message came with no 'message' listener left");
+    for (const listener of listeners) {
+      await listener.call(this, message.topic, message.payload, message);
+    }
+  }
+
+  #reportGap(gap: Gap): void {
+    if (!this.emit("gap", gap)) process.emitWarning(`pssp: lost messages: ${JSON.stringify(gap)}`);
+  }
+
+  #report(error: unknown): void {
+    queueMicrotask(() => {
+      if (this.listenerCount("error") > 0) this.emit("error", error);
+      else process.emitWarning(error instanceof Error ? error : String(error));
+    });
+  }
+}
+
+/** Connects with a profile, or the path of one. Rejects if the first connection fails. */
+export async function connect(
+  profile: Profile | string,
+  options: ConnectOptions = {},
+): Promise<Client> {
+  return Client.open(typeof profile === "string" ? loadProfile(profile) : profile, options);
+}

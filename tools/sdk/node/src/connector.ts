@@ -1,0 +1,193 @@
+// Logs a session in, keeps the connection alive, and reconnects when that is allowed.
+import { randomUUID } from "node:crypto";
+
+import { ClosedError, NetworkError, type PsspError } from "./errors";
+import { decodeJson, encodeEmpty, encodeJson, type Frame, Type } from "./frames";
+import { type Endpoint, Link } from "./link";
+import type { Connack } from "./outbox";
+import { Deferred } from "./queues";
+import type { Session } from "./session";
+import {
+  checkName,
+  checkProfile,
+  checkWholeNumber,
+  decodePins,
+  type Profile,
+  readSmallFile,
+  splitAddress,
+} from "./settings";
+
+const FIRST_RECONNECT_MS = 100;
+const LONGEST_RECONNECT_MS = 5000;
+const STEADY_MS = 5000; // A connection that lasted this long starts the backoff afresh.
+const FAREWELL_MS = 5000;
+const SILENT_PINGS = 3;
+const MAX_CONNECT_BYTES = 4096;
+const MAX_CA_BYTES = 4 * 2 ** 20;
+
+export interface ConnectOptions {
+  /** Names this publisher for the broker's duplicate check. Default: random. */
+  producerId?: string;
+  /** Default: 30. */
+  keepAliveSeconds?: number;
+  /** Default: 10000. */
+  connectTimeoutMs?: number;
+  /** Keeps trying if the broker cannot be reached at first, as it does later. */
+  waitForBroker?: boolean;
+  /** The most that unacknowledged publishes may take. Default: 64 MiB. */
+  bufferBytes?: number;
+}
+
+export interface ConnectorObserver {
+  onDisconnect(error: PsspError): void;
+  onReconnect(): void;
+}
+
+function endpointOf(profile: Profile): Endpoint {
+  checkProfile(profile);
+  const { host, port } = splitAddress(profile.address);
+  const { security = "aes-only", caFile, serverName = host } = profile;
+  if (security === "aes-only") return { host, port, pins: decodePins("pins", profile.pins) };
+  if (security === "plaintext") return { host, port };
+  const ca = caFile === undefined ? undefined : Buffer.from(readSmallFile(caFile, MAX_CA_BYTES));
+  return { host, port, tls: { ca, serverName } };
+}
+
+function encodeConnect(profile: Profile, options: ConnectOptions): Buffer {
+  const { clientId, username, password } = profile;
+  const { producerId = randomUUID(), keepAliveSeconds = 30 } = options;
+  checkName("producerId", producerId);
+  checkWholeNumber("keepAliveSeconds", keepAliveSeconds, 3600);
+  const members = { clientId, username, password, keepAliveSeconds, producerId };
+  return encodeJson(Type.CONNECT, members, MAX_CONNECT_BYTES);
+}
+
+export class Connector {
+  /** Settles with the first connection. */
+  readonly connected = new Deferred<void>();
+  /** Resolves to the error that ended it, if any. */
+  readonly ended = new Deferred<PsspError | undefined>();
+  readonly #endpoint: Endpoint;
+  readonly #connectFrame: Buffer;
+  readonly #session: Session;
+  readonly #observer: ConnectorObserver;
+  readonly #timeoutMs: number;
+  readonly #timeoutHint: string;
+  /** Until the first connection, the time after which no further attempt starts. */
+  #giveUpAt?: number;
+  #link?: Link;
+  #timer?: NodeJS.Timeout; // For login, pings, the next attempt or the farewell: one at a time.
+  #backoffMs = FIRST_RECONNECT_MS;
+  #connections = 0;
+  #stopping = false;
+
+  constructor(
+    profile: Profile,
+    options: ConnectOptions,
+    session: Session,
+    observer: ConnectorObserver,
+  ) {
+    this.#endpoint = endpointOf(profile);
+    this.#connectFrame = encodeConnect(profile, options);
+    this.#session = session;
+    this.#observer = observer;
+    const { connectTimeoutMs = 10_000, waitForBroker } = options;
+    this.#timeoutMs = checkWholeNumber("connectTimeoutMs", connectTimeoutMs, 3_600_000);
+    this.#timeoutHint =
+      `no login at ${profile.address} in ${connectTimeoutMs} ms; ` +
+      `check that it is a listener with security ${profile.security ?? "aes-only"}`;
+    if (!waitForBroker) this.#giveUpAt = performance.now() + connectTimeoutMs;
+    this.#attempt();
+  }
+
+  stop(): void {
+    if (this.#stopping) return;
+    this.#stopping = true;
+    const hangUp = (): void => this.#link?.close(new ClosedError("closed", "closed"));
+    if (this.#session.online) {
+      // Waits for the broker to close: a reset could destroy the last acknowledgements.
+      this.#session.sayFarewell();
+      this.#schedule(FAREWELL_MS, hangUp);
+    } else if (this.#link) {
+      hangUp();
+    } else {
+      this.#end();
+    }
+  }
+
+  #attempt(): void {
+    const began = performance.now();
+    const link: Link = new Link(this.#endpoint, {
+      onOpen: () => link.send(this.#connectFrame),
+      onFrame: (frame) => this.#onFrame(link, frame),
+      onWritable: () => this.#session.flushSoon(),
+      onClose: (error) => this.#onClose(error, performance.now() - began),
+    });
+    this.#link = link;
+    this.#schedule(this.#timeoutMs, () => {
+      link.close(new NetworkError("unreachable", this.#timeoutHint));
+    });
+  }
+
+  #onFrame(link: Link, frame: Frame): void {
+    if (frame.type !== Type.CONNACK) {
+      this.#session.onFrame(frame);
+      return;
+    }
+    const connack = decodeJson(frame) as Connack;
+    this.#giveUpAt = undefined;
+    this.#session.onConnected(link, connack);
+    this.#ping(link, connack.keepAliveSeconds * 500, 0);
+    if (this.#connections++ > 0) this.#observer.onReconnect();
+    this.connected.resolve();
+  }
+
+  // Counts pings and not seconds, so that an event loop that was busy blames nobody.
+  #ping(link: Link, intervalMs: number, silent: number): void {
+    if (silent === SILENT_PINGS) {
+      link.close(new NetworkError("connection_lost", "the broker stopped answering"));
+      return;
+    }
+    const reads = link.reads;
+    this.#session.send(encodeEmpty(Type.PING));
+    this.#schedule(intervalMs, () => {
+      this.#ping(link, intervalMs, link.reads === reads ? silent + 1 : 0);
+    });
+  }
+
+  #onClose(error: PsspError, lastedMs: number): void {
+    const wasOnline = this.#session.online;
+    this.#link = undefined;
+    this.#session.onDisconnected();
+    if (lastedMs >= STEADY_MS) this.#backoffMs = FIRST_RECONNECT_MS;
+    const delayMs = (error.retryAfterMs ?? 0) + (this.#backoffMs * (1 + Math.random())) / 2;
+    this.#backoffMs = Math.min(this.#backoffMs * 2, LONGEST_RECONNECT_MS);
+    if (this.#stopping) {
+      this.#end();
+    } else if (this.#mayRetry(error, delayMs)) {
+      this.#schedule(delayMs, () => this.#attempt());
+      if (wasOnline) this.#observer.onDisconnect(error);
+    } else {
+      this.#end(error);
+    }
+  }
+
+  #mayRetry(error: PsspError, delayMs: number): boolean {
+    const invited = error.retryAfterMs !== undefined;
+    if (this.#giveUpAt === undefined) return invited || error instanceof NetworkError;
+    return invited && performance.now() + delayMs < this.#giveUpAt;
+  }
+
+  #end(error?: PsspError): void {
+    this.#stopping = true;
+    clearTimeout(this.#timer);
+    this.#session.onEnded(error);
+    if (error) this.connected.reject(error);
+    this.ended.resolve(error);
+  }
+
+  #schedule(delayMs: number, action: () => void): void {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(action, delayMs);
+  }
+}

@@ -1,0 +1,31 @@
+export { Client, type ClientEvents, connect } from "./client";
+export type { ConnectOptions } from "./connector";
+export {
+  AuthenticationError,
+  ClosedError,
+  ConfigurationError,
+  InvalidRequestError,
+  NetworkError,
+  NotAuthorizedError,
+  ProtocolError,
+  PsspError,
+  TakenOverError,
+  UntrustedBrokerError,
+} from "./errors";
+export type { Payload, PublishOptions } from "./frames";
+export type { SubscribeOptions } from "./inbox";
+export {
+  type Credentials,
+  type DeliveryGrant,
+  Management,
+  type ProvisionRequest,
+} from "./management";
+export { type Gap, Message, type NackOptions } from "./message";
+export type { Receipt } from "./outbox";
+export {
+  loadProfile,
+  type ManagementSettings,
+  managementSettingsFromEnvironment,
+  type Profile,
+} from "./settings";
+export { Subscription } from "./subscription";

@@ -1,0 +1,225 @@
+// What a client keeps across connections, and what each frame does to it.
+import { ClosedError, type ErrorBody, errorFromBroker, type PsspError } from "./errors";
+import {
+  decodeJson,
+  decodeMessage,
+  decodePuback,
+  encodeEmpty,
+  type Frame,
+  type Publication,
+  Type,
+} from "./frames";
+import { Inbox, type Suback, type SubscribeOptions } from "./inbox";
+import type { Link } from "./link";
+import type { Gap } from "./message";
+import { type Connack, Outbox, type Receipt } from "./outbox";
+import { Requests, type Response } from "./requests";
+
+export interface SessionObserver {
+  onGap(gap: Gap): void;
+  /** An error that no caller awaits: a refused QoS 0 publish, or storage that is full. */
+  onNotice(error: PsspError): void;
+}
+
+export class Session {
+  readonly outbox: Outbox;
+  /** How many publishes were unfinished when the application closed it. */
+  abandoned = 0;
+  /** The error that ended it, if any. */
+  failure?: PsspError;
+  readonly #observer: SessionObserver;
+  readonly #requests = new Requests();
+  readonly #inboxes = new Set<Inbox>();
+  readonly #byId = new Map<number, Inbox>();
+  readonly #timers = new Set<NodeJS.Timeout>(); // All end with the connection.
+  #link?: Link;
+  #control: Buffer[] = [];
+  #lastSubscriptionId = 0;
+  #flushScheduled = false;
+  #error?: PsspError;
+
+  constructor(bufferBytes: number, observer: SessionObserver) {
+    this.outbox = new Outbox(bufferBytes);
+    this.#observer = observer;
+  }
+
+  get online(): boolean {
+    return this.#link !== undefined;
+  }
+
+  publish(publication: Publication): Promise<Receipt> {
+    if (this.#error) throw this.#error;
+    this.flushSoon();
+    return this.outbox.add(publication);
+  }
+
+  subscribe(filter: string, options: SubscribeOptions): Inbox {
+    if (this.#error) throw this.#error;
+    const inbox = new Inbox(filter, options, {
+      send: (frame) => this.send(frame),
+      onGap: (gap) => this.#observer.onGap(gap),
+      onEnded: (ended) => {
+        this.#inboxes.delete(ended);
+        this.#byId.delete(ended.subscriptionId);
+      },
+    });
+    this.#inboxes.add(inbox);
+    this.#attach(inbox);
+    return inbox;
+  }
+
+  request(op: string, members: object, timeoutMs: number): Promise<Response> {
+    if (this.#error) throw this.#error;
+    this.flushSoon();
+    return this.#requests.exchange(op, members, timeoutMs);
+  }
+
+  /** Queues a frame that means something only on the current connection. */
+  send(frame: Buffer): void {
+    if (!this.#link) return;
+    this.#control.push(frame);
+    this.flushSoon();
+  }
+
+  /** All that one turn of the event loop produces goes out in one write. */
+  flushSoon(): void {
+    if (this.#flushScheduled) return;
+    this.#flushScheduled = true;
+    setImmediate(() => {
+      this.#flushScheduled = false;
+      if (!this.#link?.writable) return;
+      const frames = this.#control.concat(this.#requests.takeFrames(), this.outbox.takeFrames());
+      this.#control = [];
+      if (frames.length === 0) return;
+      this.#link.send(Buffer.concat(frames));
+      this.flushSoon();
+    });
+  }
+
+  /** Sends the last acknowledgements and DISCONNECT; nothing is sent after them. */
+  sayFarewell(): void {
+    this.#link?.send(Buffer.concat([...this.#control, encodeEmpty(Type.DISCONNECT)]));
+    this.onDisconnected();
+  }
+
+  onConnected(link: Link, connack: Connack): void {
+    this.#link = link;
+    this.#lastSubscriptionId = 0;
+    this.outbox.onConnected(connack);
+    for (const inbox of this.#inboxes) this.#attach(inbox);
+    this.flushSoon();
+  }
+
+  onDisconnected(): void {
+    this.#link = undefined;
+    this.#control = [];
+    this.#byId.clear();
+    for (const timer of this.#timers) clearTimeout(timer);
+    this.#timers.clear();
+    this.#requests.onDisconnected();
+    for (const inbox of this.#inboxes) inbox.onDisconnected();
+  }
+
+  onEnded(error?: PsspError): void {
+    this.#error = error ?? new ClosedError("closed", "the client was closed");
+    this.failure = error;
+    if (!error) this.abandoned = this.outbox.unfinished;
+    this.outbox.failAll(this.#error);
+    this.#requests.failAll(this.#error);
+    for (const inbox of this.#inboxes) inbox.onEnded(inbox.suback ? error : this.#error);
+  }
+
+  /** Skips the types that it does not know. */
+  onFrame(frame: Frame): void {
+    switch (frame.type) {
+      case Type.MESSAGE: {
+        const delivery = decodeMessage(frame);
+        this.#byId.get(delivery.subscriptionId)?.onMessage(delivery);
+        break;
+      }
+      case Type.PUBACK:
+        for (const { publishId, sequence } of decodePuback(frame.body)) {
+          this.outbox.settle(publishId, { sequence, duplicate: sequence === 0 });
+        }
+        this.flushSoon();
+        break;
+      case Type.SUBACK:
+        this.#onSuback(decodeJson(frame) as Suback);
+        break;
+      case Type.UNSUBACK:
+        this.#byId.get((decodeJson(frame) as { subscriptionId: number }).subscriptionId)?.onEnded();
+        break;
+      case Type.GAP: {
+        const { subscriptionId, ...gap } = decodeJson(frame) as Gap & { subscriptionId: number };
+        const inbox = this.#byId.get(subscriptionId);
+        if (inbox) this.#observer.onGap({ ...gap, filter: inbox.filter });
+        break;
+      }
+      case Type.RESPONSE:
+        this.#requests.onResponse(decodeJson(frame) as Response);
+        this.flushSoon();
+        break;
+      case Type.ERROR:
+        this.#onRefusal(decodeJson(frame) as ErrorBody);
+        break;
+    }
+  }
+
+  #onSuback(suback: Suback): void {
+    const { subscriptionId, ackTimeoutSeconds } = suback;
+    this.#byId.get(subscriptionId)?.onSuback(suback);
+    if (ackTimeoutSeconds) this.#keepWaiting(subscriptionId, (ackTimeoutSeconds * 1000) / 3);
+  }
+
+  #keepWaiting(subscriptionId: number, intervalMs: number): void {
+    const inbox = this.#byId.get(subscriptionId);
+    inbox?.onWaitDue();
+    if (inbox) this.#after(intervalMs, () => this.#keepWaiting(subscriptionId, intervalMs));
+  }
+
+  #onRefusal(body: ErrorBody): void {
+    const error = errorFromBroker(body);
+    const { subscriptionId, publishId, retryAfterMs } = body;
+    if (subscriptionId !== undefined) {
+      const inbox = this.#byId.get(subscriptionId);
+      this.#byId.delete(subscriptionId);
+      if (retryAfterMs === undefined) {
+        inbox?.onEnded(error);
+      } else if (inbox) {
+        inbox.onDisconnected();
+        this.#after(retryAfterMs, () => this.#attach(inbox));
+      }
+    } else if (publishId === undefined) {
+      this.#observer.onNotice(error);
+    } else if (retryAfterMs === undefined) {
+      this.outbox.settle(publishId, error);
+      this.flushSoon();
+    } else {
+      this.outbox.rewind(publishId);
+      this.outbox.paused = true;
+      this.#after(retryAfterMs, () => {
+        this.outbox.paused = false;
+        this.flushSoon();
+      });
+      this.#observer.onNotice(error);
+    }
+  }
+
+  #attach(inbox: Inbox): void {
+    if (!this.#link || !this.#inboxes.has(inbox)) return;
+    this.#byId.set(++this.#lastSubscriptionId, inbox);
+    inbox.onConnected(this.#lastSubscriptionId);
+  }
+
+  #after(delayMs: number, action: () => void): void {
+    if (!this.#link) return;
+    const timer = setTimeout(
+      () => {
+        this.#timers.delete(timer);
+        action();
+      },
+      Math.max(delayMs, 10),
+    );
+    this.#timers.add(timer);
+  }
+}

@@ -1,0 +1,17 @@
+"""Client for PSSP Broker. The classes here use asyncio; `pssp.blocking` has the others."""
+
+from . import blocking
+from .client import Client, Subscription
+from .errors import (AuthenticationError, ClosedError, ConfigurationError, InvalidRequestError,
+                     NetworkError, NotAuthorizedError, ProtocolError, PsspError, TakenOverError,
+                     UntrustedBrokerError)
+from .management import Credentials, Grant, Management
+from .message import Gap, Message, Receipt
+from .settings import ManagementSettings, Profile
+
+__all__ = [
+    "AuthenticationError", "Client", "ClosedError", "ConfigurationError", "Credentials", "Gap",
+    "Grant", "InvalidRequestError", "Management", "ManagementSettings", "Message", "NetworkError",
+    "NotAuthorizedError", "Profile", "ProtocolError", "PsspError", "Receipt", "Subscription",
+    "TakenOverError", "UntrustedBrokerError", "blocking",
+]

@@ -1,0 +1,240 @@
+"""Frames: their layout, and the checks that keep a bad argument from ending a connection."""
+
+import json
+import re
+import struct
+from enum import IntEnum
+from typing import Any, Iterator, Mapping, NamedTuple
+
+from .errors import InvalidRequestError, ProtocolError
+
+MAX_INCOMING_BYTES = 1 << 30
+MAX_JSON_BYTES = 65536
+_MAX_HEADERS_BYTES = 8192
+_MAX_NACK_DELAY_MS = 3_600_000
+
+FATAL = 0x01
+_QOS_1, _HEADERS, _EXPIRY, _REDELIVERED = 0x01, 0x02, 0x04, 0x08
+_NOT_ATTEMPTED = 0x01
+
+_HEADER = struct.Struct(">IBB")
+_DELIVERY = struct.Struct(">QQQQH")
+_NOT_IN_TOPIC = re.compile("[+#\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Type(IntEnum):
+    CONNECT = 0x01
+    CONNACK = 0x02
+    ERROR = 0x03
+    PING = 0x04
+    PONG = 0x05
+    DISCONNECT = 0x06
+    READY = 0x07
+    PUBLISH = 0x10
+    PUBACK = 0x11
+    SUBSCRIBE = 0x20
+    SUBACK = 0x21
+    UNSUBSCRIBE = 0x22
+    UNSUBACK = 0x23
+    MESSAGE = 0x24
+    MSGACK = 0x25
+    MSGNACK = 0x26
+    MSGWAIT = 0x27
+    GAP = 0x28
+    REQUEST = 0x30
+    RESPONSE = 0x31
+
+
+KNOWN_TYPES = frozenset(Type)
+
+
+def malformed(what: str) -> ProtocolError:
+    return ProtocolError("protocol_error", f"the broker sent a malformed {what}")
+
+
+class Frame(NamedTuple):
+    type: int
+    flags: int
+    body: bytes
+
+    def json(self) -> dict[str, Any]:
+        try:
+            value = json.loads(self.body)
+        except (ValueError, RecursionError):
+            value = None
+        if not isinstance(value, dict):
+            raise malformed(f"frame of type {self.type:#04x}")
+        return value
+
+
+class FrameReader:
+    """Cuts a byte stream into frames, and skips those of an unknown type."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, received: bytes) -> list[Frame]:
+        self._buffer += received
+        frames = []
+        while len(self._buffer) >= _HEADER.size:
+            length, kind, flags = _HEADER.unpack_from(self._buffer)
+            if length > MAX_INCOMING_BYTES:
+                raise ProtocolError("protocol_error", "the peer does not send PSSP frames; "
+                                    "check the address and the security mode")
+            end = _HEADER.size + length
+            if len(self._buffer) < end:
+                break
+            if kind in KNOWN_TYPES:
+                frames.append(Frame(kind, flags, bytes(self._buffer[_HEADER.size:end])))
+            del self._buffer[:end]
+        return frames
+
+
+def encode(kind: Type, body: bytes = b"", flags: int = 0) -> bytes:
+    return _HEADER.pack(len(body), kind, flags) + body
+
+
+def _check_json(value: object, depth: int) -> None:
+    if isinstance(value, int) and abs(value) >= 1 << 53:
+        raise ValueError("an integer is not below 2^53")
+    if isinstance(value, (dict, list, tuple)):
+        if depth > 16:
+            raise ValueError("it is nested more than 16 deep")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_json(item, depth + 1)
+
+
+def encode_json(kind: Type, members: Mapping[str, object],
+                max_bytes: int = MAX_JSON_BYTES) -> bytes:
+    """Encodes a JSON frame, leaving out the members that are None."""
+    present = {name: value for name, value in members.items() if value is not None}
+    try:
+        _check_json(present, 1)
+        body = json.dumps(present, separators=(",", ":"), ensure_ascii=False,
+                          allow_nan=False).encode()
+        if len(body) > max_bytes:
+            raise ValueError(f"it is larger than {max_bytes} bytes")
+    except (TypeError, ValueError) as error:
+        raise InvalidRequestError("invalid_request", f"cannot send {kind.name}: {error}") from None
+    return encode(kind, body)
+
+
+def _encode_topic(topic: str) -> bytes:
+    if _NOT_IN_TOPIC.search(topic):
+        raise InvalidRequestError(
+            "invalid_topic", "a topic is Unicode text without wildcards or control characters")
+    encoded = topic.encode()
+    if not 1 <= len(encoded) <= 512 or topic.count("/") >= 32:
+        raise InvalidRequestError("invalid_topic", "a topic has 1 to 512 bytes and up to 32 levels")
+    return len(encoded).to_bytes(2, "big") + encoded
+
+
+def _encode_headers(headers: Mapping[str, str | bytes]) -> bytes:
+    block = b""
+    for name, value in headers.items():
+        key = name.encode(errors="surrogateescape")
+        data = value.encode(errors="surrogateescape") if isinstance(value, str) else value
+        if not 1 <= len(key) <= 255:
+            raise InvalidRequestError("invalid_request", "a header name has 1 to 255 bytes")
+        if len(block) + 3 + len(key) + len(data) > _MAX_HEADERS_BYTES:
+            raise InvalidRequestError(
+                "invalid_request", f"headers take more than {_MAX_HEADERS_BYTES} bytes")
+        block += bytes([len(key)]) + key + len(data).to_bytes(2, "big") + data
+    return len(block).to_bytes(2, "big") + block
+
+
+class Publication:
+    """A checked PUBLISH that still lacks its ID."""
+
+    def __init__(self, topic: str, payload: bytes | str, qos: int,
+                 headers: Mapping[str, str | bytes] | None, expiry_seconds: int | None) -> None:
+        if qos not in (0, 1):
+            raise InvalidRequestError("invalid_request", "qos must be 0 or 1")
+        self.qos = qos
+        self._flags = _QOS_1 if qos else 0
+        prefix = _encode_topic(topic)
+        if expiry_seconds is not None:
+            if not qos or not isinstance(expiry_seconds, int) or not 0 < expiry_seconds < 1 << 32:
+                raise InvalidRequestError(
+                    "invalid_request", "expiry_seconds needs QoS 1 and a whole number above 0")
+            self._flags |= _EXPIRY
+            prefix = expiry_seconds.to_bytes(4, "big") + prefix
+        if headers:
+            self._flags |= _HEADERS
+            prefix += _encode_headers(headers)
+        self._rest = prefix + (payload.encode() if isinstance(payload, str) else payload)
+        self.payload_bytes = len(self._rest) - len(prefix)
+        self.frame_bytes = _HEADER.size + 8 * qos + len(self._rest)
+
+    def encode(self, publish_id: int) -> bytes:
+        number = publish_id.to_bytes(8, "big") if self.qos else b""
+        return encode(Type.PUBLISH, number + self._rest, self._flags)
+
+
+def decode_puback(body: bytes) -> Iterator[tuple[int, int]]:
+    """Yields (publishId, sequence)."""
+    if not body or len(body) % 16:
+        raise malformed("PUBACK")
+    for publish_id, sequence in struct.iter_unpack(">QQ", body):
+        yield publish_id, sequence
+
+
+class Delivery(NamedTuple):
+    """A decoded MESSAGE. The five numbers after the subscription are 0 at QoS 0."""
+
+    subscription_id: int
+    delivery_id: int
+    offset: int
+    sequence: int
+    stored_unix_microseconds: int
+    attempt: int
+    redelivered: bool
+    topic: str
+    headers: dict[str, str]
+    payload: bytes
+
+
+def _sized(data: bytes, at: int, width: int) -> tuple[bytes, int]:
+    """Reads a length of `width` bytes and that many bytes; returns them and where they end."""
+    end = at + width + int.from_bytes(data[at:at + width], "big")
+    if end > len(data):
+        raise malformed("MESSAGE")
+    return data[at + width:end], end
+
+
+def _decode_headers(block: bytes) -> dict[str, str]:
+    headers = {}
+    at = 0
+    while at < len(block):
+        name, at = _sized(block, at, 1)
+        value, at = _sized(block, at, 2)
+        headers[name.decode(errors="surrogateescape")] = value.decode(errors="surrogateescape")
+    return headers
+
+
+def decode_message(frame: Frame) -> Delivery:
+    body = frame.body
+    stored = frame.flags & _QOS_1
+    topic, at = _sized(body, 4 + _DELIVERY.size if stored else 4, 2)
+    delivery_id, offset, sequence, microseconds, attempt = (
+        _DELIVERY.unpack_from(body, 4) if stored else (0, 0, 0, 0, 0))
+    block = b""
+    if frame.flags & _HEADERS:
+        block, at = _sized(body, at, 2)
+    return Delivery(int.from_bytes(body[:4], "big"), delivery_id, offset, sequence, microseconds,
+                    attempt, bool(frame.flags & _REDELIVERED), topic.decode(errors="replace"),
+                    _decode_headers(block), body[at:])
+
+
+def encode_ack(subscription_id: int, first_delivery_id: int, count: int = 1) -> bytes:
+    return encode(Type.MSGACK, struct.pack(">IQI", subscription_id, first_delivery_id, count))
+
+
+def encode_nack(subscription_id: int, delivery_id: int, delay: float, attempted: bool) -> bytes:
+    delay_ms = int(max(0, min(delay * 1000, _MAX_NACK_DELAY_MS)))
+    return encode(Type.MSGNACK, struct.pack(">IQI", subscription_id, delivery_id, delay_ms),
+                  0 if attempted else _NOT_ATTEMPTED)
+
+
+def encode_wait(subscription_id: int, delivery_id: int) -> bytes:
+    return encode(Type.MSGWAIT, struct.pack(">IQ", subscription_id, delivery_id))

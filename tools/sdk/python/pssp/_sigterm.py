@@ -1,0 +1,28 @@
+"""Turns SIGTERM into a drain, in programs that have no handler of their own."""
+
+import functools
+import signal
+import threading
+
+from ._inbox import Inbox
+from ._session import Session
+
+_watched: dict[Inbox, Session] = {}
+
+
+def drain_on_sigterm(inbox: Inbox, session: Session) -> None:
+    _watched[inbox] = session
+    inbox.ended.add_done_callback(lambda _: _watched.pop(inbox))
+    if (threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL):
+        signal.signal(signal.SIGTERM, _on_sigterm)
+
+
+def _on_sigterm(number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+    watched = _watched.copy()
+    if not watched:
+        signal.raise_signal(number)
+    for inbox, session in watched.items():
+        # This thread may have been interrupted inside the session, so another does the work.
+        session.call_soon(functools.partial(inbox.stop, drain=True))

@@ -1,0 +1,50 @@
+"""What the asyncio and the blocking subscription share."""
+
+from concurrent.futures import Future
+
+from ._inbox import Inbox
+from .message import Gap, Message
+
+
+class SubscriptionBase:
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+
+    @property
+    def filter(self) -> str:
+        return self._inbox.options.filter
+
+    @property
+    def group(self) -> str | None:
+        """The share group that the broker put it in; None for a broadcast subscription."""
+        return self._inbox.suback.get("shareGroup")
+
+    @property
+    def resumed(self) -> bool:
+        """Whether its cursor existed before."""
+        return bool(self._inbox.suback.get("resumed"))
+
+    def _poll(self) -> Message | Future[None] | None:
+        while isinstance(item := self._inbox.poll(), Gap):
+            self._inbox.options.on_gap(item)
+        return item
+
+
+class LoopTurn:
+    """The message that the body of a `for` loop is working on.
+
+    An iterator cannot tell `break` from an exception: either way it is just dropped. So only a
+    loop that comes back for more acknowledges, and one that is dropped refuses.
+    """
+
+    def __init__(self) -> None:
+        self.message: Message | None = None
+
+    def complete(self) -> None:
+        if self.message:
+            self.message.ack()
+            self.message = None
+
+    def __del__(self) -> None:
+        if self.message:
+            self.message.nack()

@@ -1,0 +1,182 @@
+"""The same clients for programs without asyncio. Any thread may call them."""
+
+import asyncio
+import inspect
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, Callable, Coroutine, Iterator, Literal, Mapping, Sequence, TypeVar
+
+from . import management
+from ._frames import Publication
+from ._inbox import Start, SubscribeOptions, log_gap
+from ._network import NetworkClient
+from ._requests import Json
+from ._sigterm import drain_on_sigterm
+from ._subscription import LoopTurn, SubscriptionBase
+from .management import Credentials, Grant, Kind
+from .message import Gap, Message, Receipt
+from .settings import ManagementSettings
+
+__all__ = ["Client", "Management", "Subscription"]
+
+_T = TypeVar("_T")
+
+
+class _Deadline:
+    def __init__(self, timeout: float | None) -> None:
+        self._at = None if timeout is None else time.monotonic() + timeout
+
+    def wait(self, future: Future[_T]) -> _T:
+        try:
+            return future.result(None if self._at is None else self._at - time.monotonic())
+        finally:
+            future.cancel()
+
+
+class Subscription(SubscriptionBase):
+    """See `pssp.Subscription`."""
+
+    def __iter__(self) -> Iterator[Message]:
+        turn = LoopTurn()
+        while message := self.receive():
+            turn.message = message
+            yield message
+            turn.complete()
+
+    def receive(self, timeout: float | None = None) -> Message | None:
+        """Returns the next message for the caller to settle, or None at the end."""
+        deadline = _Deadline(timeout)
+        while isinstance(item := self._poll(), Future):
+            deadline.wait(item)
+        return item
+
+    def run(self, handler: Callable[[Message], object]) -> None:
+        """Handles messages on `concurrency` threads until the subscription ends."""
+        if inspect.iscoroutinefunction(handler):
+            raise TypeError("a coroutine function needs the asyncio client, pssp.Client")
+
+        def work() -> None:
+            while message := self.receive():
+                with message.handling():
+                    if inspect.isawaitable(handler(message)):
+                        raise TypeError("the handler returned an awaitable, which nothing awaits")
+
+        concurrency = self._inbox.options.concurrency
+        with ThreadPoolExecutor(concurrency, "pssp-handler") as threads:
+            try:
+                for worker in [threads.submit(work) for _ in range(concurrency)]:
+                    worker.result()
+            finally:
+                self.drain()  # Or the threads would outlive a KeyboardInterrupt.
+
+    def drain(self) -> None:
+        self._inbox.stop(drain=True)
+
+    def unsubscribe(self, *, forget: bool = False, timeout: float | None = None) -> None:
+        self._inbox.stop(drain=False, forget=forget)
+        self._inbox.ended.result(timeout)
+
+
+class Client(NetworkClient):
+    """See `pssp.Client`. A `timeout` raises TimeoutError, and withdraws nothing."""
+
+    def __enter__(self) -> "Client":
+        return self.connect()
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def connect(self) -> "Client":
+        try:
+            self._start().result()
+        except KeyboardInterrupt:
+            self._stop()
+            raise
+        return self
+
+    def publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
+                headers: Mapping[str, str | bytes] | None = None,
+                expiry_seconds: int | None = None, timeout: float | None = None) -> Receipt:
+        deadline = _Deadline(timeout)
+        return deadline.wait(self.start_publish(topic, payload, qos=qos, headers=headers,
+                                                expiry_seconds=expiry_seconds, timeout=timeout))
+
+    def start_publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
+                      headers: Mapping[str, str | bytes] | None = None,
+                      expiry_seconds: int | None = None,
+                      timeout: float | None = None) -> Future[Receipt]:
+        """Callbacks added to the future run on the network thread, and must not block."""
+        deadline = _Deadline(timeout)
+        publication = Publication(topic, payload, qos, headers, expiry_seconds)
+        while (receipt := self._session.try_publish(publication)) is None:
+            if change := self._session.until_room():
+                deadline.wait(change)
+        return receipt
+
+    def flush(self, timeout: float | None = None) -> None:
+        deadline = _Deadline(timeout)
+        while change := self._session.until_flushed():
+            deadline.wait(change)
+
+    def subscribe(self, filter: str, *, qos: int = 1, worker_id: str | None = None,
+                  group: str | None = None, start: Start = "resume",
+                  if_new: Literal["latest", "earliest"] | None = None,
+                  concurrency: int = 1, prefetch: int = 0, max_inflight_bytes: int | None = None,
+                  backoff: tuple[float, float] = (1.0, 60.0),
+                  on_gap: Callable[[Gap], object] = log_gap) -> Subscription:
+        inbox = self._session.subscribe(SubscribeOptions(
+            filter=filter, qos=qos, worker_id=worker_id, group=group, start=start, if_new=if_new,
+            concurrency=concurrency, prefetch=prefetch, max_inflight_bytes=max_inflight_bytes,
+            backoff=backoff, on_gap=on_gap))
+        if self._drain_on_sigterm:
+            drain_on_sigterm(inbox, self._session)
+        inbox.subscribed.result()
+        return Subscription(inbox)
+
+    def request(self, op: str, members: Mapping[str, object] | None = None, *,
+                timeout: float = 15.0) -> Json:
+        return self._session.request(op, dict(members or {}), timeout).result()
+
+    def close(self, timeout: float = 10.0) -> None:
+        if not self._started:
+            return
+        try:
+            with suppress(TimeoutError):
+                self.flush(timeout)
+        finally:
+            stopped = self._stop()
+        self._check_nothing_lost(stopped.result())
+
+
+class Management:
+    """See `pssp.Management`."""
+
+    def __init__(self, settings: ManagementSettings | None = None) -> None:
+        self._settings = settings or ManagementSettings.from_environment()
+
+    def provision_principal(self, client_id: str, *, kind: Kind, username: str | None = None,
+                            publish: Sequence[str] = (), subscribe: Sequence[str] = (),
+                            grants: Sequence[Grant] | None = None, keep_password: bool = False,
+                            if_exists: Literal["replace", "fail"] = "replace") -> Credentials:
+        return self._run(lambda client: client.provision_principal(
+            client_id, kind=kind, username=username, publish=publish, subscribe=subscribe,
+            grants=grants, keep_password=keep_password, if_exists=if_exists))
+
+    def delete_principal(self, client_id: str) -> bool:
+        return self._run(lambda client: client.delete_principal(client_id))
+
+    def items(self, op: str, members: Mapping[str, object] | None = None) -> list[Json]:
+        async def collect(client: management.Management) -> list[Json]:
+            return [item async for item in client.items(op, members)]
+
+        return self._run(collect)
+
+    def request(self, op: str, members: Mapping[str, object] | None = None) -> Json:
+        return self._run(lambda client: client.request(op, members))
+
+    def _run(self, call: Callable[[management.Management], Coroutine[Any, Any, _T]]) -> _T:
+        # On a thread, because this one may have a running loop, as in a notebook.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(
+                lambda: asyncio.run(call(management.Management(self._settings)))).result()

@@ -1,0 +1,164 @@
+"""The asyncio client for the data plane."""
+
+import asyncio
+import inspect
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
+from typing import AsyncIterator, Callable, Literal, Mapping
+
+from ._frames import Publication
+from ._inbox import Start, SubscribeOptions, log_gap
+from ._network import NetworkClient
+from ._requests import Json
+from ._sigterm import drain_on_sigterm
+from ._subscription import LoopTurn, SubscriptionBase
+from .message import Gap, Message, Receipt
+
+
+class Subscription(SubscriptionBase):
+    """Messages for one filter. It outlives reconnections."""
+
+    def __aiter__(self) -> AsyncIterator[Message]:
+        """Each message is acknowledged when the loop comes back, and refused if it is left."""
+        return _Loop(self)
+
+    async def receive(self) -> Message | None:
+        """Returns the next message for the caller to settle, or None at the end."""
+        while isinstance(item := self._poll(), Future):
+            await asyncio.wrap_future(item)
+        return item
+
+    async def run(self, handler: Callable[[Message], object]) -> None:
+        """Handles `concurrency` messages at a time until the subscription ends.
+
+        A coroutine function runs on this event loop, and any other on threads.
+        """
+        concurrency = self._inbox.options.concurrency
+        threads = ThreadPoolExecutor(concurrency, "pssp-handler")
+        is_async = inspect.iscoroutinefunction(handler)
+
+        async def work() -> None:
+            while message := await self.receive():
+                with message.handling():
+                    outcome = (handler(message) if is_async
+                               else await asyncio.wrap_future(threads.submit(handler, message)))
+                    if inspect.isawaitable(outcome):
+                        await outcome
+
+        try:
+            outcomes = await asyncio.gather(*(work() for _ in range(concurrency)),
+                                            return_exceptions=True)
+        finally:
+            threads.shutdown(wait=False)
+        for outcome in outcomes:
+            if outcome is not None:
+                raise outcome
+
+    def drain(self) -> None:
+        """Takes no more work. Loops end after the message in hand, which still counts."""
+        self._inbox.stop(drain=True)
+
+    async def unsubscribe(self, *, forget: bool = False) -> None:
+        """Ends it now, returning what is unsettled. `forget` deletes a broadcast cursor."""
+        self._inbox.stop(drain=False, forget=forget)
+        await asyncio.wrap_future(self._inbox.ended)
+
+
+class _Loop(AsyncIterator[Message]):
+    def __init__(self, subscription: Subscription) -> None:
+        self._subscription = subscription
+        self._turn = LoopTurn()
+
+    async def __anext__(self) -> Message:
+        self._turn.complete()
+        self._turn.message = await self._subscription.receive()
+        if self._turn.message is None:
+            raise StopAsyncIteration
+        return self._turn.message
+
+
+class Client(NetworkClient):
+    """A connection to the broker that mends itself. Use it with `async with`."""
+
+    async def __aenter__(self) -> "Client":
+        return await self.connect()
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.close()
+
+    async def connect(self) -> "Client":
+        try:
+            await asyncio.wrap_future(self._start())
+        except asyncio.CancelledError:
+            self._stop()
+            raise
+        return self
+
+    async def publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
+                      headers: Mapping[str, str | bytes] | None = None,
+                      expiry_seconds: int | None = None) -> Receipt:
+        """Returns once a QoS 1 message is on the broker's disk, however many reconnects it takes.
+
+        Cancelling the wait does not withdraw a message that the buffer has accepted.
+        """
+        return await (await self.start_publish(topic, payload, qos=qos, headers=headers,
+                                               expiry_seconds=expiry_seconds))
+
+    async def start_publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
+                            headers: Mapping[str, str | bytes] | None = None,
+                            expiry_seconds: int | None = None) -> asyncio.Future[Receipt]:
+        """Waits only for room in the buffer, and returns the future receipt."""
+        publication = Publication(topic, payload, qos, headers, expiry_seconds)
+        async with self._publish_order:
+            while (receipt := self._session.try_publish(publication)) is None:
+                if change := self._session.until_room():
+                    await asyncio.wrap_future(change)
+        return asyncio.wrap_future(receipt)
+
+    async def flush(self) -> None:
+        """Waits until every publish has its outcome."""
+        while change := self._session.until_flushed():
+            await asyncio.wrap_future(change)
+
+    async def subscribe(self, filter: str, *, qos: int = 1, worker_id: str | None = None,
+                        group: str | None = None, start: Start = "resume",
+                        if_new: Literal["latest", "earliest"] | None = None,
+                        concurrency: int = 1, prefetch: int = 0,
+                        max_inflight_bytes: int | None = None,
+                        backoff: tuple[float, float] = (1.0, 60.0),
+                        on_gap: Callable[[Gap], object] = log_gap) -> Subscription:
+        """Returns once the broker has confirmed it. The window is `concurrency + prefetch`."""
+        inbox = self._session.subscribe(SubscribeOptions(
+            filter=filter, qos=qos, worker_id=worker_id, group=group, start=start, if_new=if_new,
+            concurrency=concurrency, prefetch=prefetch, max_inflight_bytes=max_inflight_bytes,
+            backoff=backoff, on_gap=on_gap))
+        if self._drain_on_sigterm:
+            drain_on_sigterm(inbox, self._session)
+        try:
+            await asyncio.wrap_future(inbox.subscribed)
+        except asyncio.CancelledError:
+            inbox.stop(drain=False)
+            raise
+        return Subscription(inbox)
+
+    async def request(self, op: str, members: Mapping[str, object] | None = None, *,
+                      timeout: float = 15.0) -> Json:
+        """Runs a data-plane operation and returns its `result`."""
+        return await asyncio.wrap_future(self._session.request(op, dict(members or {}), timeout))
+
+    async def close(self, timeout: float = 10.0) -> None:
+        """Gives publishes `timeout` seconds to finish, and raises ClosedError if some did not."""
+        if not self._started:
+            return
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.flush(), timeout)
+        finally:
+            stopped = self._stop()
+        self._check_nothing_lost(await asyncio.wrap_future(stopped))
+
+    @cached_property
+    def _publish_order(self) -> asyncio.Lock:
+        """Lets tasks into a full buffer in the order in which they came."""
+        return asyncio.Lock()
