@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+
+#include "base/json.h"
+#include "pssp/error.h"
+
+// The errors that the library adds to the protocol's.
+namespace pssp::client {
+
+namespace code {
+inline constexpr const char* kCertificateRejected = "certificate_rejected";
+inline constexpr const char* kClosed = "closed";
+inline constexpr const char* kConnectionFailed = "connection_failed";
+inline constexpr const char* kConnectionLost = "connection_lost";
+inline constexpr const char* kGap = "gap";
+inline constexpr const char* kHandlerFailed = "handler_failed";
+inline constexpr const char* kInvalidConfiguration = "invalid_configuration";
+inline constexpr const char* kPinMismatch = "pin_mismatch";
+inline constexpr const char* kTimeout = "timeout";
+inline constexpr const char* kWrongListener = "wrong_listener";
+}  // namespace code
+
+Error configuration_error(const std::string& message);
+Error invalid_request(const std::string& message);
+Error closed_error();
+// The broker sent something that breaks the protocol.
+Error protocol_error(std::string_view detail);
+
+// From the body of an ERROR, or the `error` of a RESPONSE. Throws json::Error.
+Error broker_error(const json::Object& body);
+
+}  // namespace pssp::client
