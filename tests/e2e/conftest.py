@@ -25,6 +25,7 @@ SHARED_GROUPS = [
 def make_broker(tmp_path):
     """Makes brokers for this test alone: set up, and serving unless `start=False`. Options are Broker's."""
     with contextlib.ExitStack() as stack:
+
         def make(start=True, setup=True, **options):
             broker = Broker(tmp_path / unique("broker"), **options)
             stack.callback(lambda: print(broker.log[-6000:]))

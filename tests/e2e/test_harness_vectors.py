@@ -57,5 +57,15 @@ def test_frames(vectors):
     assert wire.json_frame(Type.UNSUBACK, {"subscriptionId": 1}) == example("UNSUBACK")
     assert wire.parse_puback(example("PUBACK")[6:]) == [(7, 3), (8, 0)]
     assert wire.parse_message(example("MESSAGE")[5], example("MESSAGE")[6:]) == Message(
-        subscription_id=1, topic="/a/b", payload=b"hi", headers={}, qos=1, redelivered=True, delivery_id=2,
-        offset=9, sequence=3, stored_microseconds=1798156800000000, attempt=2)
+        subscription_id=1,
+        topic="/a/b",
+        payload=b"hi",
+        headers={},
+        qos=1,
+        redelivered=True,
+        delivery_id=2,
+        offset=9,
+        sequence=3,
+        stored_microseconds=1798156800000000,
+        attempt=2,
+    )

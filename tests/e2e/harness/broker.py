@@ -44,8 +44,14 @@ class Broker(ServerProcess):
     `start` or `reload`.
     """
 
-    def __init__(self, folder: Path, tls: bool = False, metrics: bool = False,
-                 services: Sequence[Service] = (), **tables: Any) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        tls: bool = False,
+        metrics: bool = False,
+        services: Sequence[Service] = (),
+        **tables: Any,
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         super().__init__(folder / "broker.log")
         self.folder = folder
@@ -128,18 +134,33 @@ class Broker(ServerProcess):
 
     # Principals
 
-    def provision(self, client_id: Optional[str] = None, kind: str = "service", publish: Sequence[str] = (),
-                  subscribe: Sequence[str] = (), grants: Optional[Sequence[Json]] = None) -> Principal:
+    def provision(
+        self,
+        client_id: Optional[str] = None,
+        kind: str = "service",
+        publish: Sequence[str] = (),
+        subscribe: Sequence[str] = (),
+        grants: Optional[Sequence[Json]] = None,
+    ) -> Principal:
         """Creates or rotates a principal on the running broker. Filters of `grants` join `subscribe`."""
         client_id = client_id or unique(kind)
         filters = list(dict.fromkeys([*subscribe, *(grant["filter"] for grant in grants or ())]))
         members = {} if grants is None else {"deliveryGrants": list(grants)}
-        return Principal.from_json(self.call(
-            "provisionPrincipal", clientId=client_id, username=client_id, kind=kind,
-            publishTopics=list(publish), subscribeTopics=filters, **members))
+        return Principal.from_json(
+            self.call(
+                "provisionPrincipal",
+                clientId=client_id,
+                username=client_id,
+                kind=kind,
+                publishTopics=list(publish),
+                subscribeTopics=filters,
+                **members,
+            )
+        )
 
-    def add_offline(self, client_id: str, *flags: str, kind: str = "service",
-                    password: Optional[str] = None) -> Principal:
+    def add_offline(
+        self, client_id: str, *flags: str, kind: str = "service", password: Optional[str] = None
+    ) -> Principal:
         """`principal add` on the stopped broker, which unlike `provision` can grant `#`."""
         arguments = ["principal", "add", client_id, "--kind", kind, "--json", *flags]
         if password is None:
@@ -187,8 +208,13 @@ class Broker(ServerProcess):
             client.start_tls(self.certificates.ca_file)
         return client
 
-    def connect(self, principal: Principal, security: str = "aes-only",
-                receive_buffer_bytes: Optional[int] = None, **members: Any) -> Client:
+    def connect(
+        self,
+        principal: Principal,
+        security: str = "aes-only",
+        receive_buffer_bytes: Optional[int] = None,
+        **members: Any,
+    ) -> Client:
         """A data connection that has logged in; `members` are added to CONNECT."""
         client = self.open(security, receive_buffer_bytes)
         client.login({**principal.connect_members(), "keepAliveSeconds": 3600, **members})
@@ -220,17 +246,25 @@ class Broker(ServerProcess):
         data_key = crypto.base64url(self.data_key.private)
         management_key = crypto.base64url(self.management_key.private)
         settings: Json = {
-            "listeners": [table("aes-only", security="aes-only", static_private_key=data_key),
-                          table("plaintext", security="plaintext")],
+            "listeners": [
+                table("aes-only", security="aes-only", static_private_key=data_key),
+                table("plaintext", security="plaintext"),
+            ],
             "storage": {"sqlite_path": "pssp.db"},
             "runtime": {"network_threads": 2, "io": os.environ.get("PSSP_TEST_IO", "auto")},
-            "management": table("management", enabled=True, encryption_enabled=True,
-                                static_private_key=management_key),
+            "management": table(
+                "management", enabled=True, encryption_enabled=True, static_private_key=management_key
+            ),
         }
         if files := self.certificates:
-            settings["listeners"].append(table("tls", security="tls",
-                                               certificate_file=str(files.certificate_file),
-                                               private_key_file=str(files.private_key_file)))
+            settings["listeners"].append(
+                table(
+                    "tls",
+                    security="tls",
+                    certificate_file=str(files.certificate_file),
+                    private_key_file=str(files.private_key_file),
+                )
+            )
         if "metrics" in self.ports:
             settings["metrics"] = table("metrics")
         return settings

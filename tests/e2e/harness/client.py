@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from typing import Any, Iterable, Mapping, Optional, Union
 
 from . import wire
-from .connection import Connection
+from .connection import BrokerError, Connection
 from .wire import Frame, Gap, Json, Message, Text, Type
 
 # How long "nothing arrives" is watched for. A slow machine can make such a check pass, never fail.
@@ -49,8 +49,14 @@ class Client(Connection):
                 self._confirmed.add(frame.json["subscriptionId"])
             super().on_frame(frame)
 
-    def send_publish(self, topic: Text, payload: Text = b"", headers: Optional[Mapping[str, Text]] = None,
-                     expiry: Optional[int] = None, publish_id: Optional[int] = None) -> int:
+    def send_publish(
+        self,
+        topic: Text,
+        payload: Text = b"",
+        headers: Optional[Mapping[str, Text]] = None,
+        expiry: Optional[int] = None,
+        publish_id: Optional[int] = None,
+    ) -> int:
         """Sends at QoS 1 without waiting, and returns the publish ID."""
         self.last_publish_id = self.last_publish_id + 1 if publish_id is None else publish_id
         self.send(wire.publish(topic, payload, self.last_publish_id, headers, expiry))
@@ -89,6 +95,22 @@ class Client(Connection):
                 flush()
         flush()
         return sequences
+
+    def try_publish(self, topic: str, payload: Text, publish_id: Optional[int] = None) -> Optional[int]:
+        """As `publish`, but None if the answer is `storage_full`."""
+        try:
+            return self.publish(topic, payload, publish_id=publish_id)
+        except BrokerError as error:
+            assert (error.code, error.fatal) == ("storage_full", False), error
+            assert error.members["publishId"] == self.last_publish_id and "retryAfterMs" in error.members
+            return None
+
+    def publish_until_full(self, topic: str, payload: Text, at_most: int) -> int:
+        """How many were stored. `last_publish_id` is left at the one that was not."""
+        for stored in range(at_most):
+            if self.try_publish(topic, payload) is None:
+                return stored
+        raise AssertionError(f"no storage_full after {at_most} messages")
 
     def publish_live(self, topic: Text, *payloads: Text, **options: Any) -> None:
         """Publishes each payload at QoS 0."""

@@ -63,20 +63,24 @@ def unrestricted_service(groups: Iterable[str]) -> Service:
     """May grant any filter without `#` of up to four levels, with or without a leading slash."""
     shapes = ["/".join(levels) for depth in range(1, 5) for levels in itertools.product("*+", repeat=depth)]
     patterns = shapes + ["/" + shape for shape in shapes]
-    return Service("tests", {
-        "permissions": ["principal.provision", "principal.delete", "broker.inspect", "broker.operate"],
-        "principal_kinds": ["device", "worker", "service"],
-        "client_id_patterns": ["*"],
-        "username_patterns": ["*"],
-        "allowed_delivery_modes": ["broadcast", "shared"],
-        "allowed_share_groups": sorted(set(groups)),
-        "publish_topic_patterns": patterns,
-        "subscribe_topic_patterns": patterns + ["$dead/*", "$dead/+", "$presence/*", "$presence/+"],
-    })
+    return Service(
+        "tests",
+        {
+            "permissions": ["principal.provision", "principal.delete", "broker.inspect", "broker.operate"],
+            "principal_kinds": ["device", "worker", "service"],
+            "client_id_patterns": ["*"],
+            "username_patterns": ["*"],
+            "allowed_delivery_modes": ["broadcast", "shared"],
+            "allowed_share_groups": sorted(set(groups)),
+            "publish_topic_patterns": patterns,
+            "subscribe_topic_patterns": patterns + ["$dead/*", "$dead/+", "$presence/*", "$presence/+"],
+        },
+    )
 
 
 def to_toml(table: Json, path: str = "") -> str:
     """Scalars and arrays of them are written as JSON, which TOML reads alike. None leaves a key out."""
+
     def is_table_array(value: Any) -> bool:
         return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 

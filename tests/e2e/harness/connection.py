@@ -49,8 +49,8 @@ class Connection:
     def read_hello(self) -> crypto.Handshake:
         while len(self._received) < crypto.HELLO_BYTES:
             self._receive(DEADLINE_SECONDS)
-        hello = bytes(self._received[:crypto.HELLO_BYTES])
-        del self._received[:crypto.HELLO_BYTES]
+        hello = bytes(self._received[: crypto.HELLO_BYTES])
+        del self._received[: crypto.HELLO_BYTES]
         return crypto.Handshake(hello)
 
     def start_records(self, handshake: crypto.Handshake, key_message: bytes) -> None:
@@ -74,7 +74,7 @@ class Connection:
         """Adds bytes to the stream of frames, sealed if the transport has records."""
         if self.sealer:
             size = crypto.MAX_PLAINTEXT_BYTES
-            frames = b"".join(self.sealer.seal(frames[at:at + size]) for at in range(0, len(frames), size))
+            frames = b"".join(self.sealer.seal(frames[at : at + size]) for at in range(0, len(frames), size))
         self.send_raw(frames)
 
     def send_json(self, frame_type: int, members: Json) -> None:
@@ -178,5 +178,5 @@ class Connection:
             assert 0 < length - crypto.TAG_BYTES <= crypto.MAX_PLAINTEXT_BYTES, f"a record of {length} bytes"
             if len(self._received) < 4 + length:
                 break
-            self._plaintext += self._opener.open(bytes(self._received[:4 + length]))
-            del self._received[:4 + length]
+            self._plaintext += self._opener.open(bytes(self._received[: 4 + length]))
+            del self._received[: 4 + length]

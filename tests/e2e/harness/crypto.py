@@ -32,7 +32,8 @@ def public_bytes(key: Union[X25519PrivateKey, Ed25519PrivateKey]) -> bytes:
 
 def private_pem(key: Ed25519PrivateKey) -> bytes:
     return key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
 
 
 @dataclass

@@ -52,8 +52,10 @@ class Feed:
 
     def wait_for_cursor(self, **expected: Any) -> None:
         """Waits until a cursor on this filter is listed with these members."""
-        wait_until(lambda: any(expected.items() <= cursor.items() for cursor in self.cursors()),
-                   f"a cursor with {expected}")
+        wait_until(
+            lambda: any(expected.items() <= cursor.items() for cursor in self.cursors()),
+            f"a cursor with {expected}",
+        )
 
 
 class Group:
@@ -62,8 +64,9 @@ class Group:
     def __init__(self, feed: Feed, name: str) -> None:
         self.feed = feed
         self.name = name
-        self.principal = feed.broker.provision(kind="worker", publish=[f"{feed.root}/result/+"],
-                                               grants=[shared_grant(name, feed.filter)])
+        self.principal = feed.broker.provision(
+            kind="worker", publish=[f"{feed.root}/result/+"], grants=[shared_grant(name, feed.filter)]
+        )
 
     def join(self, **members: Any) -> Subscription:
         """A new member on a new connection."""

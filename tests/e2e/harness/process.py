@@ -38,12 +38,18 @@ class ServerProcess:
         assert not self._process, "already started"
         mark = len(self.log)
         with self.log_file.open("ab") as log:
-            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
-                                             env={**os.environ, **self.environment})
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **self.environment},
+            )
         self.wait_for_log(r"\bready\b", mark)
 
     def wait_for_log(self, pattern: str, since: int = 0) -> str:
         """The first line that matches, from `since` (an earlier `len(log)`) on."""
+
         def find() -> Optional[str]:
             running = self.running
             line = next((line for line in self.log[since:].splitlines() if re.search(pattern, line)), None)
@@ -87,9 +93,6 @@ class ServerProcess:
         """Stops cleanly if still running, which is also when LeakSanitizer reports."""
         if self._process:
             self.stop()
-
-    def resident_bytes(self) -> int:
-        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()

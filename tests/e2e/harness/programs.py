@@ -27,11 +27,16 @@ def vectors_folder() -> Path:
 
 def assert_no_sanitizer_report(output: str) -> None:
     if report := _SANITIZER_REPORT.search(output):
-        raise AssertionError("sanitizer report:\n" + output[report.start():][:8000])
+        raise AssertionError("sanitizer report:\n" + output[report.start() :][:8000])
 
 
-def run(name: str, *arguments: Union[str, int, Path], status: Optional[int] = 0, prefix: Sequence[str] = (),
-        **options: Any) -> "subprocess.CompletedProcess[str]":
+def run(
+    name: str,
+    *arguments: Union[str, int, Path],
+    status: Optional[int] = 0,
+    prefix: Sequence[str] = (),
+    **options: Any,
+) -> "subprocess.CompletedProcess[str]":
     """Runs a built program to its end and checks its exit status, unless `status` is None.
 
     `options` (input, env, cwd...) go to subprocess.run.

@@ -94,8 +94,13 @@ def _sized(length_bytes: int, text: Text) -> bytes:
     return len(as_bytes(text)).to_bytes(length_bytes, "big") + as_bytes(text)
 
 
-def publish(topic: Text, payload: Text = b"", publish_id: Optional[int] = None,
-            headers: Optional[Mapping[str, Text]] = None, expiry: Optional[int] = None) -> bytes:
+def publish(
+    topic: Text,
+    payload: Text = b"",
+    publish_id: Optional[int] = None,
+    headers: Optional[Mapping[str, Text]] = None,
+    expiry: Optional[int] = None,
+) -> bytes:
     """A PUBLISH: QoS 1 if it has a `publish_id`."""
     flags, body = 0, b""
     if publish_id is not None:
@@ -140,7 +145,7 @@ def _split_sized(length_bytes: int, data: bytes) -> tuple[bytes, bytes]:
 def parse_message(flags: int, body: bytes) -> Message:
     assert not flags & ~(QOS1 | HEADERS | REDELIVERED), f"a MESSAGE with flags {flags:#x}"
     delivery = _DELIVERY.unpack_from(body, 4) if flags & QOS1 else (0, 0, 0, 0, 0)
-    topic, rest = _split_sized(2, body[4 + (_DELIVERY.size if flags & QOS1 else 0):])
+    topic, rest = _split_sized(2, body[4 + (_DELIVERY.size if flags & QOS1 else 0) :])
     headers = {}
     if flags & HEADERS:
         block, rest = _split_sized(2, rest)

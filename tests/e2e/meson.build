@@ -1,0 +1,1 @@
+shared_module('sync_faults', 'sync_faults.cpp')
