@@ -21,6 +21,9 @@ subdir('channel')
 subdir('routing')
 subdir('crypto')
 
+subdir('e2e')
+subdir('fuzz')
+
 foreach name, unit : unit_tests
   program = executable(
     name + '_test',

@@ -1,0 +1,16 @@
+# NAME_fuzz.cpp and what it needs. NAME.seeds, if there is one, has a first input on each line.
+fuzz_targets = {
+  'frames': wire_dep,
+  'handshake': crypto_dep,
+  'records': crypto_dep,
+}
+
+foreach name, needs : fuzz_targets
+  target = name + '_fuzz'
+  if get_option('fuzz')
+    executable(target, target + '.cpp', dependencies: needs, link_args: '-fsanitize=fuzzer')
+  else
+    # Never built, but the linter finds its flags here.
+    static_library(target, target + '.cpp', dependencies: needs, build_by_default: false)
+  endif
+endforeach
