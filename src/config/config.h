@@ -20,6 +20,12 @@ using Key = std::array<uint8_t, 32>;
 
 enum class Security { aes_only, tls, plaintext };
 
+// As the configuration and profiles spell it.
+constexpr std::string_view to_string(Security security) {
+  constexpr std::array<std::string_view, 3> kNames = {"aes-only", "tls", "plaintext"};
+  return kNames[static_cast<size_t>(security)];
+}
+
 struct Listener {
   Address bind;
   Address advertised_address;  // What goes into profiles.

@@ -7,14 +7,15 @@
 
 #include "config/config.h"
 #include "config/table.h"
+#include "crypto/keys.h"
 
 namespace pssp::config {
 
 // 32 bytes in either base64 alphabet, padded or not, with any BOM and white space around them.
 std::optional<Key> decode_key(std::string_view text);
 
-// A file that holds one such key. Throws a Failure that shows nothing of its contents.
-Key read_key_file(const std::string& path);
+// A file that holds one such key, or PKCS#8 PEM. Throws a Failure that shows nothing of its contents.
+Key read_key_file(crypto::KeyType type, const std::string& path);
 
 // Reads the keys and certificates that a configuration holds or names, and warns of those that are exposed.
 class KeyReader {
@@ -38,7 +39,7 @@ class KeyReader {
   std::vector<std::string> exposed_;  // Each file is warned of once.
 };
 
-// Whether two private keys have the same public key: X25519 ignores five of their bits.
-bool is_same_private_key(Key a, Key b);
+// The public key of a listener's private key, as text. Compare these: X25519 ignores five private bits.
+std::string pin_of(const Key& private_key);
 
 }  // namespace pssp::config

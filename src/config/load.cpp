@@ -69,7 +69,7 @@ class ListenerReader {
     Management management{.bind = read_bind(table)};
     management.static_private_key = keys_.private_key(table, "static_private_key");
     for (const Key& data_key : data_keys_) {
-      if (!is_same_private_key(data_key, management.static_private_key)) continue;
+      if (pin_of(data_key) != pin_of(management.static_private_key)) continue;
       table.fail(
           spelling_of(table, "static_private_key"),
           "is the same as a data listener's key, and the two planes must use different keys; make another "
@@ -127,7 +127,7 @@ class ListenerReader {
     data_keys_.push_back(listener.static_private_key);
     listener.next_static_private_key = keys_.optional_private_key(table, "next_static_private_key");
     if (!listener.next_static_private_key) return;
-    if (is_same_private_key(*listener.next_static_private_key, listener.static_private_key)) {
+    if (pin_of(*listener.next_static_private_key) == pin_of(listener.static_private_key)) {
       table.fail(spelling_of(table, "next_static_private_key"),
                  "is the current key; make a new one, or remove this");
     }

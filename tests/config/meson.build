@@ -1,0 +1,3 @@
+unit_tests += {
+  'config': {'sources': files('cpus_test.cpp', 'load_test.cpp', 'refusal_test.cpp'), 'dependencies': [config_dep]},
+}
