@@ -54,6 +54,12 @@ subdir('src/cli')
 subdir('bench')
 
 # The programs are declared here so that they are built directly under the build folder.
+broker_program = executable(
+  'pssp-broker',
+  'src/brokercli/main.cpp',
+  dependencies: [brokercli_dep, get_variable('broker_dep', disabler())],
+  install: true,
+)
 
 if get_option('tests')
   subdir('tests')

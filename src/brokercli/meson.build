@@ -1,0 +1,16 @@
+brokercli_deps = [config_dep, profile_dep, dependency('CLI11')]
+brokercli_lib = static_library(
+  'brokercli',
+  files(
+    'check_config.cpp',
+    'console.cpp',
+    'doctor.cpp',
+    'init.cpp',
+    'key_commands.cpp',
+    'machine.cpp',
+    'offline_commands.cpp',
+    'profile_output.cpp',
+  ),
+  dependencies: brokercli_deps,
+)
+brokercli_dep = declare_dependency(link_with: brokercli_lib, dependencies: brokercli_deps)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace pssp::brokercli {
+
+struct InitOptions {
+  std::string directory;
+  std::string data_directory;  // For the database and backups. Empty: `directory`.
+  uint16_t port = 6688;
+  uint16_t management_port = 6690;
+};
+
+// Writes a configuration with fresh keys and a local deployment service. It overwrites nothing.
+void init(const InitOptions& options);
+
+}  // namespace pssp::brokercli
