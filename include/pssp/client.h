@@ -22,7 +22,7 @@ struct ClientOptions {
   std::chrono::seconds keep_alive{30};
 
   std::chrono::milliseconds connect_timeout{10'000};
-  std::chrono::milliseconds request_timeout{30'000};  // For subscribing, unsubscribing and requests.
+  std::chrono::milliseconds request_timeout{30'000};  // For subscribing and requests.
   std::chrono::milliseconds close_timeout{10'000};    // For close() to get the last publishes out.
 
   // For a device that may boot without a network: the constructor and subscribe() do not wait for the
@@ -72,17 +72,18 @@ class Client {
   explicit Client(Profile profile, ClientOptions options = {});
   Client(Client&&) noexcept;
   Client& operator=(Client&&) noexcept;
-  // Closes. What close() would have thrown goes to on_error.
+  // Closes, without throwing.
   ~Client();
 
   // Queues the message and returns. The outcome of a QoS 1 message goes to `on_done`; without one, a
-  // failure is thrown by the next flush() or close().
+  // failure goes to on_error, and is thrown by the next flush() or close().
   void publish(std::string_view topic, std::string_view payload, const PublishOptions& options = {},
                PublishCallback on_done = {});
   // Returns once a QoS 1 message is on the broker's disk. After a timeout it stays queued.
   PublishResult publish_and_wait(std::string_view topic, std::string_view payload,
                                  const PublishOptions& options = {});
-  // Waits until what was published before is confirmed (QoS 1) or has reached the broker (QoS 0).
+  // Waits until what was published before is confirmed (QoS 1), or has been read by the broker or lost with
+  // a connection (QoS 0).
   void flush(std::optional<std::chrono::milliseconds> timeout = std::nullopt);
 
   // Returns once the broker has confirmed it. The handler runs on the subscription's own threads, and may

@@ -91,7 +91,8 @@ class Message {
 
 // Messages that this subscription will never get.
 struct Gap {
-  // The broker's "retention", "slow_consumer" or "damaged", or "cursor_lost" when a reconnect found none.
+  // The broker's "retention", "slow_consumer" or "damaged", or "not_resumed" when a reconnect found no
+  // cursor.
   std::string reason;
   uint64_t messages = 0;  // 0 if unknown.
   std::optional<uint64_t> through_offset;

@@ -1,15 +1,12 @@
 #include "pssp/profile.h"
 
-#include <algorithm>
 #include <cstdlib>
-#include <sstream>
-
-#include <toml.hpp>
 
 #include "base/address.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "client/errors.h"
+#include "config/table.h"
 #include "crypto/keys.h"
 #include "wire/topic.h"
 
@@ -19,9 +16,6 @@ namespace {
 using client::configuration_error;
 using Security = Profile::Security;
 
-constexpr size_t kMaxProfileBytes = 16 * kKiB;
-// toml11 recurses once for each of [ { and . with no limit of its own.
-constexpr ptrdiff_t kMaxNestingMarks = 256;
 constexpr std::array<std::string_view, 3> kSecurityNames{"aes-only", "tls", "plaintext"};
 
 constexpr auto kTextKeys = std::to_array<std::pair<std::string_view, std::string Profile::*>>({
@@ -33,57 +27,19 @@ constexpr auto kTextKeys = std::to_array<std::pair<std::string_view, std::string
     {"password", &Profile::password},
 });
 
-// toml11's messages quote the offending line, which may hold the password, so only its number is kept.
-toml::value parse_profile_toml(const std::string& text) {
-  if (!is_valid_utf8(text)) throw configuration_error("it is not UTF-8 text");
-  const auto nests = [](char mark) { return mark == '[' || mark == '{'; };
-  const auto nested_too_deep = [&] {
-    std::istringstream lines(text);
-    for (std::string line; std::getline(lines, line);) {
-      if (std::count(line.begin(), line.end(), '.') > kMaxNestingMarks) return true;
-    }
-    return std::count_if(text.begin(), text.end(), nests) > kMaxNestingMarks;
-  };
-  if (nested_too_deep()) throw configuration_error("it is nested too deeply");
-  try {
-    std::istringstream stream(text + '\n');
-    return toml::parse(stream);
-  } catch (const toml::exception& error) {
-    throw configuration_error(concat("line ", error.location().line(),
-                                     " is not valid TOML: expected key = \"value\", each key once"));
-  } catch (const std::exception&) {
-    throw configuration_error("it is not valid TOML");
-  }
-}
-
-void read_profile_key(Profile& profile, const std::string& key, const toml::value& value) {
-  const auto refuse = [&](std::string_view problem) {
-    return configuration_error(concat("line ", value.location().line(), ": ", printable(key, 40), problem));
-  };
-  if (key == "pins") {
-    if (!value.is_array()) throw refuse(" must be a list of strings");
-    for (const toml::value& pin : value.as_array()) {
-      if (!pin.is_string()) throw refuse(" must be a list of strings");
-      profile.pins.push_back(pin.as_string().str);
-    }
-    return;
-  }
-  if (key == "security") {
-    const auto* name = std::find(kSecurityNames.begin(), kSecurityNames.end(),
-                                 value.is_string() ? value.as_string().str : std::string());
-    if (name == kSecurityNames.end()) throw refuse(R"( must be "aes-only", "tls" or "plaintext")");
-    profile.security = static_cast<Security>(name - kSecurityNames.begin());
-    return;
-  }
-  for (const auto& [name, member] : kTextKeys) {
-    if (key != name) continue;
-    if (!value.is_string()) throw refuse(" must be a string in quotes");
-    profile.*member = value.as_string().str;
-    return;
-  }
-  throw refuse(
-      " is unknown; the keys are address, security, pins, ca_file, server_name, client_id, username and "
-      "password");
+Profile read_profile(const config::Table& table) {
+  table.allow_only(
+      {"address", "security", "pins", "ca_file", "server_name", "client_id", "username", "password"});
+  Profile profile;
+  profile.address = table.address("address").to_string();
+  table.read("security", profile.security, {kSecurityNames[0], kSecurityNames[1], kSecurityNames[2]});
+  profile.pins = table.strings("pins");
+  if (table.has("ca_file")) profile.ca_file = table.path("ca_file");
+  if (table.has("server_name")) profile.server_name = table.string("server_name");
+  profile.client_id = table.string("client_id");
+  profile.username = table.string("username");
+  profile.password = table.string("password");
+  return profile;
 }
 
 // A line whose value is both TOML and JSON.
@@ -96,21 +52,15 @@ std::string profile_line(std::string_view key, const json::Value& value) {
 }  // namespace
 
 Profile Profile::load(const std::string& path) {
-  std::string text;
   try {
-    text = read_file(path, kMaxProfileBytes);
-  } catch (const Failure& failure) {
-    throw configuration_error(failure.what());
-  }
-  try {
-    Profile profile;
-    const toml::value document = parse_profile_toml(text);
-    for (const auto& [key, value] : document.as_table()) read_profile_key(profile, key, value);
-    if (!profile.ca_file.empty()) profile.ca_file = resolve_beside(path, profile.ca_file);
+    const config::TomlDocument document(path);
+    Profile profile = read_profile(config::Table(document));
     profile.validate();
     return profile;
+  } catch (const Failure& failure) {
+    throw configuration_error(failure.what());
   } catch (const Error& error) {
-    throw configuration_error(concat("profile ", printable(path), ": ", error.what()));
+    throw configuration_error(concat(printable(path), ": ", error.what()));
   }
 }
 

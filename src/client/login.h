@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "client/link.h"
+#include "crypto/handshake.h"
+#include "pssp/profile.h"
+
+// From an address to an authenticated link. Everything here blocks, and throws pssp::Error.
+namespace pssp::client {
+
+// What CONNACK says.
+struct SessionTerms {
+  std::chrono::seconds keep_alive{};
+  uint64_t max_payload_bytes = 0;
+  uint64_t max_unacked_publishes = 0;
+  uint64_t max_unacked_bytes = 0;
+  uint64_t last_publish_id = 0;
+};
+
+struct DataSession {
+  Link link;
+  SessionTerms terms;
+};
+
+// A profile, checked and ready for any number of connections.
+class DataLogin {
+ public:
+  DataLogin(Profile profile, const std::string& producer_id, std::chrono::seconds keep_alive);
+
+  const std::string& client_id() const { return profile_.client_id; }
+  DataSession connect(Patience patience) const;
+
+ private:
+  void start_tls(Link& link, Patience patience) const;
+
+  Profile profile_;
+  Address address_;
+  std::vector<crypto::Key> pins_;
+  std::optional<crypto::TlsContext> tls_;
+  ByteBuffer connect_frame_;
+};
+
+Link connect_management(const Address& address, const std::vector<crypto::Key>& pins,
+                        crypto::ServiceIdentity service, Patience patience);
+
+std::vector<crypto::Key> parse_pins(const std::vector<std::string>& texts);
+
+}  // namespace pssp::client

@@ -1,0 +1,268 @@
+#include "client/receiver.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "client/errors.h"
+#include "wire/topic.h"
+
+namespace pssp::client {
+namespace {
+
+constexpr unsigned kMaxConcurrency = 1024;
+constexpr size_t kAckRangeBytes = 12;
+constexpr size_t kAckRangesPerFrame = 4096;
+constexpr std::string_view kSlowConsumer = "slow_consumer";
+
+json::Value position_value(const StartPosition& position) {
+  switch (position.kind) {
+    case StartPosition::Kind::latest:
+      return "latest";
+    case StartPosition::Kind::earliest:
+      return "earliest";
+    case StartPosition::Kind::offset:
+      return json::Object{{"offset", position.value}};
+    case StartPosition::Kind::time:
+      return json::Object{{"time", position.value}};
+    case StartPosition::Kind::resume:
+      break;
+  }
+  return "resume";
+}
+
+size_t memory_bytes(const Message& message) {
+  size_t bytes = sizeof message + message.topic.size() + message.payload.size();
+  for (const auto& header : message.headers)
+    bytes += sizeof header + header.first.size() + header.second.size();
+  return bytes;
+}
+
+}  // namespace
+
+Receiver::Receiver(std::string filter, SubscribeOptions options)
+    : filter_(std::move(filter)), options_(std::move(options)) {
+  if (!wire::is_valid_filter(filter_)) {
+    throw Error(std::string(wire::code::kInvalidFilter),
+                concat("\"", printable(filter_, 80), "\" is no filter: a filter is ", wire::kFilterRule));
+  }
+  if (!wire::is_valid_name(options_.worker_id))
+    throw invalid_request(concat("a worker ID is ", wire::kNameRule));
+  if (!options_.share_group.empty() && !wire::is_valid_name(options_.share_group)) {
+    throw invalid_request(concat("a group's name is ", wire::kNameRule));
+  }
+  if (options_.concurrency < 1 || options_.concurrency > kMaxConcurrency) {
+    throw invalid_request(concat("concurrency must be 1 to ", kMaxConcurrency));
+  }
+  if (std::max(options_.from.value, options_.max_inflight_bytes) > json::kMaxInteger) {
+    throw invalid_request("from and max_inflight_bytes must be below 2^53");
+  }
+}
+
+json::Object Receiver::subscribe_body() const {
+  json::Object body{
+      {"subscriptionId", id_}, {"filter", filter_}, {"qos", options_.qos}, {"workerID", options_.worker_id}};
+  if (!options_.share_group.empty()) body.set("shareGroup", options_.share_group);
+  // Moving the cursor again on a reconnect would skip or repeat messages.
+  if (!info_ && options_.from.kind != StartPosition::Kind::resume)
+    body.set("from", position_value(options_.from));
+  if (options_.earliest_if_new) body.set("ifNew", "earliest");
+  if (options_.max_inflight != 0) body.set("maxInflight", options_.max_inflight);
+  if (options_.max_inflight_bytes != 0) body.set("maxInflightBytes", options_.max_inflight_bytes);
+  return body;
+}
+
+void Receiver::write(ByteBuffer& out, Instant now, uint32_t& last_subscription_id) {
+  if (id_ != 0) {
+    write_answers(out, now);
+    write_unsubscribe(out);
+  } else if (is_active() && now >= subscribe_at_) {
+    id_ = ++last_subscription_id;
+    wire::append_json_frame(out, wire::FrameType::subscribe, subscribe_body());
+  }
+}
+
+void Receiver::write_answers(ByteBuffer& out, Instant now) {
+  for (size_t at = 0; at < acks_.size();) {
+    const size_t count = std::min(acks_.size() - at, kAckRangesPerFrame);
+    char* body = store_be(
+        wire::begin_frame(out, wire::FrameType::msgack, 0, sizeof id_ + count * kAckRangeBytes), id_);
+    for (const size_t end = at + count; at < end; ++at) {
+      body = store_be(store_be(body, acks_[at].first), acks_[at].count);
+    }
+  }
+  acks_.clear();
+  if (wait_interval_ && now >= next_wait_) {
+    for (const Job& job : jobs_) {
+      if (job.subscription_id == id_ && job.delivery_id != 0 && !job.answered) append_wait(job.delivery_id);
+    }
+    next_wait_ = now + *wait_interval_;
+  }
+  out.append(other_answers_.view());
+  other_answers_.clear();
+}
+
+void Receiver::write_unsubscribe(ByteBuffer& out) {
+  // A plain UNSUBSCRIBE returns what is unacknowledged, so it waits for the running handlers' answers.
+  if (phase_ == phase_told_ || (phase_ == Phase::stopping && !jobs_.empty())) return;
+  json::Object body{{"subscriptionId", id_}};
+  if (phase_ == Phase::draining) body.set("drain", true);
+  if (forget_) body.set("forget", true);
+  wire::append_json_frame(out, wire::FrameType::unsubscribe, body);
+  phase_told_ = phase_;
+}
+
+Instant Receiver::next_deadline() const {
+  if (id_ == 0) return is_active() ? subscribe_at_ : kNever;
+  return wait_interval_ && !jobs_.empty() ? next_wait_ : kNever;
+}
+
+void Receiver::on_suback(const json::Object& body) {
+  const bool resumed = body.boolean_or("resumed", false);
+  if (info_ && options_.qos == 1 && !resumed) on_gap({.reason = "not_resumed"});
+  info_ = {body.optional_string("shareGroup").value_or(""), resumed};
+  if (const auto timeout = body.optional_integer("ackTimeoutSeconds", 1, UINT32_MAX)) {
+    wait_interval_ = Duration(std::chrono::seconds(*timeout)) / 3;
+  }
+}
+
+void Receiver::on_message(const wire::Message& received) {
+  if (phase_ == Phase::stopping) return;
+  Message message;
+  message.topic = received.content.topic;
+  message.payload = received.content.payload;
+  const auto add_header = [&](std::string_view name, std::string_view value) {
+    message.headers.emplace_back(name, value);
+  };
+  if (!wire::for_each_header(received.content.headers, add_header)) throw protocol_error("malformed headers");
+  const wire::DeliveryStamp& stamp = received.stamp;
+  message.subscription_id_ = id_;
+  message.delivery_id_ = stamp.delivery_id;
+  if (stamp.delivery_id != 0) {
+    message.qos = 1;
+    message.offset = stamp.offset;
+    message.sequence = stamp.sequence;
+    message.stored_at += std::chrono::microseconds(stamp.stored_unix_us);
+    message.attempt = stamp.attempt;
+    message.redelivered = stamp.redelivered;
+  } else if (live_bytes_ >= std::max<size_t>(options_.max_buffered_bytes, 1)) {
+    // To stop reading instead would also hold up the PUBACKs that a busy handler may be waiting for.
+    on_gap({.reason = std::string(kSlowConsumer), .messages = 1});
+    return;
+  } else {
+    live_bytes_ += memory_bytes(message);
+  }
+  inbox_.emplace_back(std::move(message));
+}
+
+void Receiver::on_gap(Gap gap) {
+  Gap* last = inbox_.empty() ? nullptr : std::get_if<Gap>(&inbox_.back());
+  if (last != nullptr && last->reason == gap.reason) {
+    last->messages += gap.messages;
+    last->through_offset = std::max(last->through_offset, gap.through_offset);
+  } else {
+    inbox_.emplace_back(std::move(gap));
+  }
+}
+
+void Receiver::on_unsuback() {
+  if (phase_told_ == Phase::stopping) forget_ = false;
+  detach();
+}
+
+void Receiver::retry_at(Instant when) {
+  subscribe_at_ = when;
+  detach();
+}
+
+void Receiver::disconnected() {
+  subscribe_at_ = {};
+  detach();
+}
+
+void Receiver::detach() {
+  if (std::exchange(forget_, false) && !error_) {
+    error_ = Error(code::kConnectionLost, "the broker did not confirm that the cursor is deleted");
+  }
+  id_ = 0;
+  acks_.clear();
+  other_answers_.clear();
+  wait_interval_.reset();
+  // The broker delivers these again, perhaps to another worker.
+  std::erase_if(inbox_, [](const Item& item) {
+    const Message* message = std::get_if<Message>(&item);
+    return message != nullptr && message->qos == 1;
+  });
+}
+
+Receiver::Item Receiver::take(Instant now) {
+  Item item = std::move(inbox_.front());
+  inbox_.pop_front();
+  // The broker's timer for this one started no earlier than the last answer, or its own arrival.
+  if (jobs_.empty() && wait_interval_) next_wait_ = now + *wait_interval_;
+  const Message* message = std::get_if<Message>(&item);
+  jobs_.push_back(message != nullptr ? Job{message->subscription_id_, message->delivery_id_} : Job{});
+  if (message != nullptr && message->qos == 0) live_bytes_ -= memory_bytes(*message);
+  return item;
+}
+
+std::vector<Receiver::Job>::iterator Receiver::find_job(uint32_t subscription_id, uint64_t delivery_id) {
+  return std::find_if(jobs_.begin(), jobs_.end(), [&](const Job& job) {
+    return job.subscription_id == subscription_id && job.delivery_id == delivery_id;
+  });
+}
+
+void Receiver::finish(const Item& item, std::optional<Answer> implied, std::chrono::milliseconds delay) {
+  const Message* message = std::get_if<Message>(&item);
+  if (message != nullptr && implied) answer(*message, *implied, delay);
+  jobs_.erase(message != nullptr ? find_job(message->subscription_id_, message->delivery_id_)
+                                 : find_job(0, 0));
+}
+
+void Receiver::answer(const Message& message, Answer answer, std::chrono::milliseconds delay) {
+  const uint64_t delivery_id = message.delivery_id_;
+  if (delivery_id == 0 || message.subscription_id_ != id_) return;
+  if (answer == Answer::keep_working) {
+    append_wait(delivery_id);
+    return;
+  }
+  const auto job = find_job(id_, delivery_id);
+  if (job != jobs_.end() && std::exchange(job->answered, true)) return;
+  if (answer != Answer::ack) {
+    const uint8_t flags = answer == Answer::release ? wire::flag::kNotAttempted : 0;
+    const auto delay_ms = static_cast<uint32_t>(std::clamp<int64_t>(delay.count(), 0, wire::kMaxNackDelayMs));
+    char* body = wire::begin_frame(other_answers_, wire::FrameType::msgnack, flags,
+                                   sizeof id_ + sizeof delivery_id + sizeof delay_ms);
+    store_be(store_be(store_be(body, id_), delivery_id), delay_ms);
+  } else if (!acks_.empty() && acks_.back().first + acks_.back().count == delivery_id) {
+    ++acks_.back().count;
+  } else {
+    acks_.push_back({delivery_id, 1});
+  }
+}
+
+void Receiver::append_wait(uint64_t delivery_id) {
+  char* body =
+      wire::begin_frame(other_answers_, wire::FrameType::msgwait, 0, sizeof id_ + sizeof delivery_id);
+  store_be(store_be(body, id_), delivery_id);
+}
+
+void Receiver::drain() {
+  if (is_active()) phase_ = Phase::draining;
+}
+
+void Receiver::stop(bool forget) {
+  phase_ = Phase::stopping;
+  std::erase_if(inbox_, [](const Item& item) { return std::holds_alternative<Message>(item); });
+  live_bytes_ = 0;
+  forget_ = forget_ || forget;
+  // It is too late to forget once UNSUBSCRIBE has gone out without that.
+  if (id_ == 0 || (forget && phase_told_ == Phase::stopping)) detach();
+}
+
+void Receiver::abandon(std::optional<Error> error) {
+  if (!error_ && !has_finished()) error_ = std::move(error);
+  id_ = 0;
+  stop(false);
+}
+
+}  // namespace pssp::client
