@@ -1,8 +1,10 @@
 # NAME_fuzz.cpp and what it needs. NAME.seeds, if there is one, has a first input on each line.
 fuzz_targets = {
+  'filters': management_dep,
   'frames': wire_dep,
   'handshake': crypto_dep,
   'records': crypto_dep,
+  'requests': management_dep,
 }
 
 foreach name, needs : fuzz_targets
