@@ -87,9 +87,9 @@ export class Devices {
 
 function neverTookEffect(error: unknown): boolean {
   const codes = [
-    "unreachable",
+    "connection_failed",
     "pin_mismatch",
-    "handshake_failed",
+    "wrong_listener",
     "management_authentication_failed",
     "management_clock_skew",
     "management_not_authorized",

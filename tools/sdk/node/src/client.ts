@@ -6,6 +6,7 @@ import { encodePublish, type Json, type Payload, type PublishOptions } from "./f
 import type { SubscribeOptions } from "./inbox";
 import type { Gap, Message } from "./message";
 import type { Receipt } from "./outbox";
+import type { PushInfo, PushLease, PushLeaseStatus } from "./push";
 import { retrying } from "./requests";
 import { Session } from "./session";
 import { checkWholeNumber, DEFAULT_TIMEOUT_MS, loadProfile, type Profile } from "./settings";
@@ -108,6 +109,25 @@ export class Client extends EventEmitter<ClientEvents> {
     { timeoutMs = DEFAULT_TIMEOUT_MS } = {},
   ): Promise<Json> {
     return retrying(timeoutMs, (remainingMs) => this.#session.request(op, members, remainingMs));
+  }
+
+  async pushInfo(): Promise<PushInfo> {
+    return (await this.request("getPushInfo")) as unknown as PushInfo;
+  }
+
+  async putPushLease({ workerId, ...lease }: PushLease): Promise<void> {
+    await this.request("putPushLease", { ...lease, workerID: workerId });
+  }
+
+  async revokePushLease(installationId: string, generation: number): Promise<void> {
+    await this.request("revokePushLease", { installationId, generation });
+  }
+
+  async listPushLeases(): Promise<PushLeaseStatus[]> {
+    const items = (await this.request("listPushLeases")).items as Json[];
+    return items.map(
+      ({ workerID, ...rest }) => ({ ...rest, workerId: workerID }) as PushLeaseStatus,
+    );
   }
 
   /** Drains every subscription, then closes. */

@@ -125,7 +125,7 @@ export class Connector {
     });
     this.#link = link;
     this.#schedule(this.#timeoutMs, () => {
-      link.close(new NetworkError("unreachable", this.#timeoutHint));
+      link.close(new NetworkError("connection_failed", this.#timeoutHint));
     });
   }
 

@@ -34,12 +34,12 @@ export interface Handshake {
 
 function checkHello(hello: Buffer, plane: number, pins: Buffer[]): void {
   if (hello.toString("latin1", 0, 4) !== "PSSP" || hello[4] === 0) {
-    throw new UntrustedBrokerError("handshake_failed", "the peer is not an aes-only PSSP listener");
+    throw new UntrustedBrokerError("wrong_listener", "the peer is not an aes-only PSSP listener");
   }
   if (hello[5] !== plane) {
     const wanted = plane ? "management" : "data";
     throw new UntrustedBrokerError(
-      "handshake_failed",
+      "wrong_listener",
       `the peer is not a ${wanted} listener; check the port`,
     );
   }
@@ -56,7 +56,7 @@ function agree(privateKey: KeyObject, peer: Buffer): Buffer {
     return diffieHellman({ privateKey, publicKey: createPublicKey({ key, format: "jwk" }) });
   } catch {
     // OpenSSL refuses an all-zero result.
-    throw new UntrustedBrokerError("handshake_failed", "the peer sent a weak key");
+    throw new UntrustedBrokerError("wrong_listener", "the peer sent a weak key");
   }
 }
 

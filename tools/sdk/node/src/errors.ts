@@ -13,7 +13,7 @@ export class PsspError extends Error {
 
 /** A profile, option, variable or key file cannot be used. */
 export class ConfigurationError extends PsspError {}
-/** `unreachable` (no request was sent), `connection_lost` or `timeout` (one may have been). */
+/** `connection_failed` (no request was sent), `connection_lost` or `timeout` (one may have been). */
 export class NetworkError extends PsspError {}
 /** The peer did not prove that it is the broker. No credential was sent. */
 export class UntrustedBrokerError extends PsspError {}

@@ -176,7 +176,8 @@ export class Inbox {
       this.#members.from = undefined;
       this.subscribed.resolve();
     } else if (!suback.resumed && this.#state === "active") {
-      this.#owner.onGap({ filter: this.filter, reason: "not_resumed" });
+      const reason = this.options.qos === 0 ? "reconnected" : "cursor_lost";
+      this.#owner.onGap({ filter: this.filter, reason });
     }
   }
 

@@ -22,6 +22,7 @@ export {
 } from "./management";
 export { type Gap, Message, type NackOptions } from "./message";
 export type { Receipt } from "./outbox";
+export type { PushInfo, PushLease, PushLeaseStatus } from "./push";
 export {
   loadProfile,
   type ManagementSettings,

@@ -91,7 +91,9 @@ export class Link {
 
   #onConnect(): void {
     if (this.#socket instanceof tls.TLSSocket && this.#socket.alpnProtocol !== ALPN) {
-      this.close(new UntrustedBrokerError("tls_failed", `the peer does not offer ${ALPN}`));
+      this.close(
+        new UntrustedBrokerError("certificate_rejected", `the peer does not offer ${ALPN}`),
+      );
     } else if (!this.#endpoint.pins) {
       this.#open();
     }
@@ -116,7 +118,7 @@ export class Link {
       const unproved = this.#state === "opening" && error instanceof NetworkError;
       const problem = "the peer did not prove that it holds the pinned key";
       this.close(
-        unproved ? new UntrustedBrokerError("handshake_failed", problem) : asPsspError(error),
+        unproved ? new UntrustedBrokerError("wrong_listener", problem) : asPsspError(error),
       );
     }
   }
@@ -156,7 +158,7 @@ export class Link {
     // What the network does to a TLS handshake has a system call or is a reset; the rest is TLS.
     const fromNetwork = error.code !== "EPROTO" && (error.syscall ?? error.code === "ECONNRESET");
     if (this.#endpoint.tls && !fromNetwork && !(error instanceof AggregateError)) {
-      return new UntrustedBrokerError("tls_failed", `${host}:${port}: ${cause}`);
+      return new UntrustedBrokerError("certificate_rejected", `${host}:${port}: ${cause}`);
     }
     return this.#lost(cause);
   }
@@ -164,7 +166,7 @@ export class Link {
   #lost(cause: string): PsspError {
     const { host, port } = this.#endpoint;
     return this.#state === "opening"
-      ? new NetworkError("unreachable", `cannot reach ${host}:${port}: ${cause}`)
+      ? new NetworkError("connection_failed", `cannot reach ${host}:${port}: ${cause}`)
       : new NetworkError("connection_lost", `the connection to the broker ended: ${cause}`);
   }
 }

@@ -111,7 +111,7 @@ export class Management {
     };
     const timer = setTimeout(() => {
       const problem = `no answer from the management listener in ${this.timeoutMs} ms`;
-      response.reject(new NetworkError(sent ? "timeout" : "unreachable", problem));
+      response.reject(new NetworkError(sent ? "timeout" : "connection_failed", problem));
     }, timeoutMs);
     this.#waiting.add(start);
     this.#startWaiting();

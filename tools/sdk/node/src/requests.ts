@@ -6,6 +6,8 @@ import { encodeJson, type Json, Type } from "./frames";
 import { Deferred } from "./queues";
 
 const MAX_AT_ONCE = 16;
+// Running one of these twice is the same as running it once, so a lost connection resends it.
+const REPEATABLE = ["getPushInfo", "putPushLease", "revokePushLease", "listPushLeases"];
 
 export interface Response {
   id: number;
@@ -39,6 +41,7 @@ export async function retrying(
 
 interface Exchange {
   frame: Buffer;
+  repeatable: boolean;
   response: Deferred<Response>;
 }
 
@@ -51,7 +54,12 @@ export class Requests {
   async exchange(op: string, members: object, timeoutMs: number): Promise<Response> {
     const id = ++this.#lastId;
     const response = new Deferred<Response>();
-    this.#unsent.set(id, { frame: encodeRequest(id, op, members), response });
+    const exchange = {
+      frame: encodeRequest(id, op, members),
+      repeatable: REPEATABLE.includes(op),
+      response,
+    };
+    this.#unsent.set(id, exchange);
     const timer = setTimeout(() => {
       response.reject(new NetworkError("timeout", `no answer to ${op} in time`));
     }, timeoutMs);
@@ -59,6 +67,7 @@ export class Requests {
       return await response.promise;
     } finally {
       clearTimeout(timer);
+      exchange.repeatable = false; // Nobody waits for it any more.
       this.#unsent.delete(id);
     }
   }
@@ -81,8 +90,9 @@ export class Requests {
 
   onDisconnected(): void {
     const problem = "the connection ended; the request may have taken effect";
-    for (const { response } of this.#sent.values()) {
-      response.reject(new NetworkError("connection_lost", problem));
+    for (const [id, exchange] of this.#sent) {
+      if (exchange.repeatable) this.#unsent.set(id, exchange);
+      else exchange.response.reject(new NetworkError("connection_lost", problem));
     }
     this.#sent.clear();
   }

@@ -7,11 +7,13 @@ from .errors import (AuthenticationError, ClosedError, ConfigurationError, Inval
                      UntrustedBrokerError)
 from .management import Credentials, Grant, Management
 from .message import Gap, Message, Receipt
+from .push import PushInfo, PushLease, PushLeaseStatus
 from .settings import ManagementSettings, Profile
 
 __all__ = [
     "AuthenticationError", "Client", "ClosedError", "ConfigurationError", "Credentials", "Gap",
     "Grant", "InvalidRequestError", "Management", "ManagementSettings", "Message", "NetworkError",
-    "NotAuthorizedError", "Profile", "ProtocolError", "PsspError", "Receipt", "Subscription",
-    "TakenOverError", "UntrustedBrokerError", "blocking",
+    "NotAuthorizedError", "Profile", "ProtocolError", "PsspError", "PushInfo", "PushLease",
+    "PushLeaseStatus", "Receipt", "Subscription", "TakenOverError", "UntrustedBrokerError",
+    "blocking",
 ]

@@ -42,10 +42,10 @@ class Handshake:
 
 def _check_hello(hello: bytes, plane: int, pins: Sequence[bytes]) -> None:
     if hello[:4] != b"PSSP" or hello[4] < 1:
-        raise UntrustedBrokerError("handshake_failed", "the peer is not an aes-only PSSP listener")
+        raise UntrustedBrokerError("wrong_listener", "the peer is not an aes-only PSSP listener")
     if hello[5] != plane:
         raise UntrustedBrokerError(
-            "handshake_failed", f"the peer is not a {_PLANES[plane]} listener; check the port")
+            "wrong_listener", f"the peer is not a {_PLANES[plane]} listener; check the port")
     if hello[38:70] not in pins:
         offered = base64.urlsafe_b64encode(hello[38:70]).decode().rstrip("=")
         raise UntrustedBrokerError("pin_mismatch", f"the peer's key {offered} matches no pin")
@@ -66,7 +66,7 @@ def answer_hello(hello: bytes, pins: Sequence[bytes], ephemeral: X25519PrivateKe
         secret = b"".join(ephemeral.exchange(X25519PublicKey.from_public_bytes(peer))
                           for peer in (hello[38:70], hello[70:102]))
     except ValueError:  # OpenSSL refuses an all-zero result.
-        raise UntrustedBrokerError("handshake_failed", "the peer sent a weak key") from None
+        raise UntrustedBrokerError("wrong_listener", "the peer sent a weak key") from None
     info = b"pssp/1 keys" + hashlib.sha256(hello + message).digest()
     keys = HKDF(SHA256(), 64, salt, info).derive(secret)
     return Handshake(message, keys[:32], keys[32:])

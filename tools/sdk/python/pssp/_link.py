@@ -95,10 +95,10 @@ class Link:
                 host, port, ssl=tls, server_hostname=server_name, limit=_READ_BYTES)
         except (OSError, UnicodeError) as error:
             if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
-                raise UntrustedBrokerError("tls_failed", f"{host}:{port}: {error}") from None
-            raise NetworkError("unreachable", f"cannot reach {host}:{port}: {error}") from None
+                raise UntrustedBrokerError("certificate_rejected", f"{host}:{port}: {error}") from None
+            raise NetworkError("connection_failed", f"cannot reach {host}:{port}: {error}") from None
         if tls and self._writer.get_extra_info("ssl_object").selected_alpn_protocol() != _ALPN:
-            raise UntrustedBrokerError("tls_failed", f"{host}:{port} does not offer {_ALPN}")
+            raise UntrustedBrokerError("certificate_rejected", f"{host}:{port} does not offer {_ALPN}")
 
     async def _shake_hands(self, pins: Sequence[str], service: ManagementSettings | None) -> None:
         try:
@@ -117,7 +117,7 @@ class Link:
             await self._fill()
         except DamagedRecordError:
             raise UntrustedBrokerError(
-                "handshake_failed", "the peer did not prove that it holds the pinned key") from None
+                "wrong_listener", "the peer did not prove that it holds the pinned key") from None
 
     async def _fill(self) -> None:
         while not self._frames:

@@ -62,6 +62,7 @@ class NetworkClient:
         self._started: Session | None = None
         self._first_connection: Future[None] = promise()
         self._stopped: Future[int] = promise()  # The number of publishes that were given up.
+        self._failure: PsspError | None = None
         self._closing = asyncio.Event()
 
     @property
@@ -105,6 +106,7 @@ class NetworkClient:
         if not self._first_connection.done():
             self._first_connection.set_exception(
                 error or ClosedError("closed", "the client was closed"))
+        self._failure = error
         self._stopped.set_result(0 if error else given_up)
         if error and not self._first_connection.exception():
             self._on_error(error)
@@ -154,7 +156,7 @@ class NetworkClient:
                 return await link.expect(Type.CONNACK)
         except TimeoutError:
             raise NetworkError(
-                "unreachable", f"no login at {self._profile.address} in {self._connect_timeout:g} "
+                "connection_failed", f"no login at {self._profile.address} in {self._connect_timeout:g} "
                 f"s; check that it is a listener with security {self._profile.security}") from None
 
     async def _read(self, link: Link) -> None:

@@ -10,6 +10,8 @@ from .errors import NetworkError, PsspError, error_from_broker
 Json = dict[str, Any]
 
 _MAX_AT_ONCE = 16
+# Running one of these twice is the same as running it once, so a lost connection resends it.
+_REPEATABLE = ("getPushInfo", "putPushLease", "revokePushLease", "listPushLeases")
 
 
 def encode_request(request_id: int, op: str, members: Mapping[str, object],
@@ -49,7 +51,8 @@ class Requests:
                     try:
                         return result_of(await self._exchange(op, members))
                     except PsspError as error:
-                        await wait_to_retry(error, deadline)
+                        if error.code != "connection_lost" or op not in _REPEATABLE:
+                            await wait_to_retry(error, deadline)
         except TimeoutError:
             raise NetworkError("timeout", f"no answer to {op} in {timeout:g} s") from None
 

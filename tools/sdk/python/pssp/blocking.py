@@ -14,8 +14,10 @@ from ._network import NetworkClient
 from ._requests import Json
 from ._sigterm import drain_on_sigterm
 from ._subscription import LoopTurn, SubscriptionBase
+from .errors import PsspError
 from .management import Credentials, Grant, Kind
 from .message import Gap, Message, Receipt
+from .push import PushInfo, PushLease, PushLeaseStatus
 from .settings import ManagementSettings
 
 __all__ = ["Client", "Management", "Subscription"]
@@ -138,6 +140,20 @@ class Client(NetworkClient):
                 timeout: float = 15.0) -> Json:
         return self._session.request(op, dict(members or {}), timeout).result()
 
+    def push_info(self) -> PushInfo:
+        return PushInfo.from_json(self.request("getPushInfo"))
+
+    def put_push_lease(self, lease: PushLease) -> None:
+        self.request("putPushLease", lease.to_json())
+
+    def revoke_push_lease(self, installation_id: str, generation: int) -> None:
+        self.request("revokePushLease",
+                     {"installationId": installation_id, "generation": generation})
+
+    def list_push_leases(self) -> list[PushLeaseStatus]:
+        result = self.request("listPushLeases")
+        return [PushLeaseStatus.from_json(item) for item in result["items"]]
+
     def close(self, timeout: float = 10.0) -> None:
         if not self._started:
             return
@@ -147,6 +163,10 @@ class Client(NetworkClient):
         finally:
             stopped = self._stop()
         self._check_nothing_lost(stopped.result())
+
+    def wait_closed(self, timeout: float | None = None) -> PsspError | None:
+        self._stopped.result(timeout)
+        return self._failure
 
 
 class Management:

@@ -13,7 +13,9 @@ from ._network import NetworkClient
 from ._requests import Json
 from ._sigterm import drain_on_sigterm
 from ._subscription import LoopTurn, SubscriptionBase
+from .errors import PsspError
 from .message import Gap, Message, Receipt
+from .push import PushInfo, PushLease, PushLeaseStatus
 
 
 class Subscription(SubscriptionBase):
@@ -147,6 +149,20 @@ class Client(NetworkClient):
         """Runs a data-plane operation and returns its `result`."""
         return await asyncio.wrap_future(self._session.request(op, dict(members or {}), timeout))
 
+    async def push_info(self) -> PushInfo:
+        return PushInfo.from_json(await self.request("getPushInfo"))
+
+    async def put_push_lease(self, lease: PushLease) -> None:
+        await self.request("putPushLease", lease.to_json())
+
+    async def revoke_push_lease(self, installation_id: str, generation: int) -> None:
+        await self.request("revokePushLease",
+                           {"installationId": installation_id, "generation": generation})
+
+    async def list_push_leases(self) -> list[PushLeaseStatus]:
+        result = await self.request("listPushLeases")
+        return [PushLeaseStatus.from_json(item) for item in result["items"]]
+
     async def close(self, timeout: float = 10.0) -> None:
         """Gives publishes `timeout` seconds to finish, and raises ClosedError if some did not."""
         if not self._started:
@@ -157,6 +173,11 @@ class Client(NetworkClient):
         finally:
             stopped = self._stop()
         self._check_nothing_lost(await asyncio.wrap_future(stopped))
+
+    async def wait_closed(self) -> PsspError | None:
+        """Waits for the client's end, and returns the error if one ended it."""
+        await asyncio.wrap_future(self._stopped)
+        return self._failure
 
     @cached_property
     def _publish_order(self) -> asyncio.Lock:

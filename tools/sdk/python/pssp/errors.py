@@ -21,7 +21,7 @@ class ConfigurationError(PsspError):
 
 
 class NetworkError(PsspError):
-    """`unreachable` (no request was sent), `connection_lost` or `timeout` (one may have been)."""
+    """`connection_failed` (no request was sent), `connection_lost` or `timeout` (one may have been)."""
 
 
 class UntrustedBrokerError(PsspError):

@@ -101,11 +101,11 @@ class Management:
                 return result_of(await link.expect(Type.RESPONSE))
         except TimeoutError:
             raise NetworkError(
-                "timeout" if sent else "unreachable",
+                "timeout" if sent else "connection_failed",
                 f"no answer from the management listener in {self._settings.timeout:g} s") from None
         except NetworkError as error:
             if sent:
                 raise
-            raise NetworkError("unreachable", error.message) from None
+            raise NetworkError("connection_failed", error.message) from None
         finally:
             link.abort()

@@ -1,0 +1,249 @@
+// Runs the commands of driver.py on the C++ client.
+
+#include <chrono>
+#include <future>
+#include <iostream>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/encoding.h"
+#include "base/json.h"
+#include "pssp/client.h"
+#include "pssp/management.h"
+
+namespace {
+
+using pssp::json::Array;
+using pssp::json::Object;
+
+void emit(const Object& line) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  std::cout << line.dump() << '\n' << std::flush;
+}
+
+Object describe(const pssp::Error& error) { return {{"code", error.code()}, {"message", error.what()}}; }
+
+pssp::StartPosition start_of(const Object& command) {
+  const pssp::json::Value* start = command.find("start");
+  if (start == nullptr) return pssp::StartPosition::resume();
+  if (const Object* position = start->if_object()) {
+    return position->has("offset") ? pssp::StartPosition::offset(position->integer("offset"))
+                                   : pssp::StartPosition::time(position->integer("time"));
+  }
+  return command.string("start") == "earliest" ? pssp::StartPosition::earliest()
+                                               : pssp::StartPosition::latest();
+}
+
+// Handles for what later commands refer to. Any thread may use it.
+template <typename T>
+class Table {
+ public:
+  size_t add(const T& item) {
+    const std::scoped_lock lock(mutex_);
+    items_.push_back(item);
+    return items_.size() - 1;
+  }
+
+  T at(size_t index) {
+    const std::scoped_lock lock(mutex_);
+    return items_.at(index);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<T> items_;
+};
+
+class Driver {
+ public:
+  ~Driver() {
+    try {
+      if (client_) client_->close();  // Which ends every wait on the threads.
+    } catch (const pssp::Error& error) {
+      std::cerr << error.what() << '\n';
+    }
+  }
+
+  void start(const Object& command) {
+    const std::string& action = command.string("do");
+    if (action == "ack" || action == "nack") {
+      answer(command);
+    } else {
+      spawn([this, command] { answer(command); });
+    }
+  }
+
+ private:
+  template <typename Work>
+  void spawn(Work work) {
+    threads_.add(std::make_shared<std::jthread>(std::move(work)));
+  }
+
+  template <typename Wait>
+  void report_failure_of(Wait wait, const char* event) {
+    spawn([wait, event] {
+      try {
+        wait();
+      } catch (const pssp::Error& error) {
+        emit(describe(error).set("event", event));
+      }
+    });
+  }
+
+  void answer(const Object& command) {
+    try {
+      emit({{"id", command.integer("id")}, {"result", run(command.string("do"), command)}});
+    } catch (const pssp::Error& error) {
+      emit({{"id", command.integer("id")}, {"error", describe(error)}});
+    }
+  }
+
+  Object run(const std::string& action, const Object& command) {
+    if (action == "connect") return connect(command);
+    if (action == "publish") return publish(command);
+    if (action == "subscribe") return subscribe(command);
+    if (action == "request" || action == "manage") return request(action == "manage", command);
+    if (action == "close") {
+      client().close();
+    } else if (action == "ack" || action == "nack") {
+      settle(action == "ack", command);
+    } else {
+      end_subscription(action == "drain", command);
+    }
+    return {};
+  }
+
+  pssp::Client& client() { return *client_; }
+
+  Object connect(const Object& command) {
+    pssp::ClientOptions options;
+    options.producer_id = command.optional_string("producerId").value_or("");
+    options.keep_alive = std::chrono::seconds(command.optional_integer("keepAliveSeconds").value_or(30));
+    options.on_error = [](const pssp::Error& error) { emit(describe(error).set("event", "notice")); };
+    client_ = std::make_unique<pssp::Client>(pssp::Profile::load(command.string("profile")), options);
+    report_failure_of([this] { client().wait(); }, "failed");
+    return {};
+  }
+
+  Object publish(const Object& command) {
+    pssp::PublishOptions options;
+    options.qos = static_cast<int>(command.optional_integer("qos").value_or(1));
+    options.expiry = std::chrono::seconds(command.optional_integer("expirySeconds").value_or(0));
+    if (command.has("headers")) {
+      const Object& headers = command.object("headers");
+      for (const auto& header : headers.members()) {
+        options.headers.emplace_back(header.first, headers.string(header.first));
+      }
+    }
+    std::vector<std::future<pssp::PublishResult>> outcomes;
+    for (const std::string& hex : command.strings("payloads")) {
+      const auto outcome = std::make_shared<std::promise<pssp::PublishResult>>();
+      outcomes.push_back(outcome->get_future());
+      pssp::PublishCallback on_done;
+      if (options.qos == 1) on_done = [outcome](const auto& result) { outcome->set_value(result); };
+      client().publish(command.string("topic"), pssp::from_hex(hex).value_or(""), options, on_done);
+      if (!on_done) outcome->set_value({});
+    }
+    Array receipts;
+    for (auto& outcome : outcomes) {
+      const pssp::PublishResult result = outcome.get();
+      receipts.emplace_back(result.error
+                                ? Object{{"error", describe(*result.error)}}
+                                : Object{{"sequence", result.sequence}, {"duplicate", result.duplicate}});
+    }
+    return {{"receipts", receipts}};
+  }
+
+  Object subscribe(const Object& command) {
+    pssp::SubscribeOptions options;
+    options.qos = static_cast<int>(command.optional_integer("qos").value_or(1));
+    options.worker_id = command.string("workerId");
+    options.share_group = command.optional_string("group").value_or("");
+    options.from = start_of(command);
+    options.earliest_if_new = command.optional_string("ifNew") == "earliest";
+    options.max_inflight = static_cast<uint32_t>(command.integer("window"));
+    options.manual_ack = true;
+    options.on_gap = [](const pssp::Gap& gap) {
+      emit({{"event", "gap"},
+            {"reason", gap.reason},
+            {"messages", gap.messages},
+            {"throughOffset", gap.through_offset.value_or(0)}});
+    };
+    const pssp::Subscription subscription = client().subscribe(
+        command.string("filter"), options, [this](const pssp::Message& message) { report(message); });
+    report_failure_of([subscription] { subscription.wait(); }, "ended");
+    return {{"subscription", subscriptions_.add(subscription)},
+            {"resumed", subscription.info().resumed},
+            {"group", subscription.info().share_group}};
+  }
+
+  void report(const pssp::Message& message) {
+    Object headers;
+    for (const auto& [name, value] : message.headers) headers.set(name, value);
+    emit({{"event", "message"},
+          {"handle", messages_.add(message)},
+          {"topic", message.topic},
+          {"qos", message.qos},
+          {"payload", pssp::to_hex(message.payload)},
+          {"headers", headers},
+          {"offset", message.offset},
+          {"sequence", message.sequence},
+          {"attempt", message.attempt},
+          {"redelivered", message.redelivered},
+          {"storedAt", message.stored_at.time_since_epoch() / std::chrono::milliseconds(1)}});
+  }
+
+  void settle(bool succeeded, const Object& command) {
+    const pssp::Message message = messages_.at(command.integer("handle"));
+    if (succeeded) {
+      message.ack();
+    } else if (command.boolean("attempted")) {
+      message.nack(std::chrono::milliseconds(command.integer("delayMs")));
+    } else {
+      message.release();
+    }
+  }
+
+  void end_subscription(bool drain, const Object& command) {
+    const pssp::Subscription subscription = subscriptions_.at(command.integer("subscription"));
+    if (drain) {
+      subscription.drain();
+    } else if (command.boolean("forget")) {
+      subscription.forget();
+    } else {
+      subscription.unsubscribe();
+    }
+  }
+
+  Object request(bool on_management_plane, const Object& command) {
+    const std::string& op = command.string("op");
+    const std::string members = command.object("members").dump();
+    if (!on_management_plane) return pssp::json::parse_object(client().request(op, members));
+    pssp::ManagementClient management(pssp::ManagementOptions::from_environment());
+    return pssp::json::parse_object(management.request(op, members));
+  }
+
+  Table<pssp::Message> messages_;
+  Table<pssp::Subscription> subscriptions_;
+  std::unique_ptr<pssp::Client> client_;
+  Table<std::shared_ptr<std::jthread>> threads_;  // Last, so that they are joined first.
+};
+
+}  // namespace
+
+int main() {
+  std::cin.tie(nullptr);  // Or reading would flush std::cout while another thread writes to it.
+  try {
+    Driver driver;
+    for (std::string line; std::getline(std::cin, line);) driver.start(pssp::json::parse_object(line));
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,78 @@
+// Runs the commands of driver.py on the Node client.
+import { createInterface } from "node:readline";
+
+import { connect, Management, PsspError } from "../../../../tools/sdk/node/dist/index.js";
+
+const emit = (members) => console.log(JSON.stringify(members));
+const subscriptions = [];
+const messages = [];
+let client;
+
+function describe(error) {
+  if (!(error instanceof PsspError)) throw error;
+  return { code: error.code, message: error.message };
+}
+
+async function reportMessages(subscription) {
+  try {
+    for await (const message of subscription) {
+      emit({
+        ...message,
+        event: "message",
+        handle: messages.push(message) - 1,
+        payload: message.payload.toString("hex"),
+        headers: message.headers,
+        rawHeaders: undefined,
+        storedAt: message.storedAt?.getTime() ?? 0,
+      });
+    }
+  } catch (error) {
+    emit({ event: "ended", ...describe(error) });
+  }
+}
+
+const commands = {
+  async connect({ profile, producerId, keepAliveSeconds }) {
+    client = await connect(profile, { producerId, keepAliveSeconds });
+    client.on("error", (error) => emit({ event: "notice", ...describe(error) }));
+    client.on("close", (error) => error && emit({ event: "failed", ...describe(error) }));
+    client.on("gap", ({ reason, messages = 0, throughOffset = 0 }) => {
+      emit({ event: "gap", reason, messages, throughOffset });
+    });
+  },
+  async publish({ topic, payloads, qos, headers, expirySeconds }) {
+    const pending = [];
+    for (const payload of payloads) {
+      await client.ready();
+      const options = { qos, headers, expirySeconds };
+      const receipt = client.publish(topic, Buffer.from(payload, "hex"), options);
+      pending.push(receipt.catch((error) => ({ error: describe(error) })));
+    }
+    return { receipts: await Promise.all(pending) };
+  },
+  async subscribe({ filter, workerId, window, qos, group, start, ifNew }) {
+    const options = { qos, workerId, group, ifNew, from: start, maxInflight: window };
+    const subscription = await client.subscribe(filter, { ...options, manualAck: true });
+    reportMessages(subscription);
+    const { resumed, group: granted = "" } = subscription;
+    return { subscription: subscriptions.push(subscription) - 1, resumed, group: granted };
+  },
+  ack: ({ handle }) => void messages[handle].ack(),
+  nack: ({ handle, delayMs, attempted }) => void messages[handle].nack({ delayMs, attempted }),
+  drain: ({ subscription }) => void subscriptions[subscription].drain(),
+  unsubscribe: ({ subscription, forget }) => subscriptions[subscription].unsubscribe({ forget }),
+  request: ({ op, members }) => client.request(op, members),
+  manage: ({ op, members }) => new Management().request(op, members),
+  close: () => client.close(),
+};
+
+createInterface({ input: process.stdin })
+  .on("line", async (line) => {
+    const command = JSON.parse(line);
+    try {
+      emit({ id: command.id, result: (await commands[command.do](command)) ?? {} });
+    } catch (error) {
+      emit({ id: command.id, error: describe(error) });
+    }
+  })
+  .on("close", () => process.exit());
