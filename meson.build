@@ -62,5 +62,12 @@ broker_program = executable(
 )
 
 if get_option('tests')
+  executable('example-recorder', 'tools/examples/story/recorder.cpp', dependencies: client_dep)
+  executable(
+    'client-driver',
+    'tests/e2e/clients/drivers/cpp_driver.cpp',
+    dependencies: client_dep,
+    override_options: ['optimization=0'],
+  )
   subdir('tests')
 endif

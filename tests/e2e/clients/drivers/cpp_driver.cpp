@@ -26,7 +26,9 @@ void emit(const Object& line) {
   std::cout << line.dump() << '\n' << std::flush;
 }
 
-Object describe(const pssp::Error& error) { return {{"code", error.code()}, {"message", error.what()}}; }
+Object describe(const pssp::Error& error) {
+  return {{"code", error.code()}, {"message", error.what()}};
+}
 
 pssp::StartPosition start_of(const Object& command) {
   const pssp::json::Value* start = command.find("start");
