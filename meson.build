@@ -60,6 +60,9 @@ broker_program = executable(
   dependencies: [brokercli_dep, get_variable('broker_dep', disabler())],
   install: true,
 )
+if get_option('services')
+  gateway_program = executable('pssp-push-gateway', gateway_main, dependencies: gateway_dep, install: true)
+endif
 
 if get_option('tests')
   executable('example-recorder', 'tools/examples/story/recorder.cpp', dependencies: client_dep)
