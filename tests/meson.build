@@ -22,6 +22,9 @@ subdir('brokercli')
 subdir('channel')
 subdir('routing')
 subdir('crypto')
+if get_option('services')
+  subdir('gateway')
+endif
 
 subdir('e2e')
 subdir('fuzz')
