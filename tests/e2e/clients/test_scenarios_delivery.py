@@ -42,7 +42,7 @@ def test_a_bad_publish_fails_alone(client, feed):
             (["invalid_request"], feed.topic, {"headers": {"pssp-topic": "forged"}}),
             (["invalid_request"], feed.topic, {"headers": {"large": "x" * 8192}}),
             (["invalid_request"], feed.topic, {"qos": 0, "expirySeconds": 5}),
-            (["payload_too_large"], feed.topic, {"payload": bytes((1 << 20) + 1)})):
+            (["frame_too_large"], feed.topic, {"payload": bytes((1 << 20) + 1)})):
         with fails_with(*codes):
             client.publish(topic, **options)
     assert client.publish(feed.topic, bytes(1 << 20))["sequence"] == 1

@@ -81,7 +81,7 @@ def test_a_cursor_that_vanished_meanwhile_is_a_gap(connect, broker, profile, fee
     feed.wait_for_cursor(members=0)
     feed.watch().unsubscribe(forget=True)
     relay.refusing = False
-    assert client.event("gap")["reason"] == "cursor_lost"
+    assert client.event("gap")["reason"] == "not_resumed"
 
 
 def test_an_old_acknowledgement_is_not_applied_to_another_message(connect, broker, feed, relay):

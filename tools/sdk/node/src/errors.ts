@@ -49,7 +49,7 @@ const CLASSES = new Map<string, typeof PsspError>([
   ["unknown_operation", InvalidRequestError],
   ["producer_taken_over", TakenOverError],
   ["subscription_taken_over", TakenOverError],
-  ["frame_too_large", ProtocolError],
+  ["frame_too_large", InvalidRequestError],
   ["protocol_error", ProtocolError],
 ]);
 

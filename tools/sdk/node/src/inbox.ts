@@ -176,7 +176,7 @@ export class Inbox {
       this.#members.from = undefined;
       this.subscribed.resolve();
     } else if (!suback.resumed && this.#state === "active") {
-      const reason = this.options.qos === 0 ? "reconnected" : "cursor_lost";
+      const reason = this.options.qos === 0 ? "reconnected" : "not_resumed";
       this.#owner.onGap({ filter: this.filter, reason });
     }
   }

@@ -127,7 +127,7 @@ export class Outbox {
     const limit = this.#limits.maxPayloadBytes;
     if (entry.payloadBytes <= limit) return false;
     const problem = `the payload has ${entry.payloadBytes} bytes; the broker takes ${limit}`;
-    this.#finish(entry, new InvalidRequestError("payload_too_large", problem));
+    this.#finish(entry, new InvalidRequestError("frame_too_large", problem));
     return true;
   }
 

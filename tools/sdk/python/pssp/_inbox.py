@@ -165,7 +165,7 @@ class Inbox:
             self._members.pop("from", None)
             self.subscribed.set_result(None)
         elif not suback.get("resumed") and not self._stopping:
-            self.on_gap("cursor_lost" if self.options.qos else "reconnected", None, None)
+            self.on_gap("not_resumed" if self.options.qos else "reconnected", None, None)
 
     def on_message(self, delivery: Delivery) -> None:
         message = Message(delivery, self)

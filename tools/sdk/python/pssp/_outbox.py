@@ -108,7 +108,7 @@ class Outbox:
         if size <= self._max_payload_bytes:
             return False
         self._finish(entry, InvalidRequestError(
-            "payload_too_large",
+            "frame_too_large",
             f"the payload has {size} bytes; the broker takes {self._max_payload_bytes}"))
         return True
 

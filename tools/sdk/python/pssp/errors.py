@@ -63,7 +63,7 @@ _CLASSES: dict[str, type[PsspError]] = {
     "unknown_operation": InvalidRequestError,
     "producer_taken_over": TakenOverError,
     "subscription_taken_over": TakenOverError,
-    "frame_too_large": ProtocolError,
+    "frame_too_large": InvalidRequestError,
     "protocol_error": ProtocolError,
 }
 
