@@ -63,6 +63,7 @@ broker_program = executable(
 )
 if get_option('services')
   gateway_program = executable('pssp-push-gateway', gateway_main, dependencies: gateway_dep, install: true)
+  executable('pssp-pair-relay', pairrelay_program_sources, dependencies: [pairrelay_dep, websocket_dep], install: true)
 endif
 
 if get_option('tests')

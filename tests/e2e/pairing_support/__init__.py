@@ -1,0 +1,1 @@
+"""What the pairing tests share: real relays and devices, and just enough Nostr to misbehave."""
