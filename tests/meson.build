@@ -28,6 +28,9 @@ endif
 
 subdir('e2e')
 subdir('fuzz')
+if get_option('services')
+  subdir('pairing')
+endif
 
 foreach name, unit : unit_tests
   program = executable(

@@ -6,6 +6,9 @@ fuzz_targets = {
   'records': crypto_dep,
   'requests': management_dep,
 }
+if get_option('services')
+  fuzz_targets += {'pairing_frames': pairrelay_dep, 'pairing_messages': parcel_dep, 'pairing_uri': pairing_dep}
+endif
 
 foreach name, needs : fuzz_targets
   target = name + '_fuzz'
