@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -49,8 +50,8 @@ class EventLoop {
 
   // When the last wait ended.
   Instant now() const { return now_; }
-  // The total time spent waiting or spinning.
-  Duration idle_time() const { return idle_time_; }
+  // The thread's CPU time so far, without what went into busy polling. It costs a system call.
+  Duration busy_time() const;
   BufferPool& buffers() { return buffers_; }
 
  protected:
@@ -74,7 +75,8 @@ class EventLoop {
 
   // Returns when the next one that is put off is due.
   Instant arm_watches();
-  void wait(Instant deadline);
+  // Says whether it ended because there is work.
+  bool spin(Instant deadline);
 
   channel::Doorbell& doorbell_;
   const Duration busy_poll_;
@@ -83,7 +85,7 @@ class EventLoop {
   uint32_t last_watch_id_ = 0;
   size_t input_allowance_ = 0;
   Instant now_ = Clock::now();
-  Duration idle_time_{};
+  Duration spin_time_{};
 };
 
 // Calls back from poll() while a descriptor, such as a signalfd, is readable. A loop has only a few.

@@ -1,0 +1,1 @@
+unit_tests += {'io': {'sources': files('event_loop_test.cpp'), 'dependencies': [io_dep], 'suite': 'threads'}}
