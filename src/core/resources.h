@@ -1,0 +1,37 @@
+#pragma once
+
+#include "core/memory_budget.h"
+#include "core/stats.h"
+#include "io/buffer_pool.h"
+
+namespace pssp::core {
+
+// What everything on one core shares.
+struct Resources {
+  // Once a turn has this much to seal, the core sends it before it takes more input.
+  static constexpr size_t kTurnOutputBytes = 2 * kMiB;
+
+  explicit Resources(MemoryBudget& budget) : memory(budget) {}
+
+  bool is_turn_full() const { return turn_output_bytes >= kTurnOutputBytes; }
+
+  MemoryAccount memory;
+  Counters counters;
+  io::BufferPool input_buffers;
+  io::BufferPool output_buffers;
+  size_t turn_output_bytes = 0;
+};
+
+// What a session asks of whoever runs it.
+class SessionHost {
+ public:
+  // There is output or other work: call Session::advance() and take the output before this turn ends.
+  virtual void attend() = 0;
+  // Called once, when it can no longer publish or receive. `reason` is static text.
+  virtual void on_ended(std::string_view reason, std::string detail) = 0;
+
+ protected:
+  ~SessionHost() = default;
+};
+
+}  // namespace pssp::core
