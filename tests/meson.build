@@ -17,6 +17,8 @@ test_support_dep = declare_dependency(
 unit_tests = {}
 subdir('base')
 subdir('wire')
+subdir('auth')
+subdir('management')
 subdir('config')
 subdir('brokercli')
 subdir('channel')

@@ -1,0 +1,1 @@
+unit_tests += {'management': {'sources': files('operations_test.cpp'), 'dependencies': [management_dep]}}
