@@ -1,0 +1,85 @@
+# Alerts for brokers scraped as job "pssp". docs/monitoring.md says what to do about each.
+groups:
+  - name: pssp
+    rules:
+      - alert: PsspDown
+        expr: up{job="pssp"} == 0 or pssp_ready == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker at {{ $labels.instance }} is down or stalled."
+
+      - alert: PsspStorageFull
+        expr: pssp_storage_full == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "QoS 1 publishes are refused for lack of room."
+
+      - alert: PsspMessagesLost
+        expr: increase(pssp_messages_lost_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Unacknowledged messages were lost to {{ $labels.reason }}."
+
+      - alert: PsspGroupWithoutWorkers
+        expr: pssp_group_backlog_messages > 0 and pssp_group_members == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Group {{ $labels.group }} has work and no members."
+
+      - alert: PsspGroupBehind
+        expr: pssp_group_oldest_unacked_age_seconds > 300 and pssp_group_members > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} has left a message unacknowledged for over five minutes."
+
+      - alert: PsspDeadLetters
+        expr: increase(pssp_messages_dead_lettered_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages ran out of attempts and were moved to $dead."
+
+      - alert: PsspSlowCommits
+        expr: histogram_quantile(0.99, rate(pssp_commit_duration_seconds_bucket[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than one commit in a hundred takes over 50 ms."
+
+      - alert: PsspCoreSaturated
+        expr: rate(pssp_core_busy_seconds_total[5m]) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Core {{ $labels.core }} is over 90% busy."
+
+      - alert: PsspSubscribersDropping
+        expr: sum without (core) (rate(pssp_core_dropped_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "QoS 0 messages keep being dropped for slow subscribers."
+
+      - alert: PsspNearConnectionLimit
+        expr: sum without (core) (pssp_core_connections) / pssp_connection_limit > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 90% of the allowed connections are in use."
+
+      - alert: PsspAuthenticationFailures
+        expr: rate(pssp_disconnects_total{reason=~"(management_)?authentication_failed"}[5m]) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than one {{ $labels.stage }} attempt a second fails to authenticate."
+
+      - alert: PsspReloadFailed
+        expr: pssp_last_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The configuration file was refused, and a restart would fail on it too."
