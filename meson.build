@@ -27,6 +27,7 @@ abseil_dep = declare_dependency(dependencies: [dependency('absl_flat_hash_map'),
 
 # Each folder may use only those above it.
 subdir('src/base')
+subdir('src/console')
 subdir('src/wire')
 subdir('src/crypto')
 subdir('src/auth')
@@ -55,6 +56,7 @@ subdir('src/cli')
 subdir('bench')
 
 # The programs are declared here so that they are built directly under the build folder.
+client_program = executable('pssp', 'src/cli/main.cpp', dependencies: cli_dep, install: true)
 broker_program = executable(
   'pssp-broker',
   'src/brokercli/main.cpp',

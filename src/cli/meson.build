@@ -1,0 +1,18 @@
+cli_deps = [client_dep, console_dep, dependency('CLI11')]
+cli_lib = static_library(
+  'cli',
+  files(
+    'admin.cpp',
+    'arguments.cpp',
+    'columns.cpp',
+    'job.cpp',
+    'message_output.cpp',
+    'provision.cpp',
+    'pub.cpp',
+    'report.cpp',
+    'sub.cpp',
+    'top.cpp',
+  ),
+  dependencies: cli_deps,
+)
+cli_dep = declare_dependency(link_with: cli_lib, dependencies: cli_deps)

@@ -31,6 +31,22 @@ json::Object Response::take_or_throw() {
   return std::move(std::get<json::Object>(outcome));
 }
 
+json::Value position_value(const StartPosition& position) {
+  switch (position.kind) {
+    case StartPosition::Kind::latest:
+      return "latest";
+    case StartPosition::Kind::earliest:
+      return "earliest";
+    case StartPosition::Kind::offset:
+      return json::Object{{"offset", position.value}};
+    case StartPosition::Kind::time:
+      return json::Object{{"time", position.value}};
+    case StartPosition::Kind::resume:
+      break;
+  }
+  return "resume";
+}
+
 Error request_timed_out(std::string_view op) {
   return {code::kTimeout,
           concat("the broker did not answer ", printable(op, 64), " in time; the outcome is unknown")};

@@ -5,6 +5,7 @@
 #include "base/byte_buffer.h"
 #include "base/json.h"
 #include "pssp/error.h"
+#include "pssp/subscription.h"
 
 // REQUEST and RESPONSE, which both planes share.
 namespace pssp::client {
@@ -22,6 +23,9 @@ struct Response {
   static Response parse(std::string_view body);
   json::Object take_or_throw();
 };
+
+// As SUBSCRIBE's `from` and moveCursor's `to` have it.
+json::Value position_value(const StartPosition& position);
 
 Error request_timed_out(std::string_view op);
 

@@ -116,7 +116,8 @@ void DataLogin::start_tls(Link& link, Patience patience) const {
                   concat(link.peer(), ": its certificate is not valid for ", printable(profile_.server_name),
                          ": ", transport.error(), "; check ca_file and server_name"));
     }
-    if (!transport.error().empty()) throw wrong_listener(link, concat("TLS failed: ", transport.error()));
+    if (!transport.error().empty() && !transport.closed_by_peer())
+      throw wrong_listener(link, concat("TLS failed: ", transport.error()));
     if (!link.exchange(patience)) throw unanswered(link);
   }
 }

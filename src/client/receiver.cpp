@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "client/calls.h"
 #include "client/errors.h"
 #include "wire/topic.h"
 
@@ -13,22 +14,6 @@ constexpr unsigned kMaxConcurrency = 1024;
 constexpr size_t kAckRangeBytes = 12;
 constexpr size_t kAckRangesPerFrame = 4096;
 constexpr std::string_view kSlowConsumer = "slow_consumer";
-
-json::Value position_value(const StartPosition& position) {
-  switch (position.kind) {
-    case StartPosition::Kind::latest:
-      return "latest";
-    case StartPosition::Kind::earliest:
-      return "earliest";
-    case StartPosition::Kind::offset:
-      return json::Object{{"offset", position.value}};
-    case StartPosition::Kind::time:
-      return json::Object{{"time", position.value}};
-    case StartPosition::Kind::resume:
-      break;
-  }
-  return "resume";
-}
 
 size_t memory_bytes(const Message& message) {
   size_t bytes = sizeof message + message.topic.size() + message.payload.size();
@@ -106,7 +91,7 @@ void Receiver::write_unsubscribe(ByteBuffer& out) {
   if (phase_ == phase_told_ || (phase_ == Phase::stopping && !jobs_.empty())) return;
   json::Object body{{"subscriptionId", id_}};
   if (phase_ == Phase::draining) body.set("drain", true);
-  if (forget_) body.set("forget", true);
+  if (forget_ == Forget::pending) body.set("forget", true);
   wire::append_json_frame(out, wire::FrameType::unsubscribe, body);
   phase_told_ = phase_;
 }
@@ -165,7 +150,7 @@ void Receiver::on_gap(Gap gap) {
 }
 
 void Receiver::on_unsuback() {
-  if (phase_told_ == Phase::stopping) forget_ = false;
+  if (phase_told_ == Phase::stopping && forget_ == Forget::pending) forget_ = Forget::over;
   detach();
 }
 
@@ -180,8 +165,10 @@ void Receiver::disconnected() {
 }
 
 void Receiver::detach() {
-  if (std::exchange(forget_, false) && !error_) {
-    error_ = Error(code::kConnectionLost, "the broker did not confirm that the cursor is deleted");
+  if (forget_ == Forget::pending) {
+    forget_ = Forget::over;
+    if (!error_)
+      error_ = Error(code::kConnectionLost, "the broker did not confirm that the cursor is deleted");
   }
   id_ = 0;
   acks_.clear();
@@ -254,9 +241,10 @@ void Receiver::stop(bool forget) {
   phase_ = Phase::stopping;
   std::erase_if(inbox_, [](const Item& item) { return std::holds_alternative<Message>(item); });
   live_bytes_ = 0;
-  forget_ = forget_ || forget;
+  const bool starts_forgetting = forget && forget_ == Forget::no;
+  if (starts_forgetting) forget_ = Forget::pending;
   // It is too late to forget once UNSUBSCRIBE has gone out without that.
-  if (id_ == 0 || (forget && phase_told_ == Phase::stopping)) detach();
+  if (id_ == 0 || (starts_forgetting && phase_told_ == Phase::stopping)) detach();
 }
 
 void Receiver::abandon(std::optional<Error> error) {

@@ -86,7 +86,7 @@ class Receiver {
 
   Phase phase_ = Phase::active;
   Phase phase_told_ = Phase::active;  // To the broker.
-  bool forget_ = false;
+  enum class Forget { no, pending, over } forget_ = Forget::no;
   uint32_t id_ = 0;
   Instant subscribe_at_;
 

@@ -13,6 +13,7 @@ namespace pssp::crypto {
 namespace {
 
 constexpr std::string_view kAlpnList = "\x06pssp/1";
+constexpr std::string_view kClosedByPeer = "closed by the peer";
 constexpr size_t kTlsReadBytes = 16 * kKiB;
 
 int select_protocol(SSL*, const unsigned char** chosen, unsigned char* chosen_size,
@@ -141,11 +142,15 @@ void TlsStream::note_result(int result) {
   const int kind = SSL_get_error(ssl_.get(), result);
   if (kind == SSL_ERROR_WANT_READ) return;
   if (kind == SSL_ERROR_ZERO_RETURN) {
-    error_ = "closed by the peer";
+    error_ = kClosedByPeer;
   } else {
     error_ = take_openssl_error();
     if (certificate_rejected()) error_ = X509_verify_cert_error_string(SSL_get_verify_result(ssl_.get()));
   }
+}
+
+bool TlsStream::closed_by_peer() const {
+  return error_ == kClosedByPeer;
 }
 
 bool TlsStream::certificate_rejected() const {

@@ -44,6 +44,7 @@ class TlsStream {
   bool has_output() const { return !replies_.empty(); }
   const std::string& error() const { return error_; }
   bool certificate_rejected() const;
+  bool closed_by_peer() const;
 
  private:
   void attach(const TlsContext& context);

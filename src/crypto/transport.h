@@ -64,6 +64,8 @@ class Transport {
 
   // Why open() failed.
   std::string_view error() const;
+  // Whether the cause was only TLS's orderly close.
+  bool closed_by_peer() const { return tls_ && tls_->closed_by_peer(); }
   // Whether the cause was the server's certificate: its chain, dates or name.
   bool certificate_rejected() const { return tls_ && tls_->certificate_rejected(); }
 

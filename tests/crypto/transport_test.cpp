@@ -141,6 +141,7 @@ TEST_CASE("what came before a TLS close is delivered") {
   pair.client.seal("last", sealed);
   pair.client.close(sealed);
   CHECK(!pair.broker.open(sealed.view(), opened));
+  CHECK(pair.broker.closed_by_peer());
   CHECK(opened.view() == "last");
 }
 

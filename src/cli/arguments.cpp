@@ -1,0 +1,57 @@
+#include "cli/arguments.h"
+
+#include <cstdlib>
+#include <ctime>
+
+#include "base/failure.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "cli/report.h"
+#include "console/console.h"
+
+namespace pssp::cli {
+namespace {
+
+std::optional<uint64_t> number_after(std::string_view prefix, std::string_view text) {
+  if (!text.starts_with(prefix)) return std::nullopt;
+  const std::optional<uint64_t> number = parse_unsigned(text.substr(prefix.size()));
+  return number <= json::kMaxInteger ? number : std::nullopt;
+}
+
+std::optional<uint64_t> parse_utc_time(const std::string& text) {
+  std::tm parts{};
+  if (strptime(text.c_str(), "%Y-%m-%dT%H:%M:%SZ", &parts) == nullptr) return std::nullopt;
+  const uint64_t unix_ms = static_cast<uint64_t>(std::max<time_t>(timegm(&parts), 0)) * 1000;
+  // timegm() would turn 30 February into a day of March.
+  return console::format_time(unix_ms) == text ? std::optional(unix_ms) : std::nullopt;
+}
+
+}  // namespace
+
+Profile load_profile(const std::string& path) {
+  const char* variable = std::getenv("PSSP_PROFILE");
+  const std::string chosen = path.empty() && variable != nullptr ? variable : path;
+  if (chosen.empty()) throw Failure("no profile is given: pass --profile FILE, or set PSSP_PROFILE");
+  Profile profile = Profile::load(chosen);
+  if (is_readable_by_others(chosen)) {
+    say(concat("warning: others can read the password in ", printable(chosen), "; run chmod 600 on it"));
+  }
+  return profile;
+}
+
+StartPosition parse_position(const std::string& text) {
+  if (text == "resume") return StartPosition::resume();
+  if (text == "latest") return StartPosition::latest();
+  if (text == "earliest") return StartPosition::earliest();
+  if (const auto offset = number_after("", text)) return StartPosition::offset(*offset);
+  if (const auto offset = number_after("offset:", text)) return StartPosition::offset(*offset);
+  if (const auto time = number_after("time:", text)) return StartPosition::time(*time);
+  if (const auto time = parse_utc_time(text)) return StartPosition::time(*time);
+  throw Failure(
+      concat("\"", printable(text, 60),
+             "\" is no position: use latest, earliest, offset:N, time:UNIX_MILLISECONDS or a time such as "
+             "2024-05-01T12:00:00Z"));
+}
+
+}  // namespace pssp::cli

@@ -1,0 +1,180 @@
+#include "cli/sub.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <condition_variable>
+#include <csignal>
+#include <future>
+#include <mutex>
+
+#include "base/text.h"
+#include "cli/arguments.h"
+#include "cli/job.h"
+#include "cli/message_output.h"
+#include "cli/report.h"
+#include "client/link.h"
+#include "wire/topic.h"
+
+namespace pssp::cli {
+namespace {
+
+const client::Signal& stop_request() {
+  // Never destroyed, since a signal may come while the program exits.
+  static const auto* const signal = new client::Signal;
+  return *signal;
+}
+
+// The first SIGINT or SIGTERM asks for an orderly stop, and the next has its usual effect.
+void catch_stop_signals() {
+  stop_request();
+  struct sigaction action{};
+  action.sa_flags = SA_RESTART;
+  action.sa_handler = [](int) {
+    std::signal(SIGINT, SIG_DFL);
+    std::signal(SIGTERM, SIG_DFL);
+    stop_request().raise();
+  };
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+// The same on every run, so that a broadcast cursor resumes; but a group's members must differ.
+std::string default_worker_id(const SubFlags& flags) {
+  std::array<char, 65> host{};
+  gethostname(host.data(), host.size() - 1);
+  const std::string name = wire::is_valid_name(host.data()) ? host.data() : "pssp";
+  return flags.group.empty() ? name : concat(name, '-', getpid());
+}
+
+SubscribeOptions subscribe_options(const SubFlags& flags) {
+  // The smaller of the broker's default windows.
+  constexpr uint64_t kGroupWindow = 16;
+  SubscribeOptions options{.qos = flags.qos,
+                           .worker_id = flags.worker_id.empty() ? default_worker_id(flags) : flags.worker_id,
+                           .share_group = flags.group,
+                           .from = parse_position(flags.from),
+                           .earliest_if_new = flags.earliest_if_new,
+                           .concurrency = flags.jobs};
+  if (!flags.exec.empty()) {
+    options.max_inflight = flags.jobs;
+  } else if (flags.count < kGroupWindow) {
+    options.max_inflight = flags.count;
+  }
+  return options;
+}
+
+// Lets exactly `count` messages succeed, however many jobs run at once and however many fail.
+class Quota {
+ public:
+  explicit Quota(uint64_t count) : left_(count == 0 ? UINT64_MAX : count) {}
+
+  // Waits while the running jobs could use up the rest. False if they did.
+  bool begin() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return left_ == 0 || running_ < left_; });
+    if (left_ > 0) ++running_;
+    return left_ > 0;
+  }
+
+  // True if that was the last.
+  bool end(bool succeeded) {
+    const std::lock_guard lock(mutex_);
+    --running_;
+    if (succeeded) --left_;
+    changed_.notify_all();
+    return left_ == 0;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  uint64_t left_;
+  uint64_t running_ = 0;
+};
+
+class Subscriber {
+ public:
+  explicit Subscriber(const SubFlags& flags)
+      : flags_(flags),
+        options_(subscribe_options(flags)),
+        quota_(flags.count),
+        client_(load_profile(flags.profile), reporting_options()) {}
+
+  void run() {
+    catch_stop_signals();
+    const Subscription subscription =
+        client_.subscribe(flags_.filter, options_, [this](const Message& message) { handle(message); });
+    const std::string group = subscription.info().share_group;
+    say(concat("subscribed to ", flags_.filter, flags_.qos == 1 ? concat(" as ", options_.worker_id) : "",
+               group.empty() ? "" : concat(" in group ", printable(group))));
+
+    std::future<void> ended = std::async(std::launch::async, [&] { wait_for_end(subscription); });
+    while (!stop_request().wait(kNever)) {
+    }
+    if (flags_.forget || flags_.qos == 0) {
+      stop(subscription);
+    } else {
+      subscription.drain(std::chrono::milliseconds::max());
+    }
+    ended.get();
+    client_.close();
+    if (output_failure_) std::rethrow_exception(output_failure_);
+  }
+
+ private:
+  static void wait_for_end(const Subscription& subscription) try {
+    subscription.wait();
+    stop_request().raise();
+  } catch (...) {
+    stop_request().raise();
+    throw;
+  }
+
+  void stop(const Subscription& subscription) const {
+    if (flags_.forget) {
+      subscription.forget();
+    } else {
+      subscription.unsubscribe();
+    }
+  }
+
+  // Returning acknowledges the message, so that happens only after it is written or its job has succeeded.
+  void handle(const Message& message) {
+    if (!quota_.begin()) {
+      stop(message.subscription());
+      message.release();
+      return;
+    }
+    try {
+      if (flags_.exec.empty()) {
+        write_all(STDOUT_FILENO, format_message(message, flags_.format), "standard output");
+      } else {
+        run_job(flags_.exec, message);
+      }
+    } catch (const Failure&) {
+      quota_.end(false);
+      if (!flags_.exec.empty()) throw;
+      // The message is not at fault, and the next would fail too.
+      output_failure_ = std::current_exception();
+      stop(message.subscription());
+      message.release();
+      return;
+    }
+    if (quota_.end(true)) stop(message.subscription());
+  }
+
+  const SubFlags& flags_;
+  const SubscribeOptions options_;
+  Quota quota_;
+  std::exception_ptr output_failure_;  // The one handler thread's, until the client is closed.
+  Client client_;
+};
+
+}  // namespace
+
+void sub(const SubFlags& flags) {
+  Subscriber(flags).run();
+}
+
+}  // namespace pssp::cli

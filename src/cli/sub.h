@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace pssp::cli {
+
+struct SubFlags {
+  std::string profile;
+  std::string filter;
+  int qos = 1;
+  std::string worker_id;
+  std::string group;
+  std::string from = "resume";
+  bool earliest_if_new = false;
+  bool forget = false;
+  std::string format = "text";
+  uint64_t count = 0;  // 0 for no end.
+  std::string exec;
+  unsigned jobs = 1;
+};
+
+// Returns after `count` messages, or on SIGINT or SIGTERM once what has arrived is handled.
+void sub(const SubFlags& flags);
+
+}  // namespace pssp::cli
