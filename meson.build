@@ -68,6 +68,8 @@ if get_option('services')
   executable('pssp-pair-relay', pairrelay_program_sources, dependencies: [pairrelay_dep, websocket_dep], install: true)
 endif
 
+subdir('deploy')
+
 if get_option('tests')
   executable('example-recorder', 'tools/examples/story/recorder.cpp', dependencies: client_dep)
   executable(
