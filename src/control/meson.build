@@ -1,8 +1,8 @@
 control_deps = [
   config_dep,
-  get_variable('core_dep', disabler()),
+  core_dep,
   crypto_dep,
-  get_variable('io_dep', disabler()),
+  io_dep,
   management_dep,
   cpp.find_library('http_parser', has_headers: 'http_parser.h'),
 ]

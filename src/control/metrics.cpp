@@ -90,7 +90,7 @@ void expose_process(Exposition& out, const Context& context) {
   out.metric("pssp_memory_budget_bytes", "The memory budget.")
       .sample(context.config().limits.memory_budget_bytes);
   out.metric("pssp_control_busy_seconds_total", "Time that the control thread spent working.")
-      .sample(std::max(as_seconds(context.now() - context.started.steady - context.loop.idle_time()), 0.0));
+      .sample(as_seconds(context.loop.busy_time()));
 }
 
 void expose_connections(Exposition& out, const Context& context) {
