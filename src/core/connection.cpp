@@ -28,7 +28,10 @@ void Connection::on_received(std::string_view bytes) {
   const Instant now = surroundings_.loop.now();
   unreadable_ = !transport_.open(bytes, session_.input());
   session_.on_input(now);
-  if (unreadable_) session_.on_input_ended(reason::kBadRecord, std::string(transport_.error()));
+  if (unreadable_) {
+    session_.on_input_ended(transport_.closed_by_peer() ? reason::kConnectionLost : reason::kBadRecord,
+                            std::string(transport_.error()));
+  }
   rest_at_ = now + kRestAfter;
   attend();
   if (resources.is_turn_full()) surroundings_.loop.end_turn_early();

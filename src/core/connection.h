@@ -6,7 +6,7 @@
 
 namespace pssp::core {
 
-class Connection;
+class Connection;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final.
 
 // What the connections of one core share. It outlives them.
 struct Surroundings {

@@ -14,7 +14,7 @@ namespace pssp::core {
 class Reactor {
  public:
   // How long memory may be tight before those who hold most are evicted. Once it is spent, they are at once.
-  static constexpr std::chrono::seconds kTightGrace{10};
+  static constexpr std::chrono::seconds kTightGrace{30};
 
   Reactor(size_t index, const io::LoopOptions& options, CoreLinks& links, channel::CoreLink& storage);
 

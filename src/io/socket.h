@@ -66,7 +66,7 @@ class Socket {
  protected:
   Socket(UniqueFd fd, SocketHandler& handler, BufferPool& pool)
       : fd_(std::move(fd)), handler_(&handler), pool_(pool) {}
-  virtual ~Socket() = default;
+  ~Socket() = default;
 
   virtual void close() = 0;
 

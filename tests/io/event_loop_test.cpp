@@ -25,7 +25,7 @@ struct Peer final : SocketHandler {
     socket.reset();
   }
 
-  void send(std::string_view bytes) {
+  void send(std::string_view bytes) const {
     socket->output().append(bytes);
     socket->flush();
   }
@@ -49,11 +49,13 @@ UniqueFd connect_to(int listener) {
 struct Bench {
   explicit Bench(const LoopOptions& options) : loop(EventLoop::create(options, doorbell)) {}
 
-  void join(Peer& left, Peer& right) {
+  std::array<Peer, 2>& add_pair() {
+    auto& [left, right] = pairs.emplace_back();
     left.socket = loop->attach(connect_to(listener.get()), left);
     pollfd ready{.fd = listener.get(), .events = POLLIN};
     REQUIRE(::poll(&ready, 1, 60'000) == 1);
     right.socket = loop->attach(UniqueFd(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK)), right);
+    return pairs.back();
   }
 
   // Each poll may sleep to the end, so a lost wake-up fails the test.
@@ -72,6 +74,7 @@ struct Bench {
   channel::Doorbell doorbell;
   std::unique_ptr<EventLoop> loop;
   UniqueFd listener = listen_on({"127.0.0.1", 0});
+  std::deque<std::array<Peer, 2>> pairs;
 };
 
 void on_each_backend(const std::function<void(Bench&)>& test, Duration busy_poll = {}) {
@@ -98,9 +101,7 @@ const std::string& long_stream() {
 
 TEST_CASE("a long stream arrives whole, and then its end") {
   on_each_backend([](Bench& bench) {
-    Peer left;
-    Peer right;
-    bench.join(left, right);
+    auto& [left, right] = bench.add_pair();
     left.send(long_stream());
     bench.run_turns(2);
     left.send("tail");
@@ -115,9 +116,7 @@ TEST_CASE("a long stream arrives whole, and then its end") {
 
 TEST_CASE("a paused socket is not read, and loses nothing") {
   on_each_backend([](Bench& bench) {
-    Peer left;
-    Peer right;
-    bench.join(left, right);
+    auto& [left, right] = bench.add_pair();
     bench.run_turns(1);
     right.socket->pause_reading();
     bench.run_turns(3);
@@ -136,9 +135,7 @@ TEST_CASE("a paused socket is not read, and loses nothing") {
 
 TEST_CASE("a socket that is detached in the middle of two streams loses no byte") {
   on_each_backend([](Bench& bench) {
-    Peer left;
-    Peer right;
-    bench.join(left, right);
+    auto& [left, right] = bench.add_pair();
     left.send(long_stream());
     right.send(long_stream());
     bench.run_until([&] { return !right.received.empty(); });
@@ -157,9 +154,7 @@ TEST_CASE("a socket that is detached in the middle of two streams loses no byte"
 
 TEST_CASE("closing with a send in flight ends the peer's input, and the peer's output is discarded") {
   on_each_backend([](Bench& bench) {
-    Peer left;
-    Peer right;
-    bench.join(left, right);
+    auto& [left, right] = bench.add_pair();
     left.send(long_stream());
     bench.run_turns(2);
     left.socket.reset();
@@ -171,10 +166,8 @@ TEST_CASE("closing with a send in flight ends the peer's input, and the peer's o
 
 TEST_CASE("more senders than receive buffers are all served") {
   on_each_backend([](Bench& bench) {
-    std::deque<Peer> peers(2 * 300);
-    for (size_t i = 0; i < peers.size(); i += 2) bench.join(peers[i], peers[i + 1]);
-    for (Peer& peer : peers) peer.send("hello");
-    for (Peer& peer : peers) bench.run_until([&] { return peer.received == "hello"; });
+    for (int i = 0; i < 300; ++i) bench.add_pair()[0].send("hello");
+    for (const auto& pair : bench.pairs) bench.run_until([&] { return pair[1].received == "hello"; });
   });
 }
 
@@ -202,9 +195,7 @@ TEST_CASE("the doorbell ends a sleep or a spin, every time") {
 
 TEST_CASE("an idle loop sleeps until its deadline, even with a paused socket that has hung up") {
   on_each_backend([](Bench& bench) {
-    Peer left;
-    Peer right;
-    bench.join(left, right);
+    auto& [left, right] = bench.add_pair();
     right.socket->pause_reading();
     right.socket->finish_sending();
     left.socket.reset();
