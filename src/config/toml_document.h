@@ -11,6 +11,7 @@ namespace pssp::config {
 inline constexpr size_t kMaxFileBytes = size_t{1} << 20;
 inline constexpr size_t kMaxLineBytes = size_t{1} << 14;
 inline constexpr size_t kMaxNesting = 32;
+inline constexpr size_t kMaxEntries = 32768;
 
 struct TomlNode {
   enum class Type { string, integer, boolean, array, table, fraction, date };
@@ -35,8 +36,10 @@ class TomlDocument {
   std::string place(size_t offset) const;
 
  private:
-  void check_shape() const;
+  void check_lines() const;
+  void check_structure() const;
   [[noreturn]] void fail_on_line(size_t line, std::string_view problem) const;
+  std::string_view line_text(size_t line) const;
   size_t line_at(size_t offset) const;
 
   std::string path_;

@@ -142,6 +142,12 @@ TEST_CASE("a secret in the wrong place is not echoed") {
                 "pssp.toml:5: ", "looks like the key itself");
 }
 
+TEST_CASE("characters that are hard to see are named") {
+  check_refused(replaced(kMinimal, "bind =", "bind\u00a0="), "pssp.toml:4: ", "no-break space");
+  check_refused(replaced(kMinimal, "\"pssp.db\"", "\u201cpssp.db\u201d"), "pssp.toml:2: ", "curly quote");
+  check_refused(replaced(kMinimal, "\n", "\r"), "pssp.toml:1: ", "CR alone");
+}
+
 TEST_CASE("a file that is too large, too deep or no text is refused before it is parsed") {
   check_refused(kMinimal + std::string(kMiB, '\n'), "pssp.toml is larger", "1048576");
   check_refused(kMinimal + '#' + std::string(20'000, 'x'), "pssp.toml:6: ", "longer than 16384");
@@ -161,6 +167,7 @@ TEST_CASE("a file that is too large, too deep or no text is refused before it is
   check_refused(kMinimal + "a = " + repeat("[", 32) + repeat("]", 32), "pssp.toml:6: ", "unknown key");
   CHECK(Folder().refusal(replaced(kMinimal, "pssp.db", repeat("[.", 40)) + '#' + repeat("[{.", 40)) ==
         "accepted");
+  check_refused(kMinimal + "a = [\n" + repeat("1,\n", 40'000) + ']', "pssp.toml:", "more than 32768");
   CHECK_THROWS_AS(load(Folder().path()), Failure);
 }
 
