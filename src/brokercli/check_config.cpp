@@ -1,9 +1,10 @@
 #include "brokercli/check_config.h"
 
 #include "base/text.h"
-#include "brokercli/console.h"
+#include "brokercli/input.h"
 #include "config/cpus.h"
 #include "config/keys.h"
+#include "console/console.h"
 #include "io/event_loop.h"
 
 namespace pssp::brokercli {
@@ -43,17 +44,17 @@ void check_config(const std::string& config_path) {
       throw Failure(concat(printable(config_path), ": runtime.io: ", *obstacle));
     }
   }
-  print(concat(printable(config_path), " is valid"));
+  console::print(concat(printable(config_path), " is valid"));
   for (const config::Listener& listener : config.listeners)
-    print("listener    " + describe_listener(listener));
+    console::print("listener    " + describe_listener(listener));
   if (const auto& management = config.management) {
-    print(concat("management  ", management->bind.to_string(), ", pin ",
-                 pin_of(management->static_private_key),
-                 ", services: ", management->allowed_services.size()));
+    console::print(concat("management  ", management->bind.to_string(), ", pin ",
+                          pin_of(management->static_private_key),
+                          ", services: ", management->allowed_services.size()));
   }
-  if (config.metrics_bind) print("metrics     " + config.metrics_bind->to_string());
-  print("database    " + printable(config.storage.sqlite_path));
-  print("threads     " + describe_threads(plan));
+  if (config.metrics_bind) console::print("metrics     " + config.metrics_bind->to_string());
+  console::print("database    " + printable(config.storage.sqlite_path));
+  console::print("threads     " + describe_threads(plan));
 }
 
 }  // namespace pssp::brokercli

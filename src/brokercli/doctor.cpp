@@ -14,8 +14,9 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "brokercli/console.h"
+#include "brokercli/input.h"
 #include "brokercli/machine.h"
+#include "console/console.h"
 #include "io/event_loop.h"
 
 namespace pssp::brokercli {
@@ -29,17 +30,17 @@ constexpr auto kLongestSyncTest = std::chrono::seconds(2);
 constexpr uint64_t kLeastBacklog = 4096;
 
 void report_heading(std::string_view title) {
-  print(concat("# ", title));
+  console::print(concat("# ", title));
 }
 
 void report(std::string_view subject, std::string_view finding) {
   std::string line = concat("#   ", subject, ':');
   line.resize(std::max<size_t>(line.size() + 1, 26), ' ');
-  print(line + printable(finding.empty() ? "none" : finding));
+  console::print(line + printable(finding.empty() ? "none" : finding));
 }
 
 void advise(std::string_view advice) {
-  print(concat("#     ! ", printable(advice)));
+  console::print(concat("#     ! ", printable(advice)));
 }
 
 std::string in_mebibytes(uint64_t bytes) {
@@ -97,7 +98,7 @@ void report_topology(const Machine& machine) {
     if (core.size() > 1) sibling_sets.push_back(format_cpu_list(core));
   }
   report("physical cores", concat(cores.size()));
-  report("siblings", join(sibling_sets, "  "));
+  report("siblings", console::join(sibling_sets, "  "));
   for (const auto& [node, cpus] : nodes) report(concat("NUMA node ", node), format_cpu_list(cpus));
   report("isolated", format_cpu_list(machine.isolated));
   const std::vector<int>& allowed = machine.cpus.allowed;
@@ -122,7 +123,7 @@ void report_processors(const Machine& machine) {
   std::set<std::string> governors;
   for (const Processor& processor : machine.processors) governors.insert(processor.governor);
   governors.erase("");
-  report("governor", join({governors.begin(), governors.end()}, ", "));
+  report("governor", console::join({governors.begin(), governors.end()}, ", "));
   governors.erase("performance");
   if (!governors.empty()) advise("frequency changes add latency; cpupower frequency-set -g performance");
 }
@@ -175,17 +176,17 @@ void report_disk(const std::string& directory, const config::Retention& retentio
 }
 
 void print_runtime(const config::Runtime& runtime) {
-  print("\n[runtime]");
+  console::print("\n[runtime]");
   if (runtime.cores.empty()) {
-    print(concat("network_threads = ", runtime.network_threads,
-                 "  # Unpinned: no physical cores to set aside."));
+    console::print(concat("network_threads = ", runtime.network_threads,
+                          "  # Unpinned: no physical cores to set aside."));
   } else {
-    print("cores = " + json::Value(json::Array(runtime.cores.begin(), runtime.cores.end())).dump());
-    print(concat("persistence_core = ", *runtime.persistence_core));
-    print(concat("control_core = ", *runtime.control_core));
+    console::print("cores = " + json::Value(json::Array(runtime.cores.begin(), runtime.cores.end())).dump());
+    console::print(concat("persistence_core = ", *runtime.persistence_core));
+    console::print(concat("control_core = ", *runtime.control_core));
   }
-  print(concat("hash_workers = ", runtime.hash_workers));
-  print("io = \"auto\"");
+  console::print(concat("hash_workers = ", runtime.hash_workers));
+  console::print("io = \"auto\"");
 }
 
 }  // namespace

@@ -7,8 +7,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "brokercli/console.h"
 #include "config/keys.h"
+#include "console/console.h"
 
 namespace pssp::brokercli {
 namespace {
@@ -150,7 +150,7 @@ void init(const InitOptions& options) {
       {directory + "/data.key", crypto::key_to_text(data_key) + '\n'},
       {directory + "/management.key", crypto::key_to_text(management_key) + '\n'},
       {directory + "/deployment.pem", crypto::private_key_to_pem(crypto::KeyType::ed25519, service_key)},
-      {directory + "/management.env", join(environment, "\n") + '\n'},
+      {directory + "/management.env", console::join(environment, "\n") + '\n'},
       {directory + "/pssp.toml", fill_in(kConfigTemplate, settings)},
   };
   for (auto file = files.rbegin(); file != files.rend(); ++file) {
@@ -162,9 +162,9 @@ void init(const InitOptions& options) {
   make_private_directory(resolve_beside(files.back().first, data_prefix + "backups"));
   for (const auto& [path, contents] : files) write_private_file(path, contents);
 
-  print(concat("Wrote pssp.toml, its keys and management.env in ", directory));
-  print(concat("Clients pin the public key ", config::pin_of(data_key)));
-  print(concat("Next: pssp-broker setup --config ", shell_word(directory + "/pssp.toml")));
+  console::print(concat("Wrote pssp.toml, its keys and management.env in ", directory));
+  console::print(concat("Clients pin the public key ", config::pin_of(data_key)));
+  console::print(concat("Next: pssp-broker setup --config ", shell_word(directory + "/pssp.toml")));
 }
 
 }  // namespace pssp::brokercli

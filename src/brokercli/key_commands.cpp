@@ -2,28 +2,28 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "brokercli/console.h"
 #include "config/keys.h"
+#include "console/console.h"
 
 namespace pssp::brokercli {
 
 void generate_aes_only_private_key() {
-  print(crypto::key_to_text(crypto::random_key()));
+  console::print(crypto::key_to_text(crypto::random_key()));
 }
 
 void generate_management_service_key(const std::string& private_key_file) {
   const crypto::Key key = crypto::random_key();
   write_private_file(private_key_file, crypto::private_key_to_pem(crypto::KeyType::ed25519, key));
-  print(crypto::key_to_text(crypto::public_key(crypto::KeyType::ed25519, key)));
+  console::print(crypto::key_to_text(crypto::public_key(crypto::KeyType::ed25519, key)));
 }
 
 void print_public_key(crypto::KeyType type, const std::string& private_key_file) {
   const crypto::Key key = config::read_key_file(type, private_key_file);
   if (is_readable_by_others(private_key_file)) {
-    remark(concat("pssp-broker: warning: other users can read this key; run chmod 600 ",
-                  printable(private_key_file)));
+    console::remark(concat("pssp-broker: warning: other users can read this key; run chmod 600 ",
+                           printable(private_key_file)));
   }
-  print(crypto::key_to_text(crypto::public_key(type, key)));
+  console::print(crypto::key_to_text(crypto::public_key(type, key)));
 }
 
 }  // namespace pssp::brokercli

@@ -3,11 +3,11 @@
 #include "base/text.h"
 #include "broker/serve.h"
 #include "brokercli/check_config.h"
-#include "brokercli/console.h"
 #include "brokercli/doctor.h"
 #include "brokercli/init.h"
 #include "brokercli/key_commands.h"
 #include "brokercli/offline_commands.h"
+#include "console/console.h"
 
 namespace pssp::brokercli {
 namespace {
@@ -32,11 +32,11 @@ class CommandLine {
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
-      remark(concat("pssp-broker: ", printable(error.what()), " (--help shows the usage)"));
+      console::remark(concat("pssp-broker: ", printable(error.what()), " (--help shows the usage)"));
       return kUsageStatus;
     }
     if (!app_.get_subcommands().empty()) return status_;
-    remark(app_.help());
+    console::remark(app_.help());
     return kUsageStatus;
   }
 

@@ -1,11 +1,11 @@
-brokercli_deps = [config_dep, profile_dep, dependency('CLI11')]
+brokercli_deps = [config_dep, console_dep, profile_dep, dependency('CLI11')]
 brokercli_lib = static_library(
   'brokercli',
   files(
     'check_config.cpp',
-    'console.cpp',
     'doctor.cpp',
     'init.cpp',
+    'input.cpp',
     'key_commands.cpp',
     'machine.cpp',
     'offline_commands.cpp',

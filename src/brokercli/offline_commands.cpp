@@ -9,7 +9,8 @@
 #include "auth/password.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "brokercli/console.h"
+#include "brokercli/input.h"
+#include "console/console.h"
 #include "persistence/offline.h"
 #include "wire/topic.h"
 
@@ -32,9 +33,9 @@ config::Config load_for_database(const OfflineOptions& options) {
   const std::string directory = parent_directory(config.storage.sqlite_path);
   if (struct stat status{}; geteuid() == 0 && stat(directory.c_str(), &status) == 0 && status.st_uid != 0) {
     const std::string owner = user_name(status.st_uid);
-    remark(concat("pssp-broker: warning: ", printable(directory), " belongs to ", owner,
-                  ", who cannot open files that root creates there; use runuser -u ", owner,
-                  " -- pssp-broker ..."));
+    console::remark(concat("pssp-broker: warning: ", printable(directory), " belongs to ", owner,
+                           ", who cannot open files that root creates there; use runuser -u ", owner,
+                           " -- pssp-broker ..."));
   }
   return config;
 }
@@ -58,13 +59,14 @@ void print_credentials(const OfflineOptions& options, const auth::PrincipalSpec&
   if (options.json) {
     json::Object credentials{{"clientId", spec.client_id}, {"username", spec.username}};
     if (password.is_generated) credentials.set("password", password.text);
-    print(credentials.dump());
+    console::print(credentials.dump());
     return;
   }
-  print(concat("client ID: ", spec.client_id, "\nusername:  ", spec.username));
-  if (password.is_generated) print("password:  " + password.text);
-  if (!options.profile.path.empty()) print("profile:   " + printable(options.profile.path));
-  if (password.is_generated) remark("The password is shown this once: the database holds only its hash.");
+  console::print(concat("client ID: ", spec.client_id, "\nusername:  ", spec.username));
+  if (password.is_generated) console::print("password:  " + password.text);
+  if (!options.profile.path.empty()) console::print("profile:   " + printable(options.profile.path));
+  if (password.is_generated)
+    console::remark("The password is shown this once: the database holds only its hash.");
 }
 
 template <typename T>
@@ -119,10 +121,10 @@ json::Object principal_to_json(const auth::Principal& principal) {
 class ArrayPrinter {
  public:
   void add(const json::Object& element) {
-    print(held_.empty() ? "[" : held_ + ',');
+    console::print(held_.empty() ? "[" : held_ + ',');
     held_ = element.dump();
   }
-  void finish() const { print(held_.empty() ? "[]" : held_ + "\n]"); }
+  void finish() const { console::print(held_.empty() ? "[]" : held_ + "\n]"); }
 
  private:
   std::string held_;
@@ -178,7 +180,7 @@ void delete_principal(const OfflineOptions& options) {
   const config::Config config = load_for_database(options);
   if (!OfflineStore(config, audit_actor()).remove(options.client_id))
     throw_no_such_principal(options.client_id);
-  print("deleted " + printable(options.client_id));
+  console::print("deleted " + printable(options.client_id));
 }
 
 void list_principals(const OfflineOptions& options) {
@@ -191,12 +193,12 @@ void list_principals(const OfflineOptions& options) {
     array.finish();
     return;
   }
-  std::vector<std::vector<std::string>> rows = {{"CLIENT ID", "KIND", "USERNAME", "CREATED"}};
+  console::Table rows = {{"CLIENT ID", "KIND", "USERNAME", "CREATED"}};
   store.for_each_principal([&](const auth::Principal& principal) {
     rows.push_back({printable(principal.client_id), std::string(auth::to_string(principal.kind)),
-                    printable(principal.username), format_time(principal.created_unix_ms)});
+                    printable(principal.username), console::format_time(principal.created_unix_ms)});
   });
-  print_table(rows);
+  console::print_table(rows);
 }
 
 void show_principal(const OfflineOptions& options) {
@@ -204,14 +206,14 @@ void show_principal(const OfflineOptions& options) {
   OfflineStore store(config, audit_actor());
   const auth::Principal principal = require_principal(store, options.client_id);
   if (options.json) {
-    print(principal_to_json(principal).dump());
+    console::print(principal_to_json(principal).dump());
     return;
   }
-  std::vector<std::vector<std::string>> rows = {
+  console::Table rows = {
       {"client ID:", printable(principal.client_id)},
       {"username:", printable(principal.username)},
       {"kind:", std::string(auth::to_string(principal.kind))},
-      {"created:", format_time(principal.created_unix_ms)},
+      {"created:", console::format_time(principal.created_unix_ms)},
   };
   for (const std::string& filter : principal.publish_filters) rows.push_back({"publish:", printable(filter)});
   for (const std::string& filter : principal.subscribe_filters)
@@ -220,7 +222,7 @@ void show_principal(const OfflineOptions& options) {
     rows.push_back({grant.is_shared() ? "shared:" : "broadcast:",
                     printable(concat(grant.share_group, grant.is_shared() ? "=" : "", grant.filter))});
   }
-  print_table(rows);
+  console::print_table(rows);
 }
 
 void print_audit_trail(const OfflineOptions& options) {
@@ -234,7 +236,7 @@ void print_audit_trail(const OfflineOptions& options) {
   }
   // The trail may be long, so it is not gathered to be aligned.
   store.for_each_audit_entry([](const json::Object& entry) {
-    std::string line = format_time(entry.integer("at"));
+    std::string line = console::format_time(entry.integer("at"));
     for (const std::string_view member : {"actor", "action", "target", "outcome", "detail"}) {
       const json::Value* value = entry.find(member);
       const std::string text = value == nullptr     ? ""
@@ -242,7 +244,7 @@ void print_audit_trail(const OfflineOptions& options) {
                                                     : value->dump();
       line += "  " + (text.empty() ? "-" : printable(text, 64 * kKiB));
     }
-    print(line);
+    console::print(line);
   });
 }
 

@@ -6,8 +6,8 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "brokercli/console.h"
 #include "config/keys.h"
+#include "console/console.h"
 #include "crypto/tls.h"
 #include "pssp/profile.h"
 
@@ -40,7 +40,7 @@ Profile profile_for_listener(const config::Config& config, const ProfileOptions&
   }
   const std::string& host = listener.advertised_address.host;
   if (listener.bind.host != host && (host == "127.0.0.1" || host == "::1")) {
-    remark(
+    console::remark(
         "pssp-broker: warning: the profile works on this machine only; set the listener's "
         "advertised_address");
   }

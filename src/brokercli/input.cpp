@@ -1,16 +1,13 @@
-#include "brokercli/console.h"
+#include "brokercli/input.h"
 
 #include <termios.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdio>
-#include <ctime>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "config/load.h"
+#include "console/console.h"
 
 namespace pssp::brokercli {
 namespace {
@@ -40,40 +37,6 @@ class HiddenTyping {
 
 }  // namespace
 
-void print(std::string_view line) {
-  write_all(STDOUT_FILENO, concat(line, '\n'), "standard output");
-}
-
-void remark(std::string_view line) {
-  std::fputs(concat(line, '\n').c_str(), stderr);
-}
-
-void print_table(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<size_t> widths(rows.front().size());
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  for (const auto& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) line += row[i] + std::string(widths[i] + 2 - row[i].size(), ' ');
-    print(line.substr(0, line.find_last_not_of(' ') + 1));
-  }
-}
-
-std::string format_time(uint64_t unix_ms) {
-  const auto seconds = static_cast<time_t>(unix_ms / 1000);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  gmtime_r(&seconds, &parts);
-  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", &parts)};
-}
-
-std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (size_t i = 0; i < parts.size(); ++i) text += concat(i == 0 ? "" : separator, parts[i]);
-  return text;
-}
-
 std::string read_password() {
   const HiddenTyping hidden;
   std::string password;
@@ -92,7 +55,8 @@ std::string read_password() {
 
 config::Config load_config(const std::string& path) {
   config::Loaded loaded = config::load(path);
-  for (const std::string& warning : loaded.warnings) remark(concat("pssp-broker: warning: ", warning));
+  for (const std::string& warning : loaded.warnings)
+    console::remark(concat("pssp-broker: warning: ", warning));
   return std::move(loaded.config);
 }
 
