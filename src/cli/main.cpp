@@ -6,6 +6,9 @@
 #include "cli/report.h"
 #include "cli/sub.h"
 #include "cli/top.h"
+#ifdef PSSP_SERVICES
+#include "cli/pair_flags.h"
+#endif
 
 namespace pssp::cli {
 namespace {
@@ -25,6 +28,9 @@ class Commands {
     add_listings(admin);
     add_repairs(admin);
     add_top();
+#ifdef PSSP_SERVICES
+    add_pair_commands(app_);
+#endif
   }
 
   // Parsing runs the command.

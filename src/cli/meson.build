@@ -15,4 +15,7 @@ cli_lib = static_library(
   ),
   dependencies: cli_deps,
 )
+if get_option('services')
+  cli_deps += declare_dependency(compile_args: '-DPSSP_SERVICES', dependencies: paircli_dep)
+endif
 cli_dep = declare_dependency(link_with: cli_lib, dependencies: cli_deps)

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <csignal>
-
 #include "base/file.h"
 #include "base/text.h"
 #include "paircli/exchange.h"
@@ -29,11 +27,6 @@ class TemporaryImage {
  private:
   std::string path_;
 };
-
-// A closed pipe must not end the process before it has cleaned up.
-void ignore_broken_pipes() {
-  std::signal(SIGPIPE, SIG_IGN);
-}
 
 pairing::Timeouts timeouts_of(const SessionOptions& options) {
   return {.total = seconds(options.timeout_seconds), .step = seconds(options.step_timeout_seconds)};
@@ -145,7 +138,6 @@ pairing::Invitation read_invitation(const ReceiveOptions& options, Terminal& ter
 }  // namespace
 
 void send(const SendOptions& options) {
-  ignore_broken_pipes();
   if (options.session.relays.empty()) throw Failure("name a relay with --relay; there is no default");
   if (options.png_path) check_can_create(*options.png_path);
   // Read before signals are caught, since the file may be a pipe that never ends.
@@ -161,7 +153,6 @@ void send(const SendOptions& options) {
 }
 
 void receive(const ReceiveOptions& options) {
-  ignore_broken_pipes();
   check_can_create(options.output_path);
   std::vector<RelayUrl> urls = relays_of(options.session);
   Terminal terminal;

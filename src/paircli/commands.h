@@ -8,8 +8,8 @@
 #include "pssp/management.h"
 #include "pssp/profile.h"
 
-// `pssp pair send` and `pssp pair receive`. Each throws, with one line that names the cause, unless it
-// succeeds.
+// `pssp pair send` and `pssp pair receive`. Each succeeds, or throws one line that names the cause. The
+// caller ignores SIGPIPE, so that a closed pipe cannot end the process before it has cleaned up.
 namespace pssp::paircli {
 
 struct SessionOptions {

@@ -45,7 +45,8 @@ std::string certificates_in(const std::string& path) {
   const std::string_view text = file.view();
   std::string certificates;
   for (size_t begin = 0, end = 0; (begin = text.find(kBegin, end)) != text.npos;) {
-    if ((end = text.find(kEnd, begin)) == text.npos) break;
+    end = text.find(kEnd, begin);
+    if (end == text.npos) break;
     certificates += concat(text.substr(begin, end - begin), kEnd, '\n');
   }
   if (certificates.empty()) throw Failure(concat(printable(path), " holds no PEM certificate"));

@@ -18,7 +18,7 @@ SecretText::~SecretText() {
 void SecretText::make_room(size_t more) {
   if (!bytes_.empty() && bytes_.capacity() - bytes_.size() >= more) return;
   SecretText larger;
-  larger.bytes_.reserve(2 * (bytes_.size() + more) + sizeof bytes_);
+  larger.bytes_.reserve(2 * (bytes_.size() + more) + std::string().capacity() + 1);
   larger.bytes_ += bytes_;
   bytes_.swap(larger.bytes_);
 }
