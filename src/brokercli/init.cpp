@@ -153,11 +153,10 @@ void init(const InitOptions& options) {
       {directory + "/management.env", console::join(environment, "\n") + '\n'},
       {directory + "/pssp.toml", fill_in(kConfigTemplate, settings)},
   };
-  for (auto file = files.rbegin(); file != files.rend(); ++file) {
-    if (path_exists(file->first)) {
-      throw Failure(concat(printable(file->first),
-                           " already exists, and init overwrites nothing; choose another folder"));
-    }
+  for (const auto& [path, contents] : files) {
+    if (!path_exists(path)) continue;
+    throw Failure(
+        concat(printable(path), " already exists, and init overwrites nothing; choose another folder"));
   }
   make_private_directory(resolve_beside(files.back().first, data_prefix + "backups"));
   for (const auto& [path, contents] : files) write_private_file(path, contents);
