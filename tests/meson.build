@@ -26,6 +26,8 @@ subdir('routing')
 subdir('io')
 subdir('core')
 subdir('crypto')
+subdir('client')
+subdir('cli')
 if get_option('services')
   subdir('gateway')
 endif

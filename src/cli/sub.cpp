@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <condition_variable>
 #include <csignal>
 #include <future>
@@ -19,6 +20,8 @@
 namespace pssp::cli {
 namespace {
 
+std::atomic<bool> was_signalled = false;
+
 const client::Signal& stop_request() {
   // Never destroyed, since a signal may come while the program exits.
   static const auto* const signal = new client::Signal;
@@ -33,6 +36,7 @@ void catch_stop_signals() {
   action.sa_handler = [](int) {
     std::signal(SIGINT, SIG_DFL);
     std::signal(SIGTERM, SIG_DFL);
+    was_signalled = true;
     stop_request().raise();
   };
   sigaction(SIGINT, &action, nullptr);
@@ -112,6 +116,7 @@ class Subscriber {
     std::future<void> ended = std::async(std::launch::async, [&] { wait_for_end(subscription); });
     while (!stop_request().wait(kNever)) {
     }
+    if (was_signalled && !flags_.exec.empty()) say("stopping once the running jobs have finished");
     if (flags_.forget || flags_.qos == 0) {
       stop(subscription);
     } else {

@@ -15,6 +15,11 @@ constexpr size_t kAckRangeBytes = 12;
 constexpr size_t kAckRangesPerFrame = 4096;
 constexpr std::string_view kSlowConsumer = "slow_consumer";
 
+bool is_reliable(const Receiver::Item& item) {
+  const Message* message = std::get_if<Message>(&item);
+  return message != nullptr && message->qos == 1;
+}
+
 size_t memory_bytes(const Message& message) {
   size_t bytes = sizeof message + message.topic.size() + message.payload.size();
   for (const auto& header : message.headers)
@@ -80,6 +85,10 @@ void Receiver::write_answers(ByteBuffer& out, Instant now) {
     for (const Job& job : jobs_) {
       if (job.subscription_id == id_ && job.delivery_id != 0 && !job.answered) append_wait(job.delivery_id);
     }
+    // The broker times the oldest delivery. That may be waiting for a handler that is busy with QoS 0, or
+    // with a message of the connection before.
+    const auto waiting = std::find_if(inbox_.begin(), inbox_.end(), is_reliable);
+    if (!jobs_.empty() && waiting != inbox_.end()) append_wait(std::get<Message>(*waiting).delivery_id_);
     next_wait_ = now + *wait_interval_;
   }
   out.append(other_answers_.view());
@@ -175,10 +184,7 @@ void Receiver::detach() {
   other_answers_.clear();
   wait_interval_.reset();
   // The broker delivers these again, perhaps to another worker.
-  std::erase_if(inbox_, [](const Item& item) {
-    const Message* message = std::get_if<Message>(&item);
-    return message != nullptr && message->qos == 1;
-  });
+  std::erase_if(inbox_, is_reliable);
 }
 
 Receiver::Item Receiver::take(Instant now) {

@@ -50,8 +50,8 @@ class Transport {
     if (tls_) tls_->close(to_socket);
   }
 
-  // For an idle connection: frees the cipher contexts (about 2 KiB) and the reassembly buffer. The next
-  // record in each direction takes about 2 microseconds longer.
+  // For an idle connection: frees the cipher contexts and the reassembly buffer. The next record in each
+  // direction pays for keying a context again.
   void shrink() {
     if (records_) records_->shrink();
   }

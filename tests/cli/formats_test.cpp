@@ -1,0 +1,58 @@
+#include <doctest/doctest.h>
+
+#include <ostream>
+
+#include "cli/arguments.h"
+#include "cli/columns.h"
+#include "cli/message_output.h"
+#include "cli/top.h"
+
+namespace pssp::cli {
+namespace {
+
+TEST_CASE("positions") {
+  CHECK(parse_position("offset:12").value == 12);
+  CHECK(parse_position("012").value == 12);
+  CHECK(parse_position("time:5").kind == StartPosition::Kind::time);
+  CHECK(parse_position("2024-05-01T12:00:00Z").value == 1714564800000);
+  for (const char* bad :
+       {"", "-1", "offset:", "9007199254740992", "2024-02-30T00:00:00Z", "2024-05-01T12:00:00"}) {
+    CHECK_THROWS_WITH(parse_position(bad), doctest::Contains("is no position"));
+  }
+}
+
+TEST_CASE("sizes and ages") {
+  CHECK(format_bytes(1023) == "1023 B");
+  CHECK(format_bytes(1536 * 1024) == "1.5 MiB");
+  CHECK(format_duration(59'999) == "59s");
+  CHECK(format_duration(187'000) == "3m07s");
+  CHECK(format_duration(90'000'000) == "1d01h");
+}
+
+TEST_CASE("JSON loses no header") {
+  CHECK(headers_to_json({{"a", "1"}, {"b", "\xff"}, {"a", "2"}, {"a", "3"}}).dump() ==
+        R"({"a":["1","2","3"],"b":{"base64":"/w=="}})");
+}
+
+json::Object stats_at(uint64_t uptime_ms, uint64_t total) {
+  const json::Object core{
+      {"core", 0},           {"connections", 3},         {"busyMicroseconds", total * 100},
+      {"messagesIn", total}, {"messagesOut", 2 * total}, {"dropped", 0}};
+  return {{"uptimeMs", uptime_ms},
+          {"cores", json::Array{core}},
+          {"storage",
+           json::Object{{"bytes", 2048}, {"messagesStored", total}, {"commits", total / 10}, {"full", true}}},
+          {"groups", json::Array()},
+          {"slowest", json::Array{json::Object{{"clientId", "a\x1b[2J"}}}}};
+}
+
+TEST_CASE("top shows rates between two readings, and starts over after a restart") {
+  const std::vector<std::string> lines = render_top(stats_at(8000, 1000), stats_at(10'000, 6000));
+  CHECK(lines.at(0) == "up 10s   log 2.0 KiB FULL   stored 2500/s in 250 commits/s");
+  CHECK(lines.at(3) == "0     3            25%   2500  5000   0");
+  CHECK(lines.back().find('\x1b') == std::string::npos);
+  CHECK(render_top(stats_at(8000, 1000), stats_at(2000, 100)).at(0).ends_with("stored 50/s in 5 commits/s"));
+}
+
+}  // namespace
+}  // namespace pssp::cli

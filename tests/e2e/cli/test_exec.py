@@ -1,0 +1,76 @@
+"""`pssp sub --exec`."""
+
+import json
+
+from harness import payloads, wait_until
+
+# Notes that it has started, and runs until the test creates `go`.
+GATED_JOB = 'touch "started-$PSSP_SEQUENCE"; until [ -e go ]; do sleep 0.02; done; cat'
+
+
+def started(folder):
+    return sorted(path.name for path in folder.glob("started-*"))
+
+
+def test_the_job_gets_the_message_as_data(feed, profile, subscribe, tmp_path):
+    job = 'printf "%s\\n" "$PSSP_TOPIC" "$PSSP_SEQUENCE" "$PSSP_HEADERS"; cat'
+    worker = subscribe(feed.filter, profile, "--count", 1, "--exec", job, variables={"PSSP_SEQUENCE": "stale"})
+    topic = f"{feed.root}/$(touch injected)"
+    feed.publisher.publish(topic, "`touch injected`", headers={"k": "v"})
+    printed_topic, sequence, headers, payload = worker.finish().decode().splitlines()
+    assert (printed_topic, sequence, payload) == (topic, "1", "`touch injected`")
+    assert json.loads(headers) == {"k": "v"}
+    assert not (tmp_path / "injected").exists()
+    feed.wait_for_cursor(backlog=0)
+
+
+def test_a_failing_job_is_retried_until_it_is_a_dead_letter(broker, feed, subscribe):
+    group = feed.group("three-tries")
+    job = 'body=$(cat); echo "$body $PSSP_ATTEMPT"; [ "$body" != poison ]'
+    worker = subscribe(feed.filter, broker.profile(group.principal), "--exec", job)
+    dead = broker.connect(broker.admin).subscribe("$dead/three-tries", start="latest")
+    feed.publish("poison", "fine")
+    assert dead.next().payload == b"poison"
+    worker.process.terminate()
+    assert sorted(worker.finish().splitlines()) == [b"fine 1", b"poison 1", b"poison 2", b"poison 3"]
+    assert worker.errors.count("exited with status 1") == 3
+
+
+def test_a_long_job_keeps_its_message(broker, feed, subscribe, tmp_path):
+    group = feed.group("impatient")
+    worker = subscribe(feed.filter, broker.profile(group.principal), "--count", 1, "--exec", GATED_JOB)
+    feed.publish("slow")
+    wait_until(lambda: started(tmp_path), "the job")
+    rival = group.join()
+    rival.expect_quiet(2)  # Twice the group's timeout.
+    (tmp_path / "go").touch()
+    assert worker.finish() == b"slow"
+
+
+def test_the_window_is_the_number_of_jobs(broker, feed, subscribe, tmp_path):
+    group = feed.group()
+    feed.publish("a", "b", "c", "d")
+    subscribe(feed.filter, broker.profile(group.principal), "--jobs", 2, "--exec", GATED_JOB)
+    wait_until(lambda: started(tmp_path) == ["started-1", "started-2"], "two jobs at once")
+    assert payloads(group.join().take(2)) == ["c", "d"]
+
+
+def test_count_holds_with_several_jobs(feed, profile, subscribe):
+    worker = subscribe(feed.filter, profile, "--jobs", 4, "--count", 3, "--worker-id", "w", "--exec", "cat")
+    feed.publish(*"abcdefgh")
+    done = worker.finish().decode()
+    assert len(done) == 3
+    assert sorted([*done, *payloads(feed.watch().take(5))]) == list("abcdefgh")
+
+
+def test_sigterm_lets_the_running_job_finish(broker, feed, subscribe, tmp_path):
+    group = feed.group()
+    feed.publish("a")
+    worker = subscribe(feed.filter, broker.profile(group.principal), "--exec", GATED_JOB)
+    wait_until(lambda: started(tmp_path), "the job")
+    worker.process.terminate()
+    worker.wait_for_remark("stopping")
+    (tmp_path / "go").touch()
+    assert worker.finish() == b"a"
+    feed.publish("b")
+    assert payloads(group.join().take(1)) == ["b"]
