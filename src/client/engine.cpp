@@ -42,7 +42,7 @@ ClientOptions complete_options(ClientOptions options) {
 
 // There is nobody to throw a callback's exception at, and the other callbacks must still run.
 template <typename Callback>
-void run_guarded(Callback callback) {
+void run_guarded(const Callback& callback) {
   try {
     callback();
   } catch (const std::exception& error) {

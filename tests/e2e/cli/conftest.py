@@ -30,6 +30,8 @@ def subscribe(start):
     """Starts `pssp sub`, and waits until it has subscribed."""
 
     def launch(topic_filter, profile, *flags, **options):
-        return start("sub", topic_filter, "--profile", profile, *flags, **options).wait_for_remark("subscribed")
+        return start("sub", topic_filter, "--profile", profile, *flags, **options).wait_for_remark(
+            "subscribed"
+        )
 
     return launch

@@ -26,7 +26,9 @@ class Admin:
         return json.loads(self.text(*arguments, "--json"))
 
     def table(self, *arguments):
-        heading, *rows = (re.split("  +", line) for line in self.text(*arguments).splitlines() if "  " in line)
+        heading, *rows = (
+            re.split("  +", line) for line in self.text(*arguments).splitlines() if "  " in line
+        )
         return [dict(zip(heading, row, strict=True)) for row in rows]
 
     def refusal(self, *arguments, **changed):
@@ -81,7 +83,9 @@ def test_provision_changes_nothing_that_it_should_not(admin, broker, profile, tm
 def test_management_failures_say_what_to_check(admin, broker):
     stranger = broker.management_environment(Service("stranger", {}))
     assert "listed and enabled" in admin.refusal("principals", **stranger)
-    assert "pin_mismatch" in admin.refusal("principals", PSSP_MANAGEMENT_BROKER_PUBLIC_KEY=broker.data_key.pin)
+    assert "pin_mismatch" in admin.refusal(
+        "principals", PSSP_MANAGEMENT_BROKER_PUBLIC_KEY=broker.data_key.pin
+    )
     assert "a data listener" in admin.refusal("principals", PSSP_MANAGEMENT_PORT=broker.port())
     assert "PSSP_MANAGEMENT_PORT" in admin.refusal("principals", PSSP_MANAGEMENT_PORT="70000")
     assert "PSSP_MANAGEMENT_SERVICE_ID" in admin.refusal("principals", PSSP_MANAGEMENT_SERVICE_ID="")
@@ -103,7 +107,9 @@ def test_a_listing_follows_pages_to_the_end(make_broker):
     for number in range(1001):
         management.call("deletePrincipal", clientId=f"nobody-{number}")
     admin = Admin(broker)
-    targets = [row["target"] for row in admin.json("audit", "--limit", 0) if row["action"] == "deletePrincipal"]
+    targets = [
+        row["target"] for row in admin.json("audit", "--limit", 0) if row["action"] == "deletePrincipal"
+    ]
     assert targets == [f"nobody-{number}" for number in reversed(range(1001))]
     assert len(admin.table("audit")) == 100
 
@@ -140,7 +146,9 @@ def test_a_message_is_traced_and_its_cursor_mended(admin, feed):
 def test_backup_shows_its_progress_and_its_file(make_broker, tmp_path):
     broker = make_broker(storage={"backup_directory": str(tmp_path)})
     Feed(broker).publish(*["x" * 100_000] * 20)
-    result = pssp("admin", "backup", "--name", "nightly.db", "--json", variables=broker.management_environment())
+    result = pssp(
+        "admin", "backup", "--name", "nightly.db", "--json", variables=broker.management_environment()
+    )
     assert "backup 100%" in result.stderr
     assert Path(json.loads(result.stdout)["file"]).name == "nightly.db"
     assert (tmp_path / "nightly.db").stat().st_size > 2_000_000

@@ -14,7 +14,9 @@ def started(folder):
 
 def test_the_job_gets_the_message_as_data(feed, profile, subscribe, tmp_path):
     job = 'printf "%s\\n" "$PSSP_TOPIC" "$PSSP_SEQUENCE" "$PSSP_HEADERS"; cat'
-    worker = subscribe(feed.filter, profile, "--count", 1, "--exec", job, variables={"PSSP_SEQUENCE": "stale"})
+    worker = subscribe(
+        feed.filter, profile, "--count", 1, "--exec", job, variables={"PSSP_SEQUENCE": "stale"}
+    )
     topic = f"{feed.root}/$(touch injected)"
     feed.publisher.publish(topic, "`touch injected`", headers={"k": "v"})
     printed_topic, sequence, headers, payload = worker.finish().decode().splitlines()

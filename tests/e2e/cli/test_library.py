@@ -23,7 +23,12 @@ def test_the_documented_example(make_broker):
     broker = make_broker()
     variables = environment(PSSP_PROFILE=broker.profile(broker.admin), **broker.management_environment())
     printed = run("tests/client/example", env=variables).stdout
-    assert printed.splitlines() == ["stored as 3", "jobs/resize #1 a.png", "jobs/resize #2 b.png", "jobs/resize #3 c.png"]
+    assert printed.splitlines() == [
+        "stored as 3",
+        "jobs/resize #1 a.png",
+        "jobs/resize #2 b.png",
+        "jobs/resize #3 c.png",
+    ]
 
 
 def test_the_demo_loses_nothing():

@@ -24,7 +24,9 @@ def test_a_message_goes_from_pub_to_sub(broker, feed, subscribe, security, qos):
 def test_lines_keep_their_order_and_bytes(feed, profile):
     watcher = feed.watch()
     lines = ["first", "", "x" * 200_000, *map(str, range(3000)), "no newline"]
-    printed = pssp("pub", feed.topic, "--lines", "--json", "--profile", profile, input="\n".join(lines)).stdout
+    printed = pssp(
+        "pub", feed.topic, "--lines", "--json", "--profile", profile, input="\n".join(lines)
+    ).stdout
     assert [json.loads(line)["sequence"] for line in printed.splitlines()] == list(range(1, len(lines) + 1))
     assert payloads(watcher.consume(len(lines))) == lines
 
@@ -49,7 +51,9 @@ def test_count_acknowledges_what_it_wrote_and_no_more(feed, profile):
     read = ["sub", feed.filter, "--profile", profile, "--format", "json", "--count"]
     printed = pssp(*read, 20, "--from", "earliest").stdout + pssp(*read, 2).stdout
     messages = list(map(json.loads, printed.splitlines()))
-    assert [(message["payload"], message["attempt"]) for message in messages] == [(str(n), 1) for n in range(22)]
+    assert [(message["payload"], message["attempt"]) for message in messages] == [
+        (str(n), 1) for n in range(22)
+    ]
     again = pssp(*read, 1, "--from", f"offset:{messages[5]['offset']}", "--forget").stdout
     assert json.loads(again)["payload"] == "5"
     assert feed.cursors() == []
@@ -125,7 +129,9 @@ def test_connection_failures_say_what_to_check(broker, feed, make_broker):
 
 @pytest.mark.parametrize("flags", [["--qos", 0], ["--qos", 1], ["--json"]])
 def test_a_refused_publish_fails(profile, flags):
-    assert "publish filters" in refusal("pub", "elsewhere", "--lines", *flags, "--profile", profile, input="a\nb\n")
+    assert "publish filters" in refusal(
+        "pub", "elsewhere", "--lines", *flags, "--profile", profile, input="a\nb\n"
+    )
 
 
 def test_a_refused_subscription_fails(feed, profile):
