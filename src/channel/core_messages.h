@@ -73,7 +73,7 @@ struct Wait {
 
 // A session gets QoS 1 deliveries while less than this of their cost is waiting to be sent, which bounds what
 // a subscriber that never reads can hold, whatever window it asked for.
-inline constexpr size_t kDeliveryCreditBytes = 512 * kKiB;
+inline constexpr size_t kDeliveryCreditBytes = 2 * kMiB;
 
 // Gives back Deliveries::cost_bytes that the socket has taken. A core may hold back up to a quarter of the
 // credit to save messages, and more while the memory budget is spent.

@@ -1,0 +1,16 @@
+persistence_lib = static_library(
+  'persistence',
+  files(
+    'directory.cpp',
+    'engine.cpp',
+    'ingest.cpp',
+    'offline.cpp',
+    'operations.cpp',
+    'presence.cpp',
+    'service.cpp',
+    'sessions.cpp',
+    'upkeep.cpp',
+  ),
+  dependencies: delivery_dep,
+)
+persistence_dep = declare_dependency(link_with: persistence_lib, dependencies: delivery_dep)

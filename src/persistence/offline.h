@@ -7,6 +7,7 @@
 
 #include "auth/principal.h"
 #include "config/config.h"
+#include "store/lock.h"
 
 namespace pssp::persistence {
 
@@ -38,8 +39,13 @@ class OfflineStore {
   void for_each_audit_entry(const std::function<void(const json::Object&)>& visit);
 
  private:
+  template <typename Change>
+  auto guarded(Change change);
+
+  store::Lock lock_;
   std::unique_ptr<Engine> engine_;
   std::string actor_;
+  bool has_failed_ = false;
 };
 
 }  // namespace pssp::persistence

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "channel/storage_links.h"
 #include "config/config.h"
+#include "store/lock.h"
 
 namespace pssp::persistence {
 
@@ -23,17 +24,22 @@ class Service {
 
  private:
   void turn();
+  void wait_for_work();
+  bool is_any_core_behind() const;
   void take_publishes();
   void take_commands(Now now);
+  void dispatch(Now now);
   void take_requests(Now now);
   void send_output();
+  void send_stats(Now now);
   void report_failure(const std::string& cause);
 
   channel::StorageLinks& links_;
+  store::Lock lock_;
   std::unique_ptr<Engine> engine_;
   std::chrono::microseconds busy_poll_;
   std::vector<channel::PublishBatch> publishes_;  // This turn's.
-  size_t first_core_ = 0;
+  size_t next_core_ = 0;
   bool input_remains_ = false;
   bool stopping_ = false;
   Instant next_stats_;
