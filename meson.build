@@ -60,7 +60,7 @@ client_program = executable('pssp', 'src/cli/main.cpp', dependencies: cli_dep, i
 broker_program = executable(
   'pssp-broker',
   'src/brokercli/main.cpp',
-  dependencies: [brokercli_dep, get_variable('broker_dep', disabler())],
+  dependencies: [brokercli_dep, broker_dep],
   install: true,
 )
 if get_option('services')
