@@ -72,7 +72,7 @@ def expect_refusal(broker, service, op, request, code="management_not_authorized
     assert "retryAfterMs" not in error
     assert [inspector.items(listing) for listing in ("listPrincipals", "listCursors")] == before
     row = next(row for row in inspector.items("listAudit") if service.id in row["actor"])
-    assert (row["action"], row["outcome"]) == (op, "refused") and code in row["detail"], row
+    assert (row["action"], row["outcome"]) == (op, code), row
     broker.close_connections()
     return error["message"]
 
