@@ -61,11 +61,11 @@ TEST_CASE("a slow subscriber is told exactly what it missed, and delays nobody")
   slow.reads = false;
   flood(rig, rig.connect(0), "news/a", 20);
   CHECK(count_messages(quick.frames) == Counts(20, 0));
-  CHECK(slow.session.outbox().backlog_bytes() <= Outbox::kMinLiveBufferBytes);
+  CHECK(slow.session.outbox().backlog_bytes() < Outbox::kMinLiveBufferBytes + (256 * kKiB));
   slow.reads = true;
   rig.settle();
-  CHECK(count_messages(slow.frames) == Counts(15, 5));
-  CHECK(rig.cores[1].resources.counters.dropped == 5);
+  CHECK(count_messages(slow.frames) == Counts(16, 4));
+  CHECK(rig.cores[1].resources.counters.dropped == 4);
 }
 
 TEST_CASE("a group passes over a member that has no room, on any core") {

@@ -257,17 +257,18 @@ TEST_CASE("a client that pings and never reads is no longer read, and still time
 }
 
 TEST_CASE("delivery credit comes back only for what the socket has taken") {
+  constexpr size_t kPayloadBytes = channel::kDeliveryCreditBytes / 8;
   Rig rig;
   Client& client = rig.subscriber("news/#");
   client.reads = false;
   for (uint64_t first = 1; first <= 5; first += 2) {
-    deliver(rig.cores[0], client, first, 2, 64 * kKiB);
+    deliver(rig.cores[0], client, first, 2, kPayloadBytes);
     rig.settle();
   }
   CHECK(rig.cores[0].commands_of<channel::Credit>().empty());
   client.reads = true;
   rig.settle();
-  CHECK(rig.cores[0].commands_of<channel::Credit>().at(0).bytes == 6 * 64 * kKiB);
+  CHECK(rig.cores[0].commands_of<channel::Credit>().at(0).bytes == 6 * kPayloadBytes);
 }
 
 TEST_CASE("when memory is tight a publisher's window shrinks, but never to nothing") {
