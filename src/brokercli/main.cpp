@@ -178,7 +178,7 @@ int main(int argc, char** argv) {
   try {
     return pssp::brokercli::CommandLine().run(argc, argv);
   } catch (const std::exception& error) {
-    pssp::brokercli::remark(pssp::concat("pssp-broker: ", error.what()));
+    pssp::console::remark(pssp::concat("pssp-broker: ", error.what()));
     return 1;
   }
 }
