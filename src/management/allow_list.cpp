@@ -53,7 +53,10 @@ std::optional<wire::Error> check_grant(const config::Service& service, const aut
   if (grant.is_shared() && !lists(service.allowed_share_groups, grant.share_group)) {
     return outside(service, concat("deliveryGrants shareGroup ", grant.share_group), "allowed_share_groups");
   }
-  return std::nullopt;
+  // Being covered by an allowed filter is not enough: each filter of a group has a cursor of its own, which
+  // holds on to messages.
+  return check_topics(service, "deliveryGrants", {grant.filter}, "subscribe_topic_patterns",
+                      service.subscribe_topic_patterns);
 }
 
 }  // namespace

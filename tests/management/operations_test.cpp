@@ -107,6 +107,16 @@ TEST_CASE("a service that may only share is held to its groups, and gets no impl
   CHECK(refusal(service, provision()).code == "management_not_authorized");
 }
 
+TEST_CASE("a grant's filter must be within a pattern itself") {
+  config::Service service = web_service();
+  service.subscribe_topic_patterns = {"/api/devices/+/commands"};
+  json::Object request = provision(with_grant(R"("mode": "broadcast")"));
+  request.set("subscribeTopics", service.subscribe_topic_patterns);
+  CHECK(refusal(service, request).message.starts_with("deliveryGrants entry"));
+  service.subscribe_topic_patterns.emplace_back("/api/devices/*/commands");
+  CHECK(refusal(service, request).code.empty());
+}
+
 TEST_CASE("an administrator is never within an entry, whether requested or stored") {
   config::Service service = web_service();
   service.principal_kinds.push_back(auth::Kind::administrator);
