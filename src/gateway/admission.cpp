@@ -40,6 +40,7 @@ class Admission {
 
   void check_authority(Connection& connection) {
     std::vector<Parameter> ids;
+    ids.reserve(capabilities_.size());
     for (const auto& entry : capabilities_) ids.emplace_back(entry.second.delegation_id);
     // The share locks order this transaction against the API's, which all lock the installation first.
     const Rows rows = connection.query(R"sql(

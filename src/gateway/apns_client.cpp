@@ -131,6 +131,7 @@ std::vector<ApnsVerdict> ApnsClient::send(const std::vector<Notification>& notif
   deadline = std::min(deadline, Clock::now() + settings_.timeout);
   std::deque<Transfer> transfers(notifications.begin(), notifications.end());
   std::vector<Transfer*> round;
+  round.reserve(transfers.size());
   for (Transfer& transfer : transfers) round.push_back(&transfer);
   send_round(round, deadline);
 

@@ -153,7 +153,7 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
   void close_after(Duration limit) {
     deadline_.expires_after(limit);
     deadline_.async_wait([weak = weak_from_this()](error_code error) {
-      if (const auto self = weak.lock(); self && !error) self->socket_.close(error);
+      if (const auto self = weak.lock(); self && !error) std::ignore = self->socket_.close(error);
     });
   }
 
@@ -225,7 +225,7 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
   void linger() {
     close_after(kLinger);
     error_code ignored;
-    socket_.shutdown(Socket::shutdown_send, ignored);
+    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
     discard(0);
   }
 
@@ -253,7 +253,7 @@ void HttpServer::Listener::accept() {
       return;
     }
     if (connections_ < options_.max_connections) {
-      socket.set_option(asio::ip::tcp::no_delay(true), error);
+      std::ignore = socket.set_option(asio::ip::tcp::no_delay(true), error);
       std::make_shared<Session>(*this, std::move(socket))->start();
     }
     accept();

@@ -49,8 +49,6 @@ std::string_view key_id_of(std::string_view envelope) {
 }  // namespace
 
 Keyring Keyring::parse(std::string_view text, std::string_view source) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   Keyring keyring;
   for (size_t number = 1; !text.empty(); ++number) {
     const size_t end = std::min(text.find('\n'), text.size() - 1) + 1;

@@ -20,6 +20,7 @@ namespace {
 using config::Table;
 
 constexpr int64_t kYearSeconds = 366 * 86400;
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 // The value is not shown: it may be a secret that was pasted where its path belongs.
 std::string existing_path(const Table& table, std::string_view key) {
@@ -44,6 +45,7 @@ std::string read_named_file(const Table& table, std::string_view key) {
 
 std::string read_secret_file(const Table& table, std::string_view key) {
   std::string contents = read_named_file(table, key);
+  if (contents.starts_with(kByteOrderMark)) contents.erase(0, kByteOrderMark.size());
   if (is_readable_by_others(table.path(key))) {
     log::warning(table.describe(key, "other users can read this file; run chmod 600 on it"));
   }
@@ -98,7 +100,7 @@ std::string read_database_url(const Table& table) {
   table.allow_only({"url", "url_file"});
   const bool is_in_file = table.has("url_file");
   if (is_in_file && table.has("url")) table.fail("url_file", "is set as well as url; keep one");
-  std::string url = is_in_file ? std::string(trim(read_secret_file(table, "url_file"))) : table.string("url");
+  std::string url(trim(is_in_file ? read_secret_file(table, "url_file") : table.string("url")));
   if (!is_valid_database_url(url)) {
     table.fail(is_in_file ? "url_file" : "url", "must give a libpq connection string or postgresql:// URL");
   }

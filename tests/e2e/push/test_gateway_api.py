@@ -97,7 +97,8 @@ def test_a_proof_covers_every_field_and_a_bad_one_spends_nothing(gateway):
     later = request["expires_at"] + 1
     changes = {"subject": "x", "generation": 9, "expires_at": later, "installation_handle": other.handle}
     for name, value in changes.items():
-        assert_error(gateway.post(DELEGATE, {**request, name: value}), 401, "invalid_attestation", "signature")
+        altered = {**request, name: value}
+        assert_error(gateway.post(DELEGATE, altered), 401, "invalid_attestation", "signature")
     assert gateway.post(DELEGATE, request)[0] == 201
 
 
@@ -179,7 +180,8 @@ def test_a_malformed_request_gets_its_status(gateway):
     assert gateway.post(CHALLENGES, {"v": 1}, "text/plain")[0] == 415
     assert gateway.post(CHALLENGES, {"v": 1}, "Application/JSON; charset=utf-8")[0] == 200
     assert gateway.post(CHALLENGES, {"v": 1}, method="GET")[0] == 405
-    assert gateway.post(CHALLENGES + "?x", {"v": 1})[0] == gateway.post("/metrics", b"", method="GET")[0] == 404
+    assert gateway.post(CHALLENGES + "?x", {"v": 1})[0] == 404
+    assert gateway.post("/metrics", b"", method="GET")[0] == 404
     assert gateway.metric("api_requests_total", route="other", status="404") == 2
 
 

@@ -25,9 +25,8 @@ def test_serve_asks_for_migrate_and_replicas_may_race_to_run_it(deployment):
 def test_serve_needs_no_right_to_change_the_schema(deployment):
     deployment.gateway().command("migrate")
     role = f"runtime_{deployment.database}"
-    deployment.sql(
-        f"CREATE ROLE {role} LOGIN; GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}"
-    )
+    deployment.sql(f"CREATE ROLE {role} LOGIN")
+    deployment.sql(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
     gateway = deployment.gateway(database={"url": deployment.postgres.url(deployment.database, role)})
     gateway.command("check-config")
     gateway.launch([str(program(PROGRAM)), "serve", "--config", str(gateway.config_file)])
@@ -65,7 +64,8 @@ def test_a_bad_setting_is_named_and_no_secret_is_shown(deployment):
 
 
 def test_plain_http_is_for_loopback_only(deployment):
-    gateway = deployment.gateway(api={"bind": "0.0.0.0:8443", "certificate_file": None, "private_key_file": None})
+    gateway = deployment.gateway(api={"certificate_file": None, "private_key_file": None})
+    gateway.settings["api"]["bind"] = "0.0.0.0:8443"
     assert "loopback" in gateway.command("check-config", status=1).stderr
 
 
@@ -82,10 +82,11 @@ def test_the_example_configuration_is_valid_once_its_files_exist(deployment):
         (deployment.settings["brokers"][0]["private_key_file"], "service.pem"),
     ]:
         shutil.copy(source, folder / name)
-    (folder / "database.url").write_text(deployment.settings["database"]["url"] + "\n")
+    (folder / "database.url").write_text(deployment.settings["database"]["url"] + "\r\n", "utf-8-sig")
     example = (CHECKOUT / "deploy" / "push-gateway.example.toml").read_text()
     example = re.sub(r'(?m)^url = ".*"', f'url = "{apns.url}"', example)
-    (folder / "example.toml").write_text(example.replace("BROKER_PUBLIC_KEY", deployment.broker.management_key.pin))
+    example = example.replace("BROKER_PUBLIC_KEY", deployment.broker.management_key.pin)
+    (folder / "example.toml").write_text(example)
     run(PROGRAM, "check-config", "--config", folder / "example.toml")
 
 

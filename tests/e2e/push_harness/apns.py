@@ -53,7 +53,7 @@ class Apns:
         self.url = f"https://127.0.0.1:{self._replies.get(timeout=DEADLINE_SECONDS)['port']}"
 
     def script(self, token: str, *answers: Json) -> None:
-        """Each has `status`, `reason`, `timestamp` and `retryAfter`, or one of `hold`, `drop` and `goaway`."""
+        """Each has `status`, `reason`, `timestamp` and `retryAfter`, or `hold`, `drop` or `goaway`."""
         self._command(token=token, answers=answers)
 
     def release(self, token: str, **answer: Any) -> None:

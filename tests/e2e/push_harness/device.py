@@ -116,7 +116,8 @@ class Device:
 
     def rotate(self, token: Optional[str] = None, **fields: Any) -> tuple[int, Json]:
         token = token or new_token()
-        status, body = self.call("/v1/installations/endpoint", {**self._epochs(), "endpoint": token, **fields})
+        fields = {**self._epochs(), "endpoint": token, **fields}
+        status, body = self.call("/v1/installations/endpoint", fields)
         if status == 200:
             self.token, self.epoch = token, self.epoch + 1
         return status, body

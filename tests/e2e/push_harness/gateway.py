@@ -19,6 +19,7 @@ from .device import APP_PROFILE, AUDIENCE, AttestationAuthority, Device
 from .postgres import Postgres
 
 BROKER_ID = "home"
+JSON_TYPE = "application/json"
 PROGRAM = "pssp-push-gateway"
 
 
@@ -130,7 +131,7 @@ class Gateway(ServerProcess):
             self.health_port.release()
 
     def post(
-        self, route: str, body: Union[Json, bytes], content_type: str = "application/json", method: str = "POST"
+        self, route: str, body: Union[Json, bytes], content_type: str = JSON_TYPE, method: str = "POST"
     ) -> tuple[int, Json]:
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         try:
