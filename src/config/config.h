@@ -139,6 +139,11 @@ struct Management {
 
 struct Push {
   bool enabled = false;
+  std::string broker_id;
+  std::chrono::milliseconds grace{2000};
+  std::chrono::milliseconds claim{30'000};
+  std::chrono::milliseconds retry{2000};  // The first delay, which doubles.
+  uint32_t max_attempts = 8;
 
   bool operator==(const Push&) const = default;
 };

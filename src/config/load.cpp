@@ -9,6 +9,7 @@
 #include "config/keys.h"
 #include "config/services.h"
 #include "config/table.h"
+#include "wire/topic.h"
 
 namespace pssp::config {
 namespace {
@@ -254,8 +255,18 @@ std::vector<Group> read_groups(const Table& root) {
 }
 
 Push read_push(const Table& table) {
-  table.allow_only({"enabled"});
-  return {.enabled = table.boolean_or("enabled", false)};
+  table.allow_only(
+      {"enabled", "broker_id", "grace_milliseconds", "claim_seconds", "retry_milliseconds", "max_attempts"});
+  Push push{.enabled = table.boolean_or("enabled", false)};
+  if (push.enabled || table.has("broker_id")) {
+    push.broker_id = table.string("broker_id");
+    if (!wire::is_valid_name(push.broker_id)) table.fail("broker_id", concat("must be ", wire::kNameRule));
+  }
+  table.read("grace_milliseconds", push.grace, 0, 600'000);
+  if (const auto seconds = table.integer("claim_seconds", 1, 3600)) push.claim = Seconds(*seconds);
+  table.read("retry_milliseconds", push.retry, 1, 600'000);
+  table.read("max_attempts", push.max_attempts, 1, 1000);
+  return push;
 }
 
 }  // namespace

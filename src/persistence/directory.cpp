@@ -77,6 +77,7 @@ channel::Done Directory::erase(const channel::DeletePrincipal& request, store::A
   entry.detail = before ? "deleted" : "there was none";
   store_.audit.add(entry);
   transaction.commit();
+  if (before && on_erased) on_erased(before->id);
   return done;
 }
 

@@ -16,6 +16,9 @@ class Directory {
       : store_(store), exchange_(exchange), sessions_(sessions) {}
 
   // `entry` says who asks, and is completed here. The result has no ticket yet.
+  // Hears the ID of each principal whose deletion has committed.
+  std::function<void(int64_t)> on_erased;
+
   channel::Done provision(const channel::Provision& request, store::AuditEntry entry, Now now);
   channel::Done erase(const channel::DeletePrincipal& request, store::AuditEntry entry, Now now);
 

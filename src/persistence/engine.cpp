@@ -43,13 +43,44 @@ store::AuditEntry audit_entry_for(const channel::Manage& request, Now now) {
       request.action);
 }
 
+// Inside a handler: the answer to a request that has failed. A failure of storage goes on unwinding.
+wire::Error error_being_handled() {
+  try {
+    throw;
+  } catch (const wire::Refusal& refusal) {
+    return refusal.error();
+  } catch (const json::Error& wrong) {
+    return wire::make_error(wire::code::kInvalidRequest, wrong.what());
+  } catch (const store::StorageFull&) {
+    return wire::make_error(wire::code::kStorageFull, "the broker's disk is full");
+  }
+}
+
 }  // namespace
 
 Engine::Engine(std::shared_ptr<const config::Config> config, size_t cores, Now now,
                const store::Options& options)
     : store_(config->storage.sqlite_path, options),
       outbox_(cores),
-      exchange_(store_, std::move(config), outbox_, stats_, now) {}
+      exchange_(store_, std::move(config), outbox_, stats_, now) {
+  if (exchange_.config().push.enabled) start_push(now);
+}
+
+void Engine::start_push(Now now) {
+  const auto reply = [this](channel::Ticket ticket, json::Object result) {
+    replies_.emplace_back(channel::Done{ticket, std::move(result)});
+  };
+  push_.emplace(store_, exchange_, reply, now);
+  ingest_.on_stored = [this](std::span<const store::Posting> postings, Now at) {
+    push_->on_stored(postings, at);
+  };
+  directory_.on_erased = [this](int64_t principal) { push_->forget_principal(principal); };
+}
+
+push::Service& Engine::require_push() {
+  if (!push_) throw wire::Refusal(push::kPushDisabled, "push is off on this broker; see [push] enabled");
+  return *push_;
+}
 
 void Engine::start_serving() {
   store_.database.preallocate();
@@ -66,16 +97,23 @@ void Engine::apply(const channel::Command& command, Now now) {
   std::visit(
       Overloaded{
           [&](const channel::Subscribe& action) { exchange_.subscribe(*session, *action.request, now); },
-          [&](const channel::Request& action) { respond(*session, *action.request); },
+          [&](const channel::Request& action) { respond(*session, *action.request, now); },
           [](const channel::SessionEnded&) {},
           [&](const auto& action) { exchange_.apply(*session, action, now); },
       },
       command.action);
 }
 
-void Engine::respond(Session& session, const wire::Request& request) {
-  const wire::Outcome outcome =
-      wire::make_error(wire::code::kUnknownOperation, "the data plane has no such operation");
+void Engine::respond(Session& session, const wire::Request& request, Now now) {
+  wire::Outcome outcome;
+  try {
+    if (!push::is_lease_operation(request.body.string("op"))) {
+      throw wire::Refusal(wire::code::kUnknownOperation, "the data plane has no such operation");
+    }
+    outcome = require_push().handle_lease_operation(*session.principal, request.body, now);
+  } catch (const Failure&) {
+    outcome = error_being_handled();
+  }
   const channel::Frames response = outbox_.encode(
       session.recipient, [&](ByteBuffer& out) { wire::append_response(out, request.id, outcome); });
   outbox_.send(session.recipient, channel::Response{response});
@@ -96,11 +134,27 @@ void Engine::handle(const channel::ControlRequest& request, Now now) {
           },
           [&](const channel::Admit& admit) { replies_.push_back(sessions_.admit(admit, now)); },
           [&](const channel::Abandon& abandon) { sessions_.abandon(abandon.session, now); },
-          [&](const channel::Manage& action) { replies_.emplace_back(manage(action, now)); },
+          [&](const channel::Manage& action) {
+            if (!handle_push(action, now)) replies_.emplace_back(manage(action, now));
+          },
           [&](const channel::Reconfigure& change) { exchange_.reconfigure(change.config); },
           [](const channel::Stop&) {},
       },
       request);
+}
+
+// These come by the thousand and change no permission, so they are not audited.
+bool Engine::handle_push(const channel::Manage& request, Now now) {
+  const auto* operation = std::get_if<channel::Operation>(&request.action);
+  if (operation == nullptr || !push::is_delivery_operation(operation->request.string("op"))) return false;
+  try {
+    if (auto result = require_push().handle_delivery_operation(request.ticket, operation->request, now)) {
+      replies_.emplace_back(channel::Done{request.ticket, std::move(*result)});
+    }
+  } catch (const Failure&) {
+    replies_.emplace_back(channel::Done{request.ticket, error_being_handled()});
+  }
+  return true;
 }
 
 channel::Done Engine::manage(const channel::Manage& request, Now now) {
@@ -110,12 +164,8 @@ channel::Done Engine::manage(const channel::Manage& request, Now now) {
     channel::Done done = perform(request, entry, now);
     done.ticket = request.ticket;
     return done;
-  } catch (const wire::Refusal& refusal) {
-    error = refusal.error();
-  } catch (const json::Error& wrong) {
-    error = wire::make_error(wire::code::kInvalidRequest, wrong.what());
-  } catch (const store::StorageFull&) {
-    error = wire::make_error(wire::code::kStorageFull, "the broker's disk is full");
+  } catch (const Failure&) {
+    error = error_being_handled();
   }
   entry.outcome = error.code;
   entry.detail = error.message;
@@ -139,10 +189,20 @@ channel::Done Engine::perform(const channel::Manage& request, const store::Audit
       request.action);
 }
 
+void Engine::keep_up(Now now) {
+  if (push_) push_->tick(now);
+  upkeep_.run(now);
+}
+
+Instant Engine::next_deadline() const {
+  return std::min({ingest_.next_deadline(), upkeep_.next_deadline(), push_ ? push_->next_due() : kNever});
+}
+
 void Engine::stop(Now now) {
   while (ingest_.next_deadline() <= now.steady) commit({}, now);
   try {
     exchange_.cursors().save();
+    if (push_) push_->save();
   } catch (const store::StorageFull&) {
     log::warning(
         "the disk is full, so the last acknowledgements were not saved: those messages will come again");

@@ -8,6 +8,7 @@
 #include "persistence/ingest.h"
 #include "persistence/operations.h"
 #include "persistence/upkeep.h"
+#include "push/service.h"
 
 namespace pssp::persistence {
 
@@ -33,10 +34,10 @@ class Engine {
   void commit(std::span<const channel::PublishBatch> batches, Now now);
   void dispatch(Now now) { exchange_.dispatch(now); }
   void handle(const channel::ControlRequest& request, Now now);
-  void keep_up(Now now) { upkeep_.run(now); }
+  void keep_up(Now now);
 
   // When the next turn is due even without input.
-  Instant next_deadline() const { return std::min(ingest_.next_deadline(), upkeep_.next_deadline()); }
+  Instant next_deadline() const;
   Instant next_dispatch() const { return exchange_.next_deadline(); }
 
   // Saves the acknowledgements and closes the log cleanly.
@@ -51,7 +52,11 @@ class Engine {
   channel::Done manage(const channel::Manage& request, Now now);
 
  private:
-  void respond(Session& session, const wire::Request& request);
+  void start_push(Now now);
+  push::Service& require_push();
+  void respond(Session& session, const wire::Request& request, Now now);
+  // False if it is no operation of a push gateway.
+  bool handle_push(const channel::Manage& request, Now now);
   channel::Done perform(const channel::Manage& request, const store::AuditEntry& entry, Now now);
 
   store::Store store_;
@@ -66,6 +71,7 @@ class Engine {
   Directory directory_{store_, exchange_, sessions_};
   Operations operations_{store_, exchange_};
   Upkeep upkeep_{store_, exchange_, retention_, ingest_, stats_};
+  std::optional<push::Service> push_;
 };
 
 }  // namespace pssp::persistence

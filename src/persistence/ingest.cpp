@@ -54,6 +54,7 @@ void Ingest::commit(std::span<const channel::PublishBatch> batches, Now now) {
         presence_.write(transaction);
       }
       transaction.commit();
+      if (on_stored) on_stored(append.postings(), now);
       ++stats_.commits;
       stats_.messages_stored += append.postings().size();
       stats_.commit_messages.record(append.postings().size());

@@ -22,6 +22,9 @@ class Ingest {
         outbox_(outbox),
         stats_(stats) {}
 
+  // Hears of the messages of each commit, after the cursors.
+  std::function<void(std::span<const store::Posting>, Now)> on_stored;
+
   void commit(std::span<const channel::PublishBatch> batches, Now now);
 
   // When commit() has something to store even without publishes.

@@ -94,6 +94,33 @@ CREATE TABLE carried (
 CREATE INDEX carried_by_age ON carried (stored_us, offset);
 
 CREATE TABLE online (client_id TEXT PRIMARY KEY) WITHOUT ROWID;
+
+CREATE TABLE push_subjects (
+  principal INTEGER PRIMARY KEY REFERENCES principals ON DELETE CASCADE,
+  subject TEXT NOT NULL
+);
+CREATE TABLE push_leases (
+  id INTEGER PRIMARY KEY,
+  principal INTEGER NOT NULL REFERENCES principals ON DELETE CASCADE,
+  installation_id TEXT NOT NULL,
+  generation INTEGER NOT NULL,
+  expires_ms INTEGER NOT NULL,
+  capability TEXT NOT NULL,
+  worker_id TEXT NOT NULL,
+  filters TEXT NOT NULL,  -- A JSON array, which is empty in a tombstone.
+  keep_until_ms INTEGER NOT NULL,
+  UNIQUE (principal, installation_id)
+);
+CREATE TABLE push_wakes (
+  lease INTEGER PRIMARY KEY REFERENCES push_leases ON DELETE CASCADE,
+  from_offset INTEGER NOT NULL,
+  wake_id TEXT NOT NULL,  -- Empty until a wake is claimed.
+  until_offset INTEGER NOT NULL,
+  attempts INTEGER NOT NULL,
+  failures INTEGER NOT NULL,
+  retry_ms INTEGER NOT NULL,
+  token_dead INTEGER NOT NULL
+);
 )sql",
 };
 
