@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Feed, Principal, Service, payloads, unique
+from harness import Feed, Principal, Service, payloads, unique, wait_until
 
 from .support import pssp, refusal
 
@@ -160,9 +160,10 @@ def test_top_shows_cores_and_backlogs(make_broker, start):
     feed.group()
     feed.publish("a", "b", "c")
     variables = broker.management_environment()
+    row = rf"workers +{re.escape(feed.filter)} +0 +0 +3 "
+    wait_until(lambda: re.search(row, pssp("top", "--count", 1, variables=variables).stdout), "the backlog")
     printed = pssp("top", "--count", 2, "--interval-ms", 50, variables=variables).stdout
     assert printed.count("CORE") == 2 and "\x1b" not in printed
-    assert re.search(rf"workers +{re.escape(feed.filter)} +0 +0 +3 ", printed)
 
     terminal, device = pty.openpty()
     start("top", "--count", 1, variables=variables, stdout=device).finish()

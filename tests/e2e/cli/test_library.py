@@ -1,5 +1,6 @@
 """The C++ programs that need a broker, and the demo."""
 
+import re
 import subprocess
 
 import pytest
@@ -10,13 +11,22 @@ from harness.programs import BUILD_DIR, CHECKOUT
 from .support import environment
 
 
-@pytest.mark.parametrize("security", ["aes-only", "tls"])
-def test_the_clients_threads(make_broker, security):
-    broker = make_broker(tls=True, push={"enabled": True, "broker_id": "home"})
+def run_live_tests(broker, security, selection):
     feed = Feed(broker)
     variables = environment(PSSP_PROFILE=broker.profile(feed.owner, security), PSSP_TEST_ROOT=feed.root)
-    result = run("tests/client/live_test", env=variables, status=None)
+    result = run("tests/client/live_test", selection, env=variables, status=None)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    assert re.search(r"[1-9]\d* passed", result.stdout)
+
+
+@pytest.mark.parametrize("security", ["aes-only", "tls"])
+def test_the_clients_threads(broker, security):
+    run_live_tests(broker, security, "--test-case-exclude=a lease*")
+
+
+def test_the_lease_calls(make_broker):
+    broker = make_broker(push={"enabled": True, "broker_id": "home"})
+    run_live_tests(broker, "aes-only", "--test-case=a lease*")
 
 
 def test_the_documented_example(make_broker):
