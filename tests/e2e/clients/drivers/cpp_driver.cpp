@@ -87,7 +87,7 @@ class Driver {
   }
 
   template <typename Wait>
-  void report_failure_of(Wait wait, const char* event) {
+  void report_failure_of(const Wait& wait, const char* event) {
     spawn([wait, event] {
       try {
         wait();
