@@ -101,7 +101,7 @@ def test_the_npm_tarball_serves_import_require_and_typescript(broker, feed, tmp_
         (tmp_path / name).write_text(TYPESCRIPT_PROGRAM)
     check_output(NODE_SDK / "node_modules/.bin/tsc", "--strict", "--module", "node16", "--target", "es2022",
                  "--lib", "es2022", "--typeRoots", NODE_SDK / "node_modules/@types", "--types", "node",
-                 "program.mts", "program.cts", cwd=tmp_path)
+                 "--skipDefaultLibCheck", "program.mts", "program.cts", cwd=tmp_path)
     profile = broker.profile(feed.owner)
     assert [check_output("node", name, profile, feed.topic, cwd=tmp_path)
             for name in ("program.mjs", "program.cjs")] == ["1\n", "2\n"]

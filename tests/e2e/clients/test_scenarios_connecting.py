@@ -1,10 +1,12 @@
 """Every client: transports, trust, credentials and the management plane."""
 
 import time
+import tomllib
 
 import pytest
 
 from harness import Feed, Principal, Service, crypto, make_certificates, unique, wait_until
+from harness.config import to_toml
 
 from .driver import fails_with
 
@@ -111,8 +113,10 @@ password = '{feed.owner.password}'""", newline="\r\n")
     ({"security": "none"}, "security"), ({"password": 1234}, "password"),
 ])
 def test_a_bad_profile_is_named(connect, broker, feed, overrides, named):
+    profile = broker.profile(feed.owner)
+    profile.write_text(to_toml({**tomllib.loads(profile.read_text()), **overrides}))
     with fails_with("invalid_configuration") as caught:
-        connect(broker.profile(feed.owner, **overrides))
+        connect(profile)
     assert named in caught.value.message and feed.owner.password not in caught.value.message
 
 

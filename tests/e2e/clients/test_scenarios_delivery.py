@@ -130,12 +130,15 @@ def test_a_group_shares_the_work(connect, broker, feed):
     assert sorted(sequences(taken)) == [1, 2, 3, 4, 5, 6]
 
 
-def test_draining_takes_no_more_and_still_counts_what_is_in_hand(client, feed):
+def test_draining_takes_no_more_and_still_counts_what_is_in_hand(connect, broker, feed, make_relay):
+    relay = make_relay(broker)
+    client = connect(broker.profile(feed.owner, address=relay.address))
     subscription = client.subscribe(feed.filter, window=1)["subscription"]
     feed.publish("in hand", "left")
     message = client.message()
+    sent = relay.bytes_from_client
     draining = client.start("drain", subscription=subscription)
-    time.sleep(0.2)
+    wait_until(lambda: relay.bytes_from_client > sent, "UNSUBSCRIBE")
     client.ack(message)
     client.result(draining)
     feed.wait_for_cursor(members=0, backlog=1)
