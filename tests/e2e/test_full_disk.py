@@ -39,7 +39,7 @@ def test_all_but_storing_goes_on_and_storing_resumes_by_itself(cramped):
     disk.fill()
     stored = 10 + fill_up(feed.publisher, feed.topic)
 
-    assert feed.broker.call("stats")["storage"]["full"]
+    wait_until(lambda: feed.broker.call("stats")["storage"]["full"], "stats to say full")
     assert [message.sequence for message in viewer.consume(stored)] == list(range(1, stored + 1))
     feed.publisher.publish_live(feed.topic, "live")
     assert viewer.next().payload == b"live"
@@ -50,7 +50,7 @@ def test_all_but_storing_goes_on_and_storing_resumes_by_itself(cramped):
     disk.free()
     assert resend_until_stored(feed.publisher, feed.topic) == stored + 1
     assert viewer.next().payload == b"resumed"
-    assert not feed.broker.call("stats")["storage"]["full"]
+    wait_until(lambda: not feed.broker.call("stats")["storage"]["full"], "stats to say not full")
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])

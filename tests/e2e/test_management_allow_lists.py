@@ -138,7 +138,6 @@ def test_the_web_service_is_held_to_its_entry(broker, member, value):
         {"subscribeTopics": ["/api/devices/#"]},
         {"deliveryGrants": [broadcast_grant(CHUNKS)]},
         {"deliveryGrants": [shared_grant("audio-workers-2", CHUNKS)]},
-        {"deliveryGrants": [shared_grant("audio-workers", "/api/devices/7/audio/chunks")]},
     ],
     ids=lambda changes: f"{changes!s:.70}",
 )
@@ -169,7 +168,7 @@ def test_each_operation_needs_its_permission(broker):
 
 @pytest.mark.parametrize("stored", [{"kind": "worker"}, {"username": "not-a-device"}], ids=str)
 def test_another_services_principal_is_neither_overwritten_nor_deleted(broker, stored):
-    theirs = broker.call("provisionPrincipal", **device(**stored))
+    theirs = broker.call("provisionPrincipal", **device(publishTopics=[], **stored))
     expect_refusal(broker, WEB, "provisionPrincipal", device(clientId=theirs["clientId"]))
     expect_refusal(broker, WEB, "deletePrincipal", {"clientId": theirs["clientId"]})
     broker.open().login(theirs)

@@ -71,4 +71,5 @@ def test_the_least_recently_used_mark_is_forgotten(feed):
 
     assert [use(f"p{n}") for n in range(1024)] == [0] * 1024
     assert (use("p0"), use("one-too-many")) == (1, 0)
+    feed.publish(*[bytes(1 << 20)] * 10)  # Marks are trimmed when a segment is sealed.
     assert (use("p0"), use("p1023"), use("p1")) == (2, 1, 0)

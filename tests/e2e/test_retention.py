@@ -13,8 +13,14 @@ FLOOD = 2 * MAX_BYTES // len(CHUNK)
 
 def flood(feed):
     """Stores twice `max_bytes`, and waits for retention to catch up."""
-    feed.publish(*[CHUNK] * FLOOD)
-    wait_until(lambda: feed.broker.call("stats")["storage"]["bytes"] <= MAX_BYTES, "retention")
+    last = feed.publish(*[CHUNK] * FLOOD)[-1]
+    total = feed.broker.call("trace", topic=feed.topic, sequence=last)["offset"]
+
+    def caught_up():
+        storage = feed.broker.call("stats")["storage"]
+        return storage["messagesStored"] == total and storage["bytes"] <= MAX_BYTES
+
+    wait_until(caught_up, "retention")
 
 
 def test_what_max_bytes_removes_is_counted_exactly(make_broker):

@@ -46,7 +46,7 @@ void check_management(std::string_view body) {
     require(wire::is_valid_topic(filter) && wire::matches("up/+", filter));
   }
   for (const auth::Grant& grant : spec.grants) {
-    require(grant.filter == "up/+" ||
+    require(wire::covers("up/+", grant.filter) ||
             (wire::is_valid_topic(grant.filter) && wire::matches("down/+", grant.filter)));
     require(!grant.is_shared() || grant.share_group == "g");
   }

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional, Sequence, Union
@@ -104,6 +105,14 @@ class Broker(ServerProcess):
         serve = [str(program("pssp-broker")), "serve", "--config", str(self.config_file)]
         self.launch(self.command_prefix + serve)
         return self
+
+    def stop(self, number: int = signal.SIGTERM) -> None:
+        self.send_signal(number)
+        # Otherwise the broker lingers for two seconds, waiting for them to hang up.
+        deadline = time.monotonic() + 1
+        for connection in self._connections:
+            connection.hang_up_after_broker(deadline - time.monotonic())
+        self.expect_clean_exit()
 
     def restart(self) -> None:
         self.stop()

@@ -1,5 +1,7 @@
 """A blocking socket that carries frames, over any of the transports."""
 
+import contextlib
+import select
 import socket
 import ssl
 import time
@@ -45,6 +47,16 @@ class Connection:
     def close(self) -> None:
         """Drops the connection without a word, as a crashing client would."""
         self.socket.close()
+
+    def hang_up_after_broker(self, seconds: float) -> None:
+        """Closes the sending side if the broker closes its own in time. What it sent can still be read."""
+        if self.socket.fileno() < 0:
+            return
+        watch = select.poll()
+        watch.register(self.socket, select.POLLRDHUP)
+        if watch.poll(max(seconds, 0) * 1000):
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(self.socket, socket.SHUT_WR)
 
     def read_hello(self) -> crypto.Handshake:
         while len(self._received) < crypto.HELLO_BYTES:

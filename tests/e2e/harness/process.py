@@ -77,6 +77,9 @@ class ServerProcess:
 
     def stop(self, number: int = signal.SIGTERM) -> None:
         self.send_signal(number)
+        self.expect_clean_exit()
+
+    def expect_clean_exit(self) -> None:
         status = self.wait_for_exit()
         assert status == 0, f"stopped with status {status}:\n{self.log[-4000:]}"
 
