@@ -20,9 +20,16 @@ from harness.programs import BUILD_DIR, CHECKOUT
 
 PROGRAMS = ["pssp", "pssp-bench", "pssp-broker", "pssp-pair-relay", "pssp-push-gateway"]
 
+
+def build_option(name):
+    options = json.loads((BUILD_DIR / "meson-info/intro-buildoptions.json").read_text())
+    return next(option["value"] for option in options if option["name"] == name)
+
+
 needs_full_build = pytest.mark.skipif(
-    not all((BUILD_DIR / name).exists() for name in ["build.ninja", *PROGRAMS]),
-    reason="PSSP_BUILD_DIR is no Meson folder with every program built")
+    not all((BUILD_DIR / name).exists() for name in ["build.ninja", *PROGRAMS])
+    or build_option("b_sanitize") != "none",
+    reason="PSSP_BUILD_DIR is no Meson folder with every program built, without sanitizers")
 
 
 def call(*command, status=0, **options):
@@ -121,8 +128,7 @@ def test_tools_run_prints_lines_that_work_and_keeps_its_data(tmp_path):
 @needs_full_build
 def test_meson_install_does_the_main_job(outside):
     call("meson", "install", "-C", BUILD_DIR, "--no-rebuild", "--destdir", outside / "installed")
-    options = json.loads(call("meson", "introspect", "--buildoptions", BUILD_DIR).stdout)
-    [prefix] = [option["value"] for option in options if option["name"] == "prefix"]
+    prefix = build_option("prefix")
     do_the_main_job(outside / "installed" / prefix.lstrip("/") / "bin", outside / "installed-data")
 
 
