@@ -1,8 +1,9 @@
 """Fixtures for the end-to-end tests.
 
-PSSP_BUILD_DIR      where the programs are (default: build)
-PSSP_TEST_IO        the broker's backend: io_uring, epoll or auto (default)
-PSSP_TEST_DEADLINE  seconds before a wait fails (default: 30)
+PSSP_BUILD_DIR        where the programs are (default: build)
+PSSP_TEST_IO          the broker's backend: io_uring, epoll or auto (default)
+PSSP_TEST_DEADLINE    seconds before a wait fails (default: 30)
+PSSP_TEST_EXHAUSTIVE  1 puts a million messages behind the stuck topic, instead of 70,000
 """
 
 import contextlib

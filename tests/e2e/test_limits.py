@@ -130,8 +130,8 @@ def test_stalled_subscribers_together_stay_within_the_memory_budget(make_broker)
         feed.publisher.publish_live(feed.topic, chunk)
         assert healthy.next().payload == chunk
     assert feed.publish("stored", level="b") == [1]
-    slowest = feed.broker.call("stats")["slowest"]
-    assert slowest and min(entry["queuedBytes"] for entry in slowest) * len(stalled) <= 2 * budget
+    slowest = wait_until(lambda: feed.broker.call("stats")["slowest"], "stats to name the slowest")
+    assert min(entry["queuedBytes"] for entry in slowest) * len(stalled) <= 2 * budget
 
     accounted = 0
     while accounted < total + 1:

@@ -6,7 +6,10 @@ from collections import Counter
 
 import pytest
 
-from harness import Feed, next_at_any, payloads
+from harness import EXHAUSTIVE, Feed, next_at_any, payloads
+
+# Enough to pass the 65,536 unsettled messages at which other cursors stop.
+BACKLOG = 1_000_000 if EXHAUSTIVE else 70_000
 
 
 def test_a_topic_has_one_delivery_outstanding(feed):
@@ -93,7 +96,7 @@ def test_a_long_backlog_behind_a_stuck_topic_holds_up_no_other(make_broker):
     feed = Feed(make_broker(groups=[{"name": "ordered", "dispatch": "by_topic", "ack_timeout_seconds": 600}]))
     group = feed.group("ordered")
     member = group.join()
-    feed.publish(*[b""] * 70_000, level="stuck")
+    feed.publish(*[b""] * BACKLOG, level="stuck")
     feed.publish("one", "two", level="free")
     assert member.next().sequence == 1
     assert payloads(member.consume(2)) == ["one", "two"]

@@ -15,7 +15,8 @@ CREATE TABLE filters (principal INTEGER NOT NULL REFERENCES principals ON DELETE
   action TEXT NOT NULL, filter TEXT NOT NULL, PRIMARY KEY (principal, action, filter)) WITHOUT ROWID;
 CREATE TABLE audit (id INTEGER PRIMARY KEY AUTOINCREMENT, at_ms INTEGER NOT NULL, actor TEXT NOT NULL,
   action TEXT NOT NULL, target TEXT NOT NULL, outcome TEXT NOT NULL, detail TEXT NOT NULL);
-INSERT INTO principals VALUES (1, 'recorder', 'recorder', 'device', '', 1), (2, 'web', 'web', 'service', '', 1);
+INSERT INTO principals VALUES (1, 'recorder', 'recorder', 'device', '', 1),
+  (2, 'web', 'web', 'service', '', 1);
 INSERT INTO filters VALUES (1, 'subscribe', 'commands/1'), (2, 'publish', 'commands/+'),
   (2, 'subscribe', 'audio/#'), (2, 'subscribe', 'status/+');
 INSERT INTO audit VALUES (1, strftime('%s') * 1000, 'old', 'provisionPrincipal', 'recorder', 'ok', '');

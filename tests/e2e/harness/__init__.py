@@ -13,7 +13,7 @@ from .connection import BrokerError, Closed
 from .feed import Feed, next_at_any, payloads
 from .management import Management
 from .programs import program, run, vectors_folder
-from .waiting import DEADLINE_SECONDS, wait_until
+from .waiting import DEADLINE_SECONDS, EXHAUSTIVE, wait_until
 from .wire import Frame, Gap, Message, Type
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Client",
     "Closed",
     "DEADLINE_SECONDS",
+    "EXHAUSTIVE",
     "Feed",
     "Frame",
     "Gap",

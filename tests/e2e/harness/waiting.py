@@ -5,6 +5,7 @@ import time
 from typing import Callable, Optional, TypeVar
 
 DEADLINE_SECONDS = float(os.environ.get("PSSP_TEST_DEADLINE", "30"))
+EXHAUSTIVE = os.environ.get("PSSP_TEST_EXHAUSTIVE") == "1"
 
 T = TypeVar("T")
 
