@@ -1,6 +1,8 @@
 """Leases and the outbox at the broker, with the test in the gateway's place."""
 
+import contextlib
 import json
+import sqlite3
 import time
 import uuid
 
@@ -158,6 +160,40 @@ def test_quotas_count_active_leases_and_remembered_installations(outbox):
     app.revoke_lease()
 
 
+def test_a_lease_stays_within_the_cursor_limit(make_broker):
+    push = {"enabled": True, "broker_id": BROKER_ID}
+    app = App(make_broker(push=push, limits={"cursors_per_principal": 1}))
+    app.put_lease()
+    assert refusal(app.put_lease, workerID="second") == "limit_exceeded"
+    assert [lease["workerID"] for lease in app.call("listPushLeases")["items"]] == ["w"]
+
+
+def test_leases_outlast_a_time_with_push_off(outbox):
+    app = outbox.leased_app()
+    outbox.broker.settings["push"]["enabled"] = False
+    outbox.broker.restart()
+    outbox.broker.connect(outbox.sender).publish(app.topic)
+    outbox.broker.settings["push"]["enabled"] = True
+    outbox.broker.restart()
+    outbox.reconnect()
+    assert outbox.claim_one()["capability"] == app.lease["capability"]
+
+
+def test_a_watermark_is_swept_only_when_its_time_is_over(outbox):
+    swept, kept = outbox.leased_app(), outbox.leased_app()
+    outbox.broker.stop()
+    with contextlib.closing(sqlite3.connect(outbox.broker.database)) as database, database:
+        database.execute("UPDATE push_leases SET expires_ms = 1")
+        statement = "UPDATE push_leases SET keep_until_ms = 2 WHERE installation_id = ?"
+        database.execute(statement, [swept.installation_id])
+    outbox.broker.start()
+    swept.reconnect()
+    kept.reconnect()
+    wait_until(lambda: not swept.call("listPushLeases")["items"], "the sweep")
+    assert kept.lease_state() == "expired"
+    assert refusal(kept.put_lease, generation=1) == "stale_generation"
+
+
 def test_a_burst_makes_one_wake_that_tells_nothing(outbox):
     room = unique("inbox/room")
     app = outbox.leased_app(filters=[room + "/+", room + "/a"])
@@ -179,7 +215,7 @@ def test_a_message_during_a_send_makes_another_wake(outbox):
     assert outbox.claim_one()["wakeId"] != first["wakeId"]
 
 
-def test_only_stored_live_matching_messages_since_the_lease_wake(outbox):
+def test_only_a_stored_unexpired_message_since_the_lease_began_wakes(outbox):
     app = App(outbox.broker)
     outbox.publish(app.topic, "before the lease")
     app.put_lease()

@@ -52,8 +52,7 @@ class Scene:
 
     def stop_gateways(self):
         for gateway in self.gateways:
-            if gateway.running:
-                gateway.stop()
+            gateway.stop()
 
     def metric(self, name, **labels):
         return sum(gateway.metric(name, **labels) for gateway in self.gateways if gateway.running)
@@ -226,9 +225,12 @@ def test_a_wake_over_the_quota_waits_for_the_next_window(scene):
         gateway.settings["limits"] = {"wakes_per_window": 1, "wake_window_seconds": 3600}
     app = scene.start(max_attempts=1).phone()
     scene.wake(app)
-    scene.deployment.sql("UPDATE quotas SET expires_at = extract(epoch FROM now()) + 3")
-    scene.wake(app)
-    assert scene.deployment.wakes(outcome="postponed", cause="rate_limited") >= 1
+    scene.publish(app)
+    scene.deployment.wait_for_wakes(outcome="postponed", cause="rate_limited")
+    assert len(scene.notifications(app)) == 1
+    scene.deployment.sql("UPDATE quotas SET expires_at = 1")
+    app.put_lease(app.capability)  # Rather than wait out the hour.
+    scene.wait_for_notification(app, 2)
 
 
 def answers(status, reasons):

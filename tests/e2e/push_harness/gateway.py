@@ -1,5 +1,6 @@
 """Real `pssp-push-gateway` processes, and what the replicas share."""
 
+import contextlib
 import copy
 import http.client
 import json
@@ -62,11 +63,10 @@ class Deployment:
         wait_until(lambda: self.wakes(**labels) >= count, f"{count} finished wakes with {labels}")
 
     def finish(self) -> None:
-        try:
-            for gateway in self.gateways:
-                gateway.finish()
-        finally:
-            self.broker.finish()
+        with contextlib.ExitStack() as stack:
+            # The broker stops first, which ends the claims that the gateways would wait for.
+            for process in [*self.gateways, self.broker]:
+                stack.callback(process.finish)
 
     def _default_settings(self) -> Json:
         tls = self.apns.certificates
