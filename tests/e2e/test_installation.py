@@ -147,15 +147,18 @@ def test_the_package_has_man_pages_and_completion(package, tmp_path):
                         env={**os.environ, "MANWIDTH": "200", "LC_ALL": "C"}) for name in PROGRAMS}
     assert [page.stderr for page in pages.values()] == [""] * len(PROGRAMS)
     assert re.search(r"principal add.*--shared GROUP=FILTER.*a share", pages["pssp-broker"].stdout, re.S)
+    assert all(re.search(rf"NAME\s+{name} - \w", page.stdout) for name, page in pages.items())
 
-    def complete(*words):
+    def complete(program, *words):
         script = '. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _pssp_complete; echo "${COMPREPLY[@]}"'
-        return call("bash", "-c", script, share / "bash-completion/completions/pssp-broker",
-                    share.parent / "bin/pssp-broker", *words).stdout.split()
+        return call("bash", "-c", script, share / "bash-completion/completions" / program,
+                    share.parent / "bin" / program, *words).stdout.split()
 
-    assert complete("se") == ["setup", "serve"]
-    assert complete("principal", "r") == ["rotate"]
-    assert complete("principal", "add", "list", "--s") == ["--subscribe", "--shared"]
+    assert complete("pssp-broker", "se") == ["setup", "serve"]
+    assert complete("pssp-broker", "principal", "r") == ["rotate"]
+    assert complete("pssp-broker", "principal", "add", "list", "--s") == ["--subscribe", "--shared"]
+    assert complete("pssp-push-gateway", "m") == ["migrate"]
+    assert complete("pssp-push-gateway", "serve", "--c") == ["--config"]
 
 
 @needs_full_build
