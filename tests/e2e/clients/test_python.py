@@ -203,6 +203,17 @@ def test_tasks_enter_a_full_buffer_in_order(run, feed):
     assert [receipt.sequence for receipt in run(test, buffer_bytes=10_000)] == list(range(1, 101))
 
 
+def test_a_producer_that_never_waits_still_lets_its_receipts_arrive(run, feed):
+    async def test(client):
+        first = await client.start_publish(feed.topic)
+        feed.watch(start="earliest").next()
+        for _ in range(5000):  # Fewer than fill the buffer.
+            await client.start_publish(feed.topic, qos=0)
+        return first.done()
+
+    assert run(test)
+
+
 def test_unread_qos_0_is_bounded_and_counted(blocking, feed):
     gaps = []
     subscription = blocking.subscribe(feed.filter, qos=0, on_gap=gaps.append)

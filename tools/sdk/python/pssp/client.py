@@ -17,6 +17,8 @@ from .errors import PsspError
 from .message import Gap, Message, Receipt
 from .push import PushInfo, PushLease, PushLeaseStatus
 
+_PUBLISHES_PER_TURN = 128
+
 
 class Subscription(SubscriptionBase):
     """Messages for one filter. It outlives reconnections."""
@@ -83,6 +85,8 @@ class _Loop(AsyncIterator[Message]):
 class Client(NetworkClient):
     """A connection to the broker that mends itself. Use it with `async with`."""
 
+    _publishes = 0
+
     async def __aenter__(self) -> "Client":
         return await self.connect()
 
@@ -113,6 +117,10 @@ class Client(NetworkClient):
         """Waits only for room in the buffer, and returns the future receipt."""
         publication = Publication(topic, payload, qos, headers, expiry_seconds)
         async with self._publish_order:
+            self._publishes += 1
+            if self._publishes % _PUBLISHES_PER_TURN == 0:
+                # A producer that never has to wait would let receipts pile up in the event loop.
+                await asyncio.sleep(0)
             while (receipt := self._session.try_publish(publication)) is None:
                 if change := self._session.until_room():
                     await asyncio.wrap_future(change)
