@@ -1,5 +1,7 @@
 #include "control/data_listeners.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "control/listening.h"
@@ -8,6 +10,9 @@ namespace pssp::control {
 namespace {
 
 constexpr std::chrono::milliseconds kHandshakeRation{2};
+
+constexpr size_t kStormLogins = 256;
+constexpr std::chrono::seconds kCalmAfterStorm{2};
 
 // What clients may not have: the threads' own descriptors, and enough for the database, a backup, a reload,
 // management and metrics to go on working when devices have taken the rest.
@@ -26,7 +31,7 @@ void work_on_first(std::deque<std::weak_ptr<Login>>& queue) {
 
 }  // namespace
 
-DataListeners::DataListeners(Context& context) : context_(context) {
+DataListeners::DataListeners(Context& context) : context_(context), storm_over_(context.timers) {
   const uint64_t limit = context.figures.descriptor_limit = raise_descriptor_limit();
   descriptors_for_clients_ = limit - std::min(reserved_descriptors(context), limit - 1);
   const std::vector<config::Listener>& listeners = context.config().listeners;
@@ -44,6 +49,7 @@ void DataListeners::poll() {
   run_handshakes();
   logins_.sweep();
   regulate_accepting();
+  release_memory_after_storm();
   context_.figures.pending_logins = logins_.size();
 }
 
@@ -76,6 +82,13 @@ void DataListeners::regulate_accepting() {
   } else {
     log::warning("max_pending_logins is reached, so new connections wait", {{"limit", pending}});
   }
+}
+
+// What the handshakes freed lies between what their sessions keep, where glibc would hold on to it.
+void DataListeners::release_memory_after_storm() {
+  const bool was_in_storm = std::exchange(in_storm_, logins_.size() >= kStormLogins);
+  if (in_storm_) return storm_over_.cancel();
+  if (was_in_storm) storm_over_.set(context_.now() + kCalmAfterStorm, [] { malloc_trim(0); });
 }
 
 void DataListeners::stop() {

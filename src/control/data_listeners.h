@@ -25,6 +25,7 @@ class DataListeners {
  private:
   void run_handshakes();
   void regulate_accepting();
+  void release_memory_after_storm();
 
   Context& context_;
   HandshakeQueues queues_;
@@ -33,6 +34,8 @@ class DataListeners {
   uint64_t descriptors_for_clients_ = 0;
   bool accepting_ = true;
   Instant quiet_until_;
+  bool in_storm_ = false;
+  Timer storm_over_;
 };
 
 }  // namespace pssp::control
