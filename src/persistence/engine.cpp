@@ -83,6 +83,8 @@ push::Service& Engine::require_push() {
 }
 
 void Engine::start_serving() {
+  // A process that was killed may have written a commit without syncing it. Nobody hears of it before it is safe.
+  store_.database.checkpoint();
   store_.database.preallocate();
   presence_.report_all_offline();
 }

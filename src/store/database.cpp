@@ -76,6 +76,7 @@ void Database::start_writing() {
   set_pragma("temp_store", "MEMORY", "2");
   set_pragma("cache_size", "-8192", "-8192");
   page_bytes_ = integer("PRAGMA page_size");
+  sync_size();
   // Opened now, while there are descriptors to be had.
   if (options_.vfs == nullptr) {
     allocator_.reset(open(path_.c_str(), O_RDWR | O_CLOEXEC));
@@ -203,12 +204,22 @@ bool Database::make_room(size_t bytes) {
   if (free_bytes_at_least_ >= needed) return true;
   free_bytes_at_least_ = measure_free_bytes();
   if (free_bytes_at_least_ >= needed) return true;
-  if (!grow_by(needed - free_bytes_at_least_ + options_.growth_bytes)) {
+  const uint64_t ahead =
+      std::min<uint64_t>(options_.growth_bytes, size_of(file(SQLITE_FCNTL_FILE_POINTER)) / 4);
+  if (!grow_by(needed - free_bytes_at_least_ + ahead)) {
     // A failed allocation may have got part of the way.
     grow_by(needed - std::min(needed, measure_free_bytes()));
   }
-  free_bytes_at_least_ = measure_free_bytes();
+  const uint64_t free_before = std::exchange(free_bytes_at_least_, measure_free_bytes());
+  if (free_bytes_at_least_ > free_before) sync_size();
   return free_bytes_at_least_ >= needed;
+}
+
+// A commit may record the file's size, and SQLite calls the file malformed if a power loss then leaves it
+// smaller.
+void Database::sync_size() {
+  sqlite3_file& database = file(SQLITE_FCNTL_FILE_POINTER);
+  check(database.pMethods->xSync(&database, SQLITE_SYNC_NORMAL));
 }
 
 void Database::checkpoint_if_due() {

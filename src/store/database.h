@@ -91,7 +91,8 @@ class Database {
   // full.
   bool make_room(size_t bytes);
 
-  // Copies the WAL into the database, if it has grown enough. A full disk only postpones this.
+  // Syncs the WAL and copies it into the database. A full disk postpones the copying, and makes this false.
+  bool checkpoint();
   void checkpoint_if_due();
 
   // A clean stop. Returns whether the database file alone now holds everything, which only a full disk
@@ -117,7 +118,7 @@ class Database {
   uint64_t size_of(sqlite3_file& file);
   uint64_t measure_free_bytes();
   bool grow_by(uint64_t bytes);
-  bool checkpoint();
+  void sync_size();
 
   std::string path_;
   Options options_;

@@ -47,7 +47,7 @@ class Damage : public StorageError {
 struct Options {
   const char* vfs = nullptr;  // The SQLite VFS underneath ours; null for the system's.
   size_t reserve_bytes = 8 * kMiB;
-  size_t growth_bytes = 4 * kMiB;
+  size_t growth_bytes = 64 * kMiB;  // At most, beyond what is needed.
   size_t wal_bytes = 8 * kMiB;
   size_t checkpoint_bytes = 4 * kMiB;
   size_t row_bytes = 64 * kKiB;

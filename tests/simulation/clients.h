@@ -1,0 +1,57 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "channel/core_messages.h"
+#include "store/types.h"
+
+// What the simulated clients remember.
+namespace pssp::test {
+
+struct Publisher {
+  struct Unacknowledged {
+    uint64_t publish_id;
+    std::string topic;
+    std::string payload;
+    uint32_t expiry_seconds;
+  };
+
+  std::string producer_id;
+  channel::SessionId session = 0;  // 0 while it is away.
+  uint64_t published_on_session = 0;
+  std::deque<Unacknowledged> unacknowledged;
+  uint64_t last_publish_id = 0;
+  uint64_t sent_through = 0;
+};
+
+struct Reader {
+  struct Held {
+    store::Offset offset;
+    Instant since;
+    bool may_be_taken_back = false;
+  };
+
+  std::string client_id;
+  std::string worker_id;
+  std::string account;
+
+  // The rest lasts for one session.
+  struct Connection {
+    channel::SessionId session = 0;
+    uint32_t window = 0;
+    std::optional<std::pair<store::Offset, store::Offset>>
+        moves_to;  // may_start and must_start, until SUBACK.
+    bool is_draining = false;
+    uint64_t last_delivery_id = 0;
+    store::Offset last_first_delivery = 0;
+    uint64_t unsent_bytes = 0;
+    std::map<uint64_t, Held> held;
+    std::vector<std::pair<uint64_t, uint64_t>> unconfirmed_gaps;  // The delivery before each, and its count.
+  } now;
+};
+
+}  // namespace pssp::test

@@ -1,0 +1,93 @@
+#include "simulation/model.h"
+
+#include "wire/topic.h"
+
+namespace pssp::test {
+
+void Model::stored(const store::Record& record) {
+  const wire::Content content = wire::parse_content(record.content, record.has_headers).value();
+  std::vector<Offset>& of_topic = by_topic_[std::string(content.topic)];
+  expect(record.offset == end(), "offset ", record.offset, " follows ", end() - 1);
+  expect(record.sequence == of_topic.size() + 1, content.topic, " got sequence ", record.sequence, " after ",
+         of_topic.size());
+  of_topic.push_back(record.offset);
+  log_.push_back({std::string(content.topic), std::string(content.payload), record.sequence,
+                  record.posting().expires_unix_ms});
+  if (wire::is_broker_topic(content.topic)) return dead_lettered(content);
+  expect(by_payload_.emplace(content.payload, record.offset).second, "stored twice: offset ", record.offset);
+}
+
+void Model::dead_lettered(const wire::Content& letter) {
+  std::map<std::string_view, std::string_view> headers;
+  wire::for_each_header(letter.headers,
+                        [&](std::string_view name, std::string_view value) { headers[name] = value; });
+  const Offset original = by_payload_.at(std::string(letter.payload));
+  expect(headers["pssp-topic"] == at(original).topic &&
+             headers["pssp-sequence"] == concat(at(original).sequence),
+         "the dead letter of offset ", original, " has the wrong headers");
+  Account& group = accounts_.at(std::string(letter.topic.substr(letter.topic.find('/') + 1)));
+  expect(group.dead.insert(original).second, group.name, " dead-lettered offset ", original, " twice");
+}
+
+void Model::publish_acknowledged(const std::string& payload, uint64_t sequence) const {
+  const auto found = by_payload_.find(payload);
+  expect(found != by_payload_.end(), "PUBACK for a message that is not stored: ", payload.substr(0, 12));
+  expect(sequence == 0 || sequence == at(found->second).sequence, "PUBACK with the wrong sequence");
+}
+
+void Model::crashed() {
+  for (auto& [name, account] : accounts_) {
+    account.surely_settled.clear();
+    account.may_repeat_gaps = true;
+  }
+}
+
+bool Model::is_accounted_for(const Account& account, Offset offset, uint64_t unix_ms) const {
+  const uint64_t expires = at(offset).expires_unix_ms;
+  return offset < account.must_start || account.acknowledged.contains(offset) ||
+         account.dead.contains(offset) || (expires != 0 && expires <= unix_ms);
+}
+
+void Model::delivered(const Account& account, const channel::Delivery& delivery, Offset retained_from,
+                      uint64_t unix_ms) const {
+  const Offset offset = delivery.stamp.offset;
+  const auto check = [&](bool holds, std::string_view problem) {
+    expect(holds, account.name, " got offset ", offset, ", ", problem);
+  };
+  check(offset < end(), "which is not stored");
+  const Stored& message = at(offset);
+  const wire::Content content = wire::parse_content(delivery.content, delivery.has_headers).value();
+  check(content.topic == message.topic && content.payload == message.payload &&
+            delivery.stamp.sequence == message.sequence,
+        "but with other contents");
+  check(wire::matches(account.filter, message.topic), "which does not match");
+  check(offset >= account.may_start, "from before its start");
+  check(message.expires_unix_ms == 0 || message.expires_unix_ms > unix_ms, "which has expired");
+  check(!account.surely_settled.contains(offset), "which it had acknowledged");
+  check(!account.dead.contains(offset), "which it had dead-lettered");
+  if (!account.by_topic) return;
+  for (const Offset earlier : by_topic_.at(message.topic)) {
+    if (earlier == offset) break;
+    check(earlier < retained_from || is_accounted_for(account, earlier, unix_ms),
+          "ahead of an earlier one of its topic");
+  }
+}
+
+void Model::check_settled(const Account& account, uint64_t unix_ms) const {
+  uint64_t must_be_in_gap = 0;
+  uint64_t may_be_in_gap = 0;
+  for (Offset offset = account.may_start; offset < end(); ++offset) {
+    if (!wire::matches(account.filter, at(offset).topic)) continue;
+    may_be_in_gap +=
+        static_cast<uint64_t>(!account.surely_settled.contains(offset) && !account.dead.contains(offset));
+    if (is_accounted_for(account, offset, unix_ms)) continue;
+    expect(offset <= account.gap_through, account.name, " silently lost offset ", offset);
+    ++must_be_in_gap;
+  }
+  expect(account.confirmed_gap >= must_be_in_gap, account.name, " lost ", must_be_in_gap, " but was told of ",
+         account.confirmed_gap);
+  expect(account.may_repeat_gaps || account.confirmed_gap <= may_be_in_gap, account.name, " was told of ",
+         account.confirmed_gap, " but lost at most ", may_be_in_gap);
+}
+
+}  // namespace pssp::test

@@ -1,0 +1,529 @@
+#include "simulation/simulation.h"
+
+#include <algorithm>
+
+#include "base/overloaded.h"
+#include "persistence/engine.h"
+#include "simulation/clients.h"
+#include "simulation/model.h"
+
+namespace pssp::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Fault = FaultyDisk::Fault;
+
+constexpr const char* kPath = "/simulated/pssp.db";
+constexpr size_t kCores = 2;
+constexpr auto kAckTimeout = 3s;
+constexpr uint64_t kBusyTopics = 24;
+
+class Simulation {
+ public:
+  Simulation(const Scenario& scenario, Coverage& coverage)
+      : scenario_(scenario), coverage_(coverage), random_(scenario.seed), disk_(scenario.seed) {}
+
+  void run() {
+    set_up();
+    const uint64_t operations_before = disk_.operations();
+    if (const auto& fault = scenario_.single_fault)
+      disk_.plan(fault->first, operations_before + fault->second);
+    const bool has_faults = scenario_.has_random_faults && !one_in(3);
+    for (int i = 0; i < scenario_.turns; ++i) {
+      if (has_faults) plan_faults();
+      survive([&] { busy_turn(); });
+    }
+    coverage_.disk_operations += disk_.operations() - operations_before;
+    disk_.cancel_plan();
+    disk_.set_full(false);
+    drain();
+  }
+
+ private:
+  uint64_t below(uint64_t bound) { return random_() % bound; }
+  bool one_in(uint64_t odds) { return below(odds) == 0; }
+
+  // ---- The broker
+
+  void set_up() {
+    config_->storage.sqlite_path = kPath;
+    config_->retention.max_bytes =
+        scenario_.max_bytes.value_or(one_in(4) ? kMiB : 12 * kKiB + below(24 * kKiB));
+    config_->retention.max_age = one_in(3) ? 20s : 1000h;
+    config_->retention.when_full = one_in(3) ? config::WhenFull::refuse : config::WhenFull::evict;
+    config_->retention.carry_over_bytes = below(2 * kKiB);
+    config_->groups = {
+        {"turns", config::Dispatch::round_robin, kAckTimeout, 8s, static_cast<uint32_t>(below(4))},
+        {"ordered", config::Dispatch::by_topic, kAckTimeout, 8s, static_cast<uint32_t>(below(4))}};
+    disk_.create(kPath);
+    store::Store::initialize(kPath, options_);
+    start();
+    provision({"publisher", "u", auth::Kind::service, {"#"}});
+    provision({"viewer", "u", auth::Kind::service, {}, {"+/#"}, {{"+/#", ""}}});
+    provision(
+        {"worker", "u", auth::Kind::worker, {}, {"busy/+"}, {{"busy/+", "turns"}, {"busy/+", "ordered"}}});
+    model_.accounts()["turns"] = {"turns", "busy/+", "turns"};
+    model_.accounts()["ordered"] = {"ordered", "busy/+", "ordered", true};
+    for (const char* worker : {"a", "b", "c"}) {
+      for (const char* group : {"turns", "ordered"}) readers_.push_back({"worker", worker, group});
+    }
+    // Two readers for each of these cursors, so that they take it from each other.
+    for (const char* client_id : {"device0", "device1", "viewer", "device0", "viewer"}) {
+      readers_.push_back({client_id, "w", client_id});
+    }
+    ensure_devices();
+  }
+
+  void start() {
+    engine_ = std::make_unique<persistence::Engine>(config_, kCores, now_, options_);
+    engine_->start_serving();
+    read_log();
+  }
+
+  template <typename Action>
+  void survive(Action action) {
+    try {
+      action();
+      expect(!disk_.has_failed(), "the broker went on after a failed write or sync");
+    } catch (const store::StorageError& error) {
+      expect(disk_.has_failed(), "storage failed by itself: ", error.what());
+      restart(true);
+    }
+  }
+
+  void restart(bool crashed) {
+    ++coverage_.restarts;
+    engine_.reset();
+    expect(disk_.operations_after_failure() == 0, "the broker wrote after a failed write or sync");
+    disk_.restart();
+    if (crashed) model_.crashed();
+    commands_.clear();
+    batch_ = {};
+    for (Publisher& publisher : publishers_) publisher.session = 0;
+    for (Reader& reader : readers_) reader.now = {};
+    survive([&] { start(); });
+  }
+
+  void plan_faults() {
+    if (!disk_.has_plan() && one_in(25))
+      disk_.plan(static_cast<Fault>(below(4)), disk_.operations() + 1 + below(20));
+    if (one_in(50)) disk_.set_full(is_full_ = true);
+    if (is_full_ && one_in(25)) disk_.set_full(is_full_ = false);
+    if (one_in(150)) {
+      disk_.strike(Fault::power_loss);
+      restart(true);
+    }
+  }
+
+  void stop_cleanly() {
+    for (Reader& reader : readers_) disconnect(reader, true);
+    turn();
+    engine_->stop(now_);
+    // A full disk is the one thing that may keep a clean stop from saving.
+    restart(engine_->cursors().unsaved() > 0);
+  }
+
+  void turn() {
+    for (const channel::Command& command : std::exchange(commands_, {})) engine_->apply(command, now_);
+    engine_->finish_commands(now_);
+    engine_->dispatch(now_);
+    read_events();
+    const channel::PublishBatch batch = std::exchange(batch_, {});
+    engine_->commit({&batch, batch.publishes.empty() ? 0U : 1U}, now_);
+    read_log();
+    engine_->dispatch(now_);
+    read_events();
+    do engine_->keep_up(now_);
+    while (one_in(2));
+    if (one_in(8)) check_backlog_counts();
+    read_events();
+  }
+
+  void pass(Duration time) {
+    now_.steady += time;
+    now_.unix_us += std::chrono::duration_cast<std::chrono::microseconds>(time).count();
+    for (Reader& reader : readers_) {
+      auto& held = reader.now.held;
+      if (reader.client_id != "worker" || held.empty() ||
+          now_.steady - held.begin()->second.since < kAckTimeout)
+        continue;
+      for (auto& [id, delivery] : held) delivery.may_be_taken_back = true;
+    }
+  }
+
+  void read_log() {
+    store::Log& log = engine_->store().log;
+    expect(log.end() >= model_.end(), "committed messages are gone from offset ", log.end());
+    while (model_.end() < log.end()) {
+      const store::RowPtr row = log.row_of(model_.end());
+      expect(row != nullptr, "offset ", model_.end(), " cannot be read");
+      model_.stored(row->record(model_.end()));
+      coverage_.dead_letters += static_cast<uint64_t>(model_.at(model_.end() - 1).topic.starts_with('$'));
+    }
+  }
+
+  // The running count that metrics and retention use must equal a count from scratch.
+  void check_backlog_counts() {
+    for (const auto& [id, cursor] : engine_->cursors().by_id()) {
+      delivery::Budget budget(INT64_MAX);
+      cursor->backlog().measure(budget);
+      std::vector<store::Posting> all;
+      for (store::Offset from = 1; from < cursor->feed().end();)
+        from = cursor->feed().scan({}, from, 64, all, budget);
+      const auto owed = std::count_if(
+          all.begin(), all.end(),
+          [&, &backlog = cursor->backlog()](const auto& posting) { return backlog.owes(posting); });
+      expect(std::cmp_equal(owed, cursor->backlog().measured().messages), "cursor ", id, " counts ",
+             cursor->backlog().measured().messages, " but is owed ", owed);
+    }
+  }
+
+  // ---- Principals
+
+  void manage(decltype(channel::Manage::action) action) {
+    const channel::Done done = engine_->manage({0, "test", std::move(action)}, now_);
+    for (Reader& reader : readers_) {
+      if (std::count(done.cut.sessions.begin(), done.cut.sessions.end(), reader.now.session) > 0)
+        disconnect(reader, true);
+    }
+  }
+
+  void provision(auth::PrincipalSpec spec) { manage(channel::Provision{std::move(spec), "hash", true}); }
+
+  // Whether a deletion or creation that crashed took effect is read from the database.
+  void ensure_devices() {
+    for (const char* name : {"device0", "device1"}) {
+      const std::string filter = concat("quiet/", name, name == std::string_view("device0") ? "" : "/#");
+      if (!engine_->store().principals.find(name) || one_in(100)) {
+        provision({name, "u", auth::Kind::device, {}, {filter}, {{filter, ""}}});
+      }
+      const std::optional<auth::Principal> device = engine_->store().principals.find(name);
+      if (!device || std::exchange(device_ids_[name], device->id) == device->id) continue;
+      model_.accounts()[name] = {name, filter, "", false, device->first_offset, device->first_offset};
+    }
+  }
+
+  channel::SessionId log_in(const std::string& client_id, const std::string& producer_id) {
+    std::optional<auth::Principal> principal = engine_->store().principals.find(client_id);
+    if (!principal) return 0;
+    const channel::SessionId session = ++last_session_;
+    engine_->handle(channel::Admit{session, std::make_shared<auth::Principal>(std::move(*principal)),
+                                   producer_id, static_cast<uint32_t>(session % kCores)},
+                    now_);
+    expect(std::holds_alternative<channel::Admitted>(engine_->replies().back()), client_id,
+           " was not admitted");
+    engine_->replies().clear();
+    return session;
+  }
+
+  // ---- Publishers
+
+  void compose(Publisher& publisher, std::string topic, uint32_t expiry_seconds) {
+    const uint64_t id = ++publisher.last_publish_id;
+    publisher.unacknowledged.push_back({id, std::move(topic),
+                                        concat(publisher.producer_id, id, ' ', std::string(below(150), 'x')),
+                                        expiry_seconds});
+  }
+
+  std::string random_topic() {
+    if (one_in(12)) return one_in(2) ? "quiet/device0" : concat("quiet/device1/", below(3));
+    return concat("busy/", one_in(2) ? below(2) : below(kBusyTopics));
+  }
+
+  void send_publishes(Publisher& publisher) {
+    if (publisher.session == 0) {
+      publisher.session = log_in("publisher", publisher.producer_id);
+      publisher.published_on_session = publisher.sent_through = 0;
+    }
+    for (const Publisher::Unacknowledged& message : publisher.unacknowledged) {
+      if (message.publish_id <= publisher.sent_through) continue;
+      const size_t before = batch_.contents.size();
+      wire::append_content(batch_.contents, message.topic, {}, message.payload);
+      batch_.publishes.push_back({publisher.session, message.publish_id, message.expiry_seconds,
+                                  static_cast<uint32_t>(batch_.contents.size() - before),
+                                  channel::Verdict::permitted});
+      publisher.sent_through = message.publish_id;
+      ++publisher.published_on_session;
+    }
+  }
+
+  void on_frame(Publisher& publisher, wire::FrameType type, std::string_view body) {
+    if (type == wire::FrameType::error) {
+      const wire::Error error = wire::Error::from_json(json::parse_object(body));
+      expect(error.code == wire::code::kStorageFull, "a publish was refused with ", error.code);
+      publisher.sent_through = error.publish_id.value() - 1;
+      ++coverage_.refused_as_full;
+      return;
+    }
+    for (ByteReader entries(body); !entries.at_end(); publisher.unacknowledged.pop_front()) {
+      expect(entries.read<uint64_t>() == publisher.unacknowledged.front().publish_id, "PUBACK out of order");
+      const auto sequence = entries.read<uint64_t>();
+      coverage_.duplicates += static_cast<uint64_t>(sequence == 0);
+      model_.publish_acknowledged(publisher.unacknowledged.front().payload, sequence);
+    }
+  }
+
+  // ---- Readers
+
+  void connect(Reader& reader) {
+    reader.now = {.session = log_in(reader.client_id, ""), .window = static_cast<uint32_t>(1 + below(6))};
+    if (reader.now.session == 0) return;
+    wire::Subscribe request{1, "+/#", 1, reader.worker_id};
+    request.max_inflight = reader.now.window;
+    request.max_inflight_bytes = one_in(4) ? 200 : kMiB;
+    const auto account = model_.accounts().find(reader.account);
+    if (reader.account == "viewer" && (account == model_.accounts().end() || one_in(10))) {
+      for (Reader& other : readers_) {
+        if (&other != &reader && other.account == reader.account) disconnect(other, true);
+      }
+      // Until SUBACK, the cursor may be at either place.
+      model_.accounts().erase(reader.account);
+      const store::Offset offset = 1 + below(model_.end());
+      request.from = {wire::Position::Kind::offset, offset};
+      reader.now.moves_to = {offset, std::max(offset, engine_->store().log.begin())};
+    } else {
+      request.filter = account->second.filter;
+      request.share_group = account->second.group;
+    }
+    commands_.push_back({reader.now.session, channel::Subscribe{std::make_unique<wire::Subscribe>(request)}});
+  }
+
+  void disconnect(Reader& reader, bool clean) {
+    if (reader.now.session != 0)
+      commands_.push_back({reader.now.session, channel::SessionEnded{0, clean, "test"}});
+    reader.now = {};
+  }
+
+  void acknowledge(Reader& reader, uint64_t delivery_id) {
+    const Reader::Held held = reader.now.held.extract(delivery_id).mapped();
+    Model::Account& account = model_.accounts().at(reader.account);
+    account.acknowledged.insert(held.offset);
+    commands_.push_back({reader.now.session, channel::Ack{1, 1, delivery_id}});
+    // An acknowledgement counts for certain only if it is in time, and for a message that retention has not
+    // taken.
+    const bool is_in_time = !held.may_be_taken_back;
+    if (is_in_time && held.offset >= engine_->store().log.begin()) account.surely_settled.insert(held.offset);
+    std::erase_if(reader.now.unconfirmed_gaps, [&](const auto& gap) {
+      if (gap.first >= delivery_id) return false;
+      account.confirmed_gap += gap.second;
+      account.may_repeat_gaps |= !is_in_time;
+      return true;
+    });
+  }
+
+  void act(Reader& reader, uint64_t diligence) {
+    Reader::Connection& connection = reader.now;
+    commands_.push_back({connection.session, channel::Credit{std::exchange(connection.unsent_bytes, 0)}});
+    for (const auto& [delivery_id, held] : std::map(connection.held)) {
+      if (below(100) >= diligence) continue;
+      if (diligence == 100 || !one_in(6)) {
+        acknowledge(reader, delivery_id);
+      } else if (one_in(3)) {
+        commands_.push_back({connection.session, channel::Wait{1, delivery_id}});
+      } else {
+        const auto delay_ms = static_cast<uint32_t>(one_in(2) ? 0 : below(2000));
+        commands_.push_back({connection.session, channel::Nack{1, delay_ms, delivery_id, !one_in(4)}});
+        connection.held.erase(delivery_id);
+      }
+    }
+  }
+
+  void on_delivery(Reader& reader, const channel::Delivery& delivery) {
+    Reader::Connection& connection = reader.now;
+    const Model::Account& account = model_.accounts().at(reader.account);
+    const wire::DeliveryStamp& stamp = delivery.stamp;
+    const store::Offset retained_from = engine_->store().log.begin();
+    model_.delivered(account, delivery, retained_from, now_.unix_ms());
+    expect(stamp.delivery_id == ++connection.last_delivery_id, "delivery IDs do not count up");
+    expect(!connection.is_draining, account.name, " got a delivery while draining");
+    if (account.group.empty()) {
+      expect(connection.held.size() < connection.window, account.name, " got more than its window");
+      expect(stamp.redelivered || stamp.offset > std::exchange(connection.last_first_delivery, stamp.offset),
+             account.name, " got offset ", stamp.offset, " out of order");
+    }
+    for (const Reader& other : readers_) {
+      if (other.account != reader.account) continue;
+      for (const auto& [id, held] : other.now.held) {
+        const bool competes = account.by_topic ? model_.at(held.offset).topic == model_.at(stamp.offset).topic
+                                               : held.offset == stamp.offset;
+        expect(!competes || held.may_be_taken_back, account.name, " got offset ", stamp.offset,
+               " while offset ", held.offset, " was out");
+      }
+    }
+    connection.held[stamp.delivery_id] = {stamp.offset, now_.steady};
+    ++coverage_.deliveries;
+    coverage_.redeliveries += static_cast<uint64_t>(stamp.redelivered);
+    coverage_.carried_deliveries += static_cast<uint64_t>(stamp.offset < retained_from);
+  }
+
+  void on_gap(Reader& reader, const json::Object& gap) {
+    Model::Account& account = model_.accounts().at(reader.account);
+    const config::Retention& retention = config_->retention;
+    expect(gap.string("reason") == "retention", account.name, " has a gap from ", gap.string("reason"));
+    expect(account.group.empty() || retention.when_full == config::WhenFull::evict || retention.max_age < 1h,
+           account.name, " lost work under when_full = refuse");
+    account.gap_through = std::max(account.gap_through, gap.integer("throughOffset"));
+    reader.now.unconfirmed_gaps.emplace_back(reader.now.last_delivery_id, gap.integer("messages"));
+    ++coverage_.gaps;
+  }
+
+  void on_event(Reader& reader, const channel::EventBatch& batch, const channel::Event& event) {
+    const auto body_of = [&](channel::Frames frames) {
+      return json::parse_object(batch.view(frames).substr(wire::kFrameHeaderBytes));
+    };
+    std::visit(Overloaded{
+                   [&](const channel::Deliveries& run) {
+                     reader.now.unsent_bytes += run.cost_bytes;
+                     for (uint32_t i = 0; i < run.count; ++i)
+                       on_delivery(reader, batch.deliveries[run.first + i]);
+                   },
+                   [&](const channel::Frames& frames) { on_gap(reader, body_of(frames)); },
+                   [&](const channel::Subscribed&) {
+                     if (const auto start = std::exchange(reader.now.moves_to, std::nullopt)) {
+                       model_.accounts()[reader.account] = {reader.account, "+/#",        "",
+                                                            false,          start->first, start->second};
+                     }
+                   },
+                   [&](const channel::Refused& refused) {
+                     coverage_.takeovers += static_cast<uint64_t>(body_of(refused.error).string("code") ==
+                                                                  wire::code::kSubscriptionTakenOver);
+                     disconnect(reader, true);
+                   },
+                   [&](const channel::Unsubscribed&) { disconnect(reader, true); },
+                   [](const auto&) {},
+               },
+               event.what);
+  }
+
+  void read_events() {
+    std::vector<channel::EventBatch> batches;
+    batches.reserve(kCores);
+    for (size_t core = 0; core < kCores; ++core) batches.push_back(engine_->outbox().take(core));
+    // Cores have no order between them. Endings go first, as they came before the deliveries that they set
+    // free.
+    for (const bool endings : {true, false}) {
+      for (const channel::EventBatch& batch : batches) {
+        for (const channel::Event& event : batch.events) {
+          const bool is_ending = std::holds_alternative<channel::Refused>(event.what) ||
+                                 std::holds_alternative<channel::Unsubscribed>(event.what);
+          if (is_ending == endings) route(batch, event);
+        }
+      }
+    }
+  }
+
+  void route(const channel::EventBatch& batch, const channel::Event& event) {
+    for (Reader& reader : readers_) {
+      if (reader.now.session == event.session) on_event(reader, batch, event);
+    }
+    const auto* frames = std::get_if<channel::Frames>(&event.what);
+    for (Publisher& publisher : publishers_) {
+      if (frames == nullptr || publisher.session != event.session) continue;
+      const std::string_view frame = batch.view(*frames);
+      on_frame(publisher, wire::read_frame_header(frame.data()).type, frame.substr(wire::kFrameHeaderBytes));
+    }
+  }
+
+  // ---- The two phases
+
+  void busy_turn() {
+    pass(one_in(40) ? 4s : std::chrono::milliseconds(below(300)));
+    if (one_in(20)) diligence_ = one_in(3) ? below(8) : 30 + below(70);
+    if (one_in(200)) return stop_cleanly();
+    if (one_in(150)) manage(channel::DeletePrincipal{"device1"});
+    ensure_devices();
+
+    for (Reader& reader : readers_) {
+      if (reader.now.session == 0) continue;
+      act(reader, diligence_);
+      if (one_in(40)) {
+        disconnect(reader, one_in(2));
+      } else if (one_in(80)) {
+        reader.now.is_draining = true;
+        commands_.push_back({reader.now.session, channel::Unsubscribe{1, one_in(2), false}});
+      }
+    }
+    for (Reader& reader : readers_) {
+      if (reader.now.session == 0 && one_in(reader.client_id == "worker" ? 10 : 50)) connect(reader);
+    }
+    for (Publisher& publisher : publishers_) {
+      for (uint64_t count = publisher.unacknowledged.size() < 30 ? below(4) : 0; count > 0; --count) {
+        compose(publisher, random_topic(), one_in(10) ? 1 + below(5) : 0);
+      }
+      send_publishes(publisher);
+      if (!one_in(40)) continue;
+      // Its publishes are on their way, and it will never see their PUBACKs.
+      commands_.push_back(
+          {publisher.session, channel::SessionEnded{publisher.published_on_session, false, "test"}});
+      publisher.session = 0;
+    }
+    turn();
+  }
+
+  void drain() {
+    for (Reader& reader : readers_) disconnect(reader, true);
+    turn();
+    readers_.resize(readers_.size() - 2);
+    ensure_devices();
+    settle();
+    // A gap is confirmed by acknowledging something after it.
+    for (const char* topic : {"quiet/device0", "quiet/device1/0", "busy/0"})
+      compose(publishers_[0], topic, 0);
+    settle();
+    for (const Reader& reader : readers_) {
+      // In a group, that last message went to one member, and the gap may have gone to another.
+      for (const auto& gap : reader.now.unconfirmed_gaps)
+        model_.accounts().at(reader.account).confirmed_gap += gap.second;
+    }
+    for (const auto& [name, account] : model_.accounts()) model_.check_settled(account, now_.unix_ms());
+  }
+
+  void settle() {
+    constexpr int kQuietTurns = 30;  // Longer than any delay.
+    for (int turns = 0, quiet = 0; quiet < kQuietTurns; ++turns) {
+      expect(turns < 20'000, "it does not drain");
+      pass(quiet == 0 ? 1ms : 100ms);
+      const uint64_t deliveries_before = coverage_.deliveries;
+      for (Reader& reader : readers_) reader.now.session == 0 ? connect(reader) : act(reader, 100);
+      for (Publisher& publisher : publishers_) send_publishes(publisher);
+      turn();
+      const bool is_publishing =
+          !publishers_[0].unacknowledged.empty() || !publishers_[1].unacknowledged.empty();
+      quiet = coverage_.deliveries != deliveries_before ? 0 : is_publishing ? 1 : quiet + 1;
+    }
+  }
+
+  const Scenario scenario_;
+  Coverage& coverage_;
+  std::mt19937_64 random_;
+  FaultyDisk disk_;
+  const store::Options options_{.vfs = FaultyDisk::kName,
+                                .reserve_bytes = 64 * kKiB,
+                                .growth_bytes = 0,
+                                .wal_bytes = 192 * kKiB,
+                                .checkpoint_bytes = 96 * kKiB,
+                                .row_bytes = 512,
+                                .row_cache_bytes = 4 * kKiB,
+                                .segment_bytes = 2 * kKiB,
+                                .counter_pages_per_seal = scenario_.seed % 2};
+  std::shared_ptr<config::Config> config_ = std::make_shared<config::Config>();
+  Now now_{Instant(1h), 1'798'156'800'000'000};
+  std::unique_ptr<persistence::Engine> engine_;
+  Model model_;
+  std::vector<Publisher> publishers_{{"p"}, {"q"}};
+  std::vector<Reader> readers_;
+  std::map<std::string, int64_t> device_ids_;
+  channel::CommandBatch commands_;
+  channel::PublishBatch batch_;
+  channel::SessionId last_session_ = 0;
+  uint64_t diligence_ = 60;  // The chance in 100 that a reader answers a delivery in a turn.
+  bool is_full_ = false;
+};
+
+}  // namespace
+
+void simulate(const Scenario& scenario, Coverage& coverage) {
+  Simulation(scenario, coverage).run();
+}
+
+}  // namespace pssp::test
