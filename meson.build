@@ -6,6 +6,7 @@ project(
   default_options: [
     'cpp_std=c++20',
     'buildtype=release',
+    'b_ndebug=if-release',
     'warning_level=3',
     'werror=true',
     'unity_size=100',
