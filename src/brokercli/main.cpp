@@ -7,6 +7,7 @@
 #include "brokercli/init.h"
 #include "brokercli/key_commands.h"
 #include "brokercli/offline_commands.h"
+#include "brokercli/recovery_commands.h"
 #include "console/console.h"
 
 namespace pssp::brokercli {
@@ -22,6 +23,7 @@ class CommandLine {
     add_start_commands();
     add_principal_commands();
     add_inspection_commands();
+    add_recovery_commands();
     add_key_commands();
   }
 
@@ -116,6 +118,13 @@ class CommandLine {
     command->callback([this] { doctor(offline_.config_path); });
   }
 
+  void add_recovery_commands() {
+    CLI::App* command = add_configured(app_, "verify", "Check a database or a backup for damage");
+    command->get_option("--config")->required(false);
+    command->add_option("--file", database_file_, "Check this file instead")->type_name("FILE");
+    command->callback([this] { status_ = verify(offline_.config_path, database_file_); });
+  }
+
   void add_key_commands() {
     const auto add_with_file = [this](const char* name, const char* description) {
       CLI::App* command = app_.add_subcommand(name, description);
@@ -168,6 +177,7 @@ class CommandLine {
   OfflineOptions offline_;
   PrincipalOptions principal_;
   std::string key_file_;
+  std::string database_file_;
   int status_ = 0;
 };
 

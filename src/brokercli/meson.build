@@ -1,4 +1,4 @@
-brokercli_deps = [config_dep, console_dep, profile_dep, dependency('CLI11')]
+brokercli_deps = [config_dep, console_dep, profile_dep, recovery_dep, dependency('CLI11')]
 brokercli_lib = static_library(
   'brokercli',
   files(
@@ -10,6 +10,7 @@ brokercli_lib = static_library(
     'machine.cpp',
     'offline_commands.cpp',
     'profile_output.cpp',
+    'recovery_commands.cpp',
   ),
   dependencies: brokercli_deps,
 )

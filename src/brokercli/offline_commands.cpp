@@ -24,22 +24,6 @@ std::string user_name(uid_t user) {
   return entry == nullptr ? concat(user) : printable(entry->pw_name);
 }
 
-std::string audit_actor() {
-  return "offline:" + user_name(getuid());
-}
-
-config::Config load_for_database(const OfflineOptions& options) {
-  config::Config config = load_config(options.config_path);
-  const std::string directory = parent_directory(config.storage.sqlite_path);
-  if (struct stat status{}; geteuid() == 0 && stat(directory.c_str(), &status) == 0 && status.st_uid != 0) {
-    const std::string owner = user_name(status.st_uid);
-    console::remark(concat("pssp-broker: warning: ", printable(directory), " belongs to ", owner,
-                           ", who cannot open files that root creates there; use runuser -u ", owner,
-                           " -- pssp-broker ..."));
-  }
-  return config;
-}
-
 struct Password {
   std::string text;
   std::string hash;
@@ -132,8 +116,24 @@ class ArrayPrinter {
 
 }  // namespace
 
+std::string audit_actor() {
+  return "offline:" + user_name(getuid());
+}
+
+config::Config load_for_database(const std::string& config_path) {
+  config::Config config = load_config(config_path);
+  const std::string directory = parent_directory(config.storage.sqlite_path);
+  if (struct stat status{}; geteuid() == 0 && stat(directory.c_str(), &status) == 0 && status.st_uid != 0) {
+    const std::string owner = user_name(status.st_uid);
+    console::remark(concat("pssp-broker: warning: ", printable(directory), " belongs to ", owner,
+                           ", who cannot open files that root creates there; use runuser -u ", owner,
+                           " -- pssp-broker ..."));
+  }
+  return config;
+}
+
 void setup(const OfflineOptions& options) {
-  const config::Config config = load_for_database(options);
+  const config::Config config = load_for_database(options.config_path);
   const auth::PrincipalSpec administrator{
       .client_id = "admin",
       .username = "admin",
@@ -153,7 +153,7 @@ void setup(const OfflineOptions& options) {
 
 void add_principal(const OfflineOptions& options, const PrincipalOptions& principal) {
   const auth::PrincipalSpec spec = make_spec(options.client_id, principal);
-  const config::Config config = load_for_database(options);
+  const config::Config config = load_for_database(options.config_path);
   OfflineStore store(config, audit_actor());
   if (store.find(spec.client_id)) {
     throw Failure(concat("the principal ", spec.client_id, " already exists; rotate it, or delete it first"));
@@ -166,7 +166,7 @@ void add_principal(const OfflineOptions& options, const PrincipalOptions& princi
 }
 
 void rotate_principal(const OfflineOptions& options) {
-  const config::Config config = load_for_database(options);
+  const config::Config config = load_for_database(options.config_path);
   OfflineStore store(config, audit_actor());
   const auth::Principal principal = require_principal(store, options.client_id);
   const Password password = make_password(options, config.passwords);
@@ -177,14 +177,14 @@ void rotate_principal(const OfflineOptions& options) {
 }
 
 void delete_principal(const OfflineOptions& options) {
-  const config::Config config = load_for_database(options);
+  const config::Config config = load_for_database(options.config_path);
   if (!OfflineStore(config, audit_actor()).remove(options.client_id))
     throw_no_such_principal(options.client_id);
   console::print("deleted " + printable(options.client_id));
 }
 
 void list_principals(const OfflineOptions& options) {
-  const config::Config config = load_for_database(options);
+  const config::Config config = load_for_database(options.config_path);
   OfflineStore store(config, audit_actor());
   if (options.json) {
     ArrayPrinter array;
@@ -202,7 +202,7 @@ void list_principals(const OfflineOptions& options) {
 }
 
 void show_principal(const OfflineOptions& options) {
-  const config::Config config = load_for_database(options);
+  const config::Config config = load_for_database(options.config_path);
   OfflineStore store(config, audit_actor());
   const auth::Principal principal = require_principal(store, options.client_id);
   if (options.json) {
@@ -226,7 +226,7 @@ void show_principal(const OfflineOptions& options) {
 }
 
 void print_audit_trail(const OfflineOptions& options) {
-  const config::Config config = load_for_database(options);
+  const config::Config config = load_for_database(options.config_path);
   OfflineStore store(config, audit_actor());
   if (options.json) {
     ArrayPrinter array;

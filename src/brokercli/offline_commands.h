@@ -25,6 +25,11 @@ struct PrincipalOptions {
   std::vector<std::string> shared;  // GROUP=FILTER
 };
 
+// Who is running this command, for the audit trail.
+std::string audit_actor();
+// Warns if files that this user creates would be of no use to the broker's.
+config::Config load_for_database(const std::string& config_path);
+
 void setup(const OfflineOptions& options);
 void add_principal(const OfflineOptions& options, const PrincipalOptions& principal);
 void list_principals(const OfflineOptions& options);

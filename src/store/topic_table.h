@@ -29,6 +29,8 @@ struct Topic {
 // of the segments that it lacks hold the same numbers; it is caught up before one of those is deleted.
 class TopicTable {
  public:
+  static constexpr size_t kTopicsPerPage = 256;
+
   explicit TopicTable(Database& database);
 
   size_t size() const { return topics_.size(); }
@@ -66,8 +68,6 @@ class TopicTable {
                                           std::optional<SegmentId> sealing);
 
  private:
-  static constexpr size_t kTopicsPerPage = 256;
-
   void load_counters();
   void write_page(size_t page, std::optional<SegmentId> sealing);
 
