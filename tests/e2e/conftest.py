@@ -7,12 +7,13 @@ PSSP_TEST_EXHAUSTIVE  1 puts a million messages behind the stuck topic, instead 
 """
 
 import contextlib
+import json
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Broker, Feed, unique  # noqa: E402 (must follow the line above)
+from harness import Broker, Feed, unique, vectors_folder  # noqa: E402 (must follow the line above)
 
 SHARED_GROUPS = [
     {"name": "ordered", "dispatch": "by_topic"},
@@ -67,3 +68,12 @@ def topic():
 def feed(broker):
     """Fresh topics on the shared broker."""
     return Feed(broker)
+
+
+@pytest.fixture(scope="session")
+def vectors():
+    """The protocol's worked examples."""
+    path = vectors_folder() / "pssp-1.json"
+    if not path.exists():
+        pytest.skip(f"no test vectors at {path}")
+    return json.loads(path.read_text())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import Type, payloads
+from harness import payloads
 
 
 def trace(feed, sequence):
@@ -81,7 +81,7 @@ def test_deleting_a_cursor_ends_its_subscription_and_forgets_its_backlog(feed):
     feed.publish("forgotten")
     viewer.next()
     assert feed.broker.call("deleteCursor", cursorId=feed.cursors()[0]["cursorId"]) == {"deleted": True}
-    assert viewer.client.expect(Type.ERROR).json["subscriptionId"] == viewer.id
+    assert viewer.client.expect_error("not_found")["subscriptionId"] == viewer.id
     again = viewer.client.subscribe(feed.filter)
     feed.publish("new")
     assert not again.suback["resumed"] and again.next().payload == b"new"

@@ -1,20 +1,10 @@
 """The test client is right by the published vectors, so what it shows about the broker can be believed."""
 
-import json
-
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from harness import Message, Type, crypto, vectors_folder, wire
-
-
-@pytest.fixture(scope="module")
-def vectors():
-    path = vectors_folder() / "pssp-1.json"
-    if not path.exists():
-        pytest.skip(f"no test vectors at {path}")
-    return json.loads(path.read_text())
+from harness import Message, Type, crypto, wire
 
 
 def answer_hello(vectors, plane):

@@ -133,9 +133,15 @@ def test_stalled_subscribers_together_stay_within_the_memory_budget(make_broker)
     slowest = wait_until(lambda: feed.broker.call("stats")["slowest"], "stats to name the slowest")
     assert min(entry["queuedBytes"] for entry in slowest) * len(stalled) <= 2 * budget
 
+    # The broker may have ended those that held the most. One that it kept must be told of every loss.
+    kept = {entry["connectionId"] for entry in feed.broker.manage().items("listConnections")}
+    survivor = next(each for each in stalled if each.client.connack["connectionId"] in kept)
+    for subscription in stalled:
+        if subscription is not survivor:
+            subscription.client.close()
     accounted = 0
     while accounted < total + 1:
-        event = stalled[0].next_event()
+        event = survivor.next_event()
         accounted += event.messages if isinstance(event, Gap) else 1
     assert accounted == total + 1
 

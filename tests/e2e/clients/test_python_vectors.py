@@ -1,25 +1,14 @@
 """The Python client against the protocol's worked examples."""
 
-import json
-
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 import pssp
-from harness import vectors_folder
 from pssp import _crypto, _frames
 
 unhex = bytes.fromhex
 planes = pytest.mark.parametrize("plane", ["data", "management"])
-
-
-@pytest.fixture(scope="module")
-def vectors():
-    path = vectors_folder() / "pssp-1.json"
-    if not path.exists():
-        pytest.skip(f"{path} is absent")
-    return json.loads(path.read_text())
 
 
 @pytest.fixture
