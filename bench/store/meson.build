@@ -1,0 +1,1 @@
+executable('store-benchmarks', 'store_benchmarks.cpp', dependencies: [store_dep, dependency('benchmark')])
