@@ -59,6 +59,7 @@ subdir('bench')
 
 # The programs are declared here so that they are built directly under the build folder.
 client_program = executable('pssp', 'src/cli/main.cpp', dependencies: cli_dep, install: true)
+executable('pssp-bench', dependencies: load_dep, install: true)
 broker_program = executable(
   'pssp-broker',
   'src/brokercli/main.cpp',

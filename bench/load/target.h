@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/address.h"
+#include "crypto/primitives.h"
+#include "crypto/tls.h"
+#include "load/options.h"
+#include "pssp/profile.h"
+
+namespace pssp::bench {
+
+// The server under test. Throws a Failure if the options do not name one.
+struct Target {
+  explicit Target(const Options& options);
+
+  Address address;
+  SocketAddress socket_address;
+
+  // PSSP only.
+  Profile profile;
+  std::vector<crypto::Key> pins;
+  std::optional<crypto::TlsContext> tls;
+};
+
+// The value of --address. Throws a Failure.
+Address required_address(const Options& options);
+
+}  // namespace pssp::bench
