@@ -119,10 +119,26 @@ class CommandLine {
   }
 
   void add_recovery_commands() {
-    CLI::App* command = add_configured(app_, "verify", "Check a database or a backup for damage");
-    command->get_option("--config")->required(false);
-    command->add_option("--file", database_file_, "Check this file instead")->type_name("FILE");
-    command->callback([this] { status_ = verify(offline_.config_path, database_file_); });
+    const auto add_reader = [this](const char* name, const char* description) {
+      CLI::App* command = add_configured(app_, name, description);
+      command->get_option("--config")->required(false);
+      command->add_option("--file", source_file_, "Read this file, and not the configured database")
+          ->type_name("FILE");
+      return command;
+    };
+    add_reader("verify", "Check a database or a backup for damage")->callback([this] {
+      status_ = verify(offline_.config_path, source_file_);
+    });
+
+    CLI::App* command = add_reader("salvage", "Copy what is sound in a damaged database to a new file");
+    command->add_option("--output", output_file_, "The new file")->required()->type_name("FILE");
+    command->callback([this] { salvage(offline_.config_path, source_file_, output_file_); });
+
+    command = add_configured(app_, "restore", "Put a backup or a salvaged file in the database's place");
+    command->add_option("--from", source_file_, "The file, which stays as it is")
+        ->required()
+        ->type_name("FILE");
+    command->callback([this] { restore(offline_.config_path, source_file_); });
   }
 
   void add_key_commands() {
@@ -177,7 +193,8 @@ class CommandLine {
   OfflineOptions offline_;
   PrincipalOptions principal_;
   std::string key_file_;
-  std::string database_file_;
+  std::string source_file_;
+  std::string output_file_;
   int status_ = 0;
 };
 

@@ -83,7 +83,8 @@ push::Service& Engine::require_push() {
 }
 
 void Engine::start_serving() {
-  // A process that was killed may have written a commit without syncing it. Nobody hears of it before it is safe.
+  // A process that was killed may have written a commit without syncing it. Nobody hears of it before it is
+  // safe.
   store_.database.checkpoint();
   store_.database.preallocate();
   presence_.report_all_offline();
@@ -194,22 +195,29 @@ channel::Done Engine::perform(const channel::Manage& request, const store::Audit
 void Engine::keep_up(Now now) {
   if (push_) push_->tick(now);
   upkeep_.run(now);
+  backup_.step(now);
 }
 
 Instant Engine::next_deadline() const {
-  return std::min({ingest_.next_deadline(), upkeep_.next_deadline(), push_ ? push_->next_due() : kNever});
+  return std::min({ingest_.next_deadline(), upkeep_.next_deadline(), backup_.next_deadline(),
+                   push_ ? push_->next_due() : kNever});
+}
+
+void Engine::save_progress() {
+  exchange_.cursors().save();
+  if (push_) push_->save();
 }
 
 void Engine::stop(Now now) {
   while (ingest_.next_deadline() <= now.steady) commit({}, now);
   try {
-    exchange_.cursors().save();
-    if (push_) push_->save();
+    save_progress();
   } catch (const store::StorageFull&) {
     log::warning(
         "the disk is full, so the last acknowledgements were not saved: those messages will come again");
   }
   store_.database.finish();
+  backup_.stop();
 }
 
 channel::StorageStats& Engine::stats() {

@@ -53,6 +53,7 @@ class Engine {
 
  private:
   void start_push(Now now);
+  void save_progress();
   push::Service& require_push();
   void respond(Session& session, const wire::Request& request, Now now);
   // False if it is no operation of a push gateway.
@@ -69,7 +70,8 @@ class Engine {
   Sessions sessions_{store_, exchange_, outbox_, presence_};
   Ingest ingest_{store_, exchange_, retention_, sessions_, presence_, outbox_, stats_};
   Directory directory_{store_, exchange_, sessions_};
-  Operations operations_{store_, exchange_};
+  recovery::Backup backup_{store_.database, [this] { save_progress(); }};
+  Operations operations_{store_, exchange_, backup_};
   Upkeep upkeep_{store_, exchange_, retention_, ingest_, stats_};
   std::optional<push::Service> push_;
 };

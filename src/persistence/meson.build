@@ -11,6 +11,6 @@ persistence_lib = static_library(
     'sessions.cpp',
     'upkeep.cpp',
   ),
-  dependencies: push_dep,
+  dependencies: [push_dep, recovery_dep],
 )
-persistence_dep = declare_dependency(link_with: persistence_lib, dependencies: push_dep)
+persistence_dep = declare_dependency(link_with: persistence_lib, dependencies: [push_dep, recovery_dep])

@@ -2,13 +2,15 @@
 
 #include "base/json.h"
 #include "delivery/exchange.h"
+#include "recovery/backup.h"
 
 namespace pssp::persistence {
 
 // The management operations that look at, or mend, what the persistence thread owns (docs/management.md).
 class Operations {
  public:
-  Operations(store::Store& store, delivery::Exchange& exchange) : store_(store), exchange_(exchange) {}
+  Operations(store::Store& store, delivery::Exchange& exchange, recovery::Backup& backup)
+      : store_(store), exchange_(exchange), backup_(backup) {}
 
   // `entry` says who asks, and is completed and stored here. Throws a wire::Refusal, a json::Error or
   // StorageFull, having changed nothing.
@@ -27,6 +29,7 @@ class Operations {
 
   store::Store& store_;
   delivery::Exchange& exchange_;
+  recovery::Backup& backup_;
 };
 
 }  // namespace pssp::persistence

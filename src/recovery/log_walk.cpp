@@ -23,9 +23,15 @@ LogWalk::LogWalk(Source& source, Findings& findings, const Visitor& visit)
   source.scan("log", "data", read_row, [this] { met_unreadable_ = true; });
 
   const Offset sealed_end = catalog_.segments.empty() ? 1 : catalog_.segments.back().end_offset;
-  const bool may_have_had_tail = std::exchange(met_unreadable_, false);
+  const bool ends_unreadable = std::exchange(met_unreadable_, false);
+  const size_t losses_before = losses_.size();
   pass_over(std::max(end_, catalog_.tail_offset.value_or(sealed_end)));
-  if (may_have_had_tail) lose(end_, end_ + 1, true);
+  if (!ends_unreadable) return;
+  // Only a segment says where it ends, so what could not be read may have been any number of messages.
+  const std::string later_rows = concat("SELECT 1 FROM log WHERE first_offset >= ", end_);
+  const bool was_all_sealed =
+      losses_.size() > losses_before && Statement(source.database(), later_rows).step() == SQLITE_DONE;
+  if (!was_all_sealed) lose(end_, end_ + 1, true);
 }
 
 void LogWalk::take(const store::Row& row) {
