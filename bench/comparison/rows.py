@@ -1,0 +1,188 @@
+"""What is measured, and the targets that it is held against."""
+
+import statistics
+from dataclasses import dataclass
+from typing import Callable, Optional, Sequence
+
+from .runs import DEVICES, Case, Report
+from .servers import GROUP, RETAINED_BYTES, Setup
+
+Samples = dict[str, list[Report]]  # One row's reports, by the name of the case.
+
+RATE = "perSecond"
+COST = "serverNanosecondsPerMessage"
+P50 = "microseconds/50"
+P99 = "microseconds/99"
+
+
+def values(samples: Samples, name: str, figure: str) -> list[float]:
+    """`figure` is a member of a report, or a path to one."""
+    outer, _, inner = figure.partition("/")
+    found = [report[outer] for report in samples.get(name, ()) if outer in report]
+    return [float(value[inner] if inner else value) for value in found if not inner or inner in value]
+
+
+def median(samples: Samples, name: str, figure: str) -> Optional[float]:
+    found = values(samples, name, figure)
+    return statistics.median(found) if found else None
+
+
+@dataclass(frozen=True)
+class Target:
+    """`figure` of the case `ours`, by itself or divided by the lowest median among `others`."""
+
+    wording: str
+    figure: str
+    others: Sequence[str] = ()
+    at_least: float = 0
+    at_most: float = float("inf")
+    ours: str = "PSSP"
+    show: Callable[[float], str] = "{:.2f} ×".format
+
+    def measured(self, samples: Samples) -> Optional[float]:
+        """None unless all of our runs, and some of each other's, gave the figure."""
+        own = values(samples, self.ours, self.figure)
+        others = [median(samples, name, self.figure) or 0 for name in self.others if name in samples]
+        if not own or len(own) < len(samples[self.ours]) or not all(others) or (self.others and not others):
+            return None
+        return statistics.median(own) / min(others, default=1)
+
+    def is_met(self, measured: float) -> bool:
+        return self.at_least <= measured <= self.at_most
+
+
+@dataclass(frozen=True)
+class Row:
+    key: str
+    work: str
+    cases: Sequence[Case]
+    targets: Sequence[Target] = ()
+
+
+def on_each(servers: Sequence[str], load: str, setup: Setup = Setup()) -> list[Case]:
+    return [Case(server, load, setup=setup) for server in servers]
+
+
+def tenfold(what: str, load: str, small: int, setup: Setup = Setup(), preload: str = "") -> Row:
+    """`load` or `preload` has a {} for the size."""
+    sizes = (small, 10 * small)
+    cases = [Case("PSSP", load.format(size), f"PSSP, {size:,}", setup, preload.format(size)) for size in sizes]
+    growth = Target(
+        "cost rises under 25%",
+        COST,
+        [cases[0].name],
+        at_most=1.25,
+        ours=cases[1].name,
+        show=lambda ratio: f"{ratio - 1:+.0%}",
+    )
+    return Row("scale", f"{what}, {small:,} → {10 * small:,}", cases, [growth])
+
+
+def sweep(qos: int, servers: Sequence[str], rates: Sequence[int]) -> Row:
+    load = f"--qos {qos} --retain {RETAINED_BYTES} --rate"
+    cases = [
+        Case(server, f"{load} {rate}", f"{server} at {rate}", PACED, once=True)
+        for rate in rates
+        for server in servers
+    ]
+    return Row("load", f"QoS {qos} latency against load", cases)
+
+
+LIVE_PEERS = ["NATS", "Redis", "Mosquitto", "other MQTT"]
+DURABLE_PEERS = ["JetStream", "Redis", "Mosquitto", "other MQTT"]
+PACED = Setup(paced=True)
+IN_GROUP = Setup(group=True)
+TO_GROUP = f"--qos 1 --subscribers 3 --group {GROUP} --retain {RETAINED_BYTES}"
+TWO_CORES = ["network_threads = 2"]
+BUSY_POLL = ["busy_poll_microseconds = 500"]
+# 512 chunks are the 8 MiB that a connection may leave unacknowledged.
+AUDIO = "--payload 16384 --window 512"
+
+ROWS = [
+    Row(
+        "pair",
+        "QoS 0, 1→1",
+        on_each(["PSSP", *LIVE_PEERS, "bare relay"], "")
+        + [Case("PSSP", "", "PSSP, two threads", Setup(runtime=TWO_CORES))],
+        [Target("3 × NATS", RATE, ["NATS"], at_least=3)],
+    ),
+    Row(
+        "fan-out",
+        "QoS 0, 1→100",
+        # Mosquitto would need many seconds to drain a full window, and is no faster with one.
+        on_each(["PSSP", "NATS", "Redis", "other MQTT", "bare relay"], "--subscribers 100")
+        + [Case("Mosquitto", "--subscribers 100 --window 256")],
+        [Target("2 × NATS", RATE, ["NATS"], at_least=2)],
+    ),
+    Row(
+        "fan-in",
+        "QoS 0, 1,000 publishers → one wildcard subscriber",
+        on_each(["PSSP", *LIVE_PEERS], "--publishers 1000 --topics 1000"),
+        [Target("2 × NATS", RATE, ["NATS"], at_least=2)],
+    ),
+    Row(
+        "latency-0",
+        "QoS 0 latency at 5,000/s",
+        on_each(["PSSP", *LIVE_PEERS, "bare relay"], "--rate 5000", PACED)
+        + [Case("PSSP", "--rate 5000", "PSSP, two threads", Setup(runtime=TWO_CORES))]
+        + [Case("PSSP", "--rate 5000", "PSSP, busy polling", Setup(runtime=BUSY_POLL))],
+        [
+            Target("p50 within 1.15 × the bare relay", P50, ["bare relay"], at_most=1.15),
+            Target("p99 no worse than any peer", P99, LIVE_PEERS, at_most=1),
+        ],
+    ),
+    Row(
+        "group",
+        "QoS 1, 10,000 topics → a group of 3",
+        on_each(["PSSP", *DURABLE_PEERS], f"{TO_GROUP} --topics 10000", IN_GROUP),
+        [
+            Target("5 × synced Redis streams", RATE, ["Redis"], at_least=5),
+            Target("4 × unsynced JetStream", RATE, ["JetStream"], at_least=4),
+        ],
+    ),
+    Row(
+        "latency-1",
+        "QoS 1 latency at 5,000/s",
+        on_each(["PSSP", *DURABLE_PEERS], f"--qos 1 --rate 5000 --retain {RETAINED_BYTES}", PACED)
+        + [Case("plain append", "disk")],
+        [
+            Target("p50 within 2 × one `fdatasync`", P50, ["plain append"], at_most=2),
+            Target("p99 no worse than synced Redis", P99, ["Redis"], at_most=1),
+        ],
+    ),
+    Row(
+        "audio",
+        "QoS 1, 16 KiB chunks → a group of 3",
+        on_each(["PSSP", "Redis"], f"{TO_GROUP} {AUDIO}", IN_GROUP)
+        + [Case("plain append", f"disk {AUDIO} --batch 512")],
+        [Target("30% of plain synced appends", RATE, ["plain append"], at_least=0.3, show="{:.0%}".format)],
+    ),
+    Row(
+        "devices",
+        f"{DEVICES:,} devices",
+        [Case("PSSP", "connections", once=True)],
+        [
+            Target("back within 15 s of a restart", "secondsToConnect", at_most=15, show="{:.1f} s".format),
+            Target("no session dropped", "sessionsDropped", at_most=0, show="{:.0f}".format),
+            Target(
+                "4 KiB of RSS each, idle",
+                "serverBytesPerConnection",
+                at_most=4096,
+                show=lambda size: f"{size / 1024:.1f} KiB",
+            ),
+            Target("idle CPU under 1%", "serverCpu", at_most=0.01, show="{:.2%}".format),
+        ],
+    ),
+    tenfold("QoS 0 topics", "--topics {}", 1_000),
+    tenfold("QoS 1 topics", TO_GROUP + " --topics {}", 10_000, IN_GROUP),
+    tenfold("Subscriptions", "--topics 10000 --bystanders {}", 400),
+    tenfold(
+        "Stored messages",
+        "--qos 1 --topics 10000",
+        500_000,
+        Setup(retention=False),
+        preload="--qos 1 --topics 10000 --subscribers 0 --messages {}",
+    ),
+    sweep(0, ["PSSP", "NATS", "Redis"], [10_000, 100_000, 300_000, 1_000_000]),
+    sweep(1, ["PSSP", "JetStream", "Redis"], [10_000, 30_000, 100_000]),
+]

@@ -1,0 +1,101 @@
+"""The results as Markdown."""
+
+import statistics
+from typing import Callable, Iterable, Sequence
+
+from .rows import COST, P50, P99, RATE, ROWS, Row, Samples, values
+
+Results = dict[str, Samples]  # By the row's `work`.
+
+
+def short(number: float) -> str:
+    """Three significant digits."""
+    for size, suffix in ((1e6, " M"), (1e3, " k")):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{suffix}"
+    return f"{number:.3g}"
+
+
+def whole(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def spread(found: Sequence[float], show: Callable[[float], str]) -> str:
+    if not found:
+        return ""
+    middle = show(statistics.median(found))
+    return middle if len(found) == 1 else f"{middle} ({show(min(found))} to {show(max(found))})"
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(cells) + " |" for cells in rows]
+    return "\n".join(["| " + " | ".join(heading) + " |", "|---" * len(heading) + "|", *lines]) if lines else ""
+
+
+def measured_rows(results: Results) -> list[tuple[Row, Samples]]:
+    return [(row, results[row.work]) for row in ROWS if row.work in results and row.targets]
+
+
+def verdicts(results: Results) -> str:
+    lines = []
+    for row, samples in measured_rows(results):
+        for target in row.targets:
+            measured = target.measured(samples)
+            work = row.work if target is row.targets[0] else ""
+            if measured is None:
+                lines.append([work, target.wording, "", "**a run failed**"])
+            else:
+                verdict = "met" if target.is_met(measured) else "**missed**"
+                lines.append([work, target.wording, target.show(measured), verdict])
+    return table(["Work", "Target", "Measured", "Verdict"], lines)
+
+
+def details(results: Results, heading: Sequence[str], cells: Callable[[Samples, str], list[str]]) -> str:
+    """`cells` gives nothing for a case that belongs in another table."""
+    lines = []
+    for row, samples in measured_rows(results):
+        found = [[name, *figures] for name in samples if (figures := cells(samples, name))]
+        lines += [[row.work if index == 0 else "", *line] for index, line in enumerate(found)]
+    return table(["Work", "Server", *heading], lines)
+
+
+def is_about_latency(samples: Samples) -> bool:
+    return any("unsent" in report for reports in samples.values() for report in reports)
+
+
+def throughput(samples: Samples, name: str) -> list[str]:
+    if is_about_latency(samples) or not values(samples, name, RATE):
+        return []
+    limits = [report["bottleneck"] for report in samples[name] if "bottleneck" in report]
+    costs = values(samples, name, COST)
+    return [
+        spread(values(samples, name, RATE), short),
+        whole(statistics.median(costs)) if costs else "",
+        statistics.mode(limits) if limits else "",
+    ]
+
+
+def latency(samples: Samples, name: str) -> list[str]:
+    if not is_about_latency(samples):
+        return []
+    return [spread(values(samples, name, figure), whole) for figure in (P50, P99)]
+
+
+def failures(results: Results) -> list[str]:
+    return [
+        f"- {work}, {name}: {report['error']}"
+        for work, samples in results.items()
+        for name, reports in samples.items()
+        for report in reports
+        if "error" in report
+    ]
+
+
+def markdown(results: Results) -> str:
+    parts = [
+        verdicts(results),
+        details(results, ["Deliveries a second", "Server CPU, ns each", "Bottleneck"], throughput),
+        details(results, ["p50, µs", "p99, µs"], latency),
+        "\n".join(failures(results)),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
