@@ -29,6 +29,13 @@ int select_protocol(SSL*, const unsigned char** chosen, unsigned char* chosen_si
   return SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
+bool has_agreed_on_protocol(const SSL* connection) {
+  const unsigned char* name = nullptr;
+  unsigned size = 0;
+  SSL_get0_alpn_selected(connection, &name, &size);
+  return std::string_view(reinterpret_cast<const char*>(name), size) == kAlpnList.substr(1);
+}
+
 Owned<SSL_CTX> new_tls_context(const SSL_METHOD* method) {
   ERR_clear_error();
   Owned<SSL_CTX> context(SSL_CTX_new(method));
@@ -72,7 +79,8 @@ TlsContext TlsContext::client(const std::string& ca_file) {
   return TlsContext(std::move(context));
 }
 
-TlsStream::TlsStream(const TlsContext& server_context) {
+TlsStream::TlsStream(const TlsContext& server_context, uint64_t bytes_per_key)
+    : bytes_per_key_(bytes_per_key) {
   attach(server_context);
   SSL_set_accept_state(ssl_.get());
 }
@@ -134,8 +142,10 @@ int TlsStream::bio_write(BIO* bio, const char* bytes, size_t size, size_t* count
 void TlsStream::continue_handshake() {
   ERR_clear_error();
   const int result = SSL_do_handshake(ssl_.get());
-  established_ = result == 1;
-  if (!established_) note_result(result);
+  if (result != 1) return note_result(result);
+  // Another service may hold the same certificate, and must not be sent a password.
+  established_ = SSL_is_server(ssl_.get()) == 1 || has_agreed_on_protocol(ssl_.get());
+  if (!established_) error_ = concat("the peer does not offer the protocol ", kAlpnList.substr(1));
 }
 
 void TlsStream::note_result(int result) {
@@ -149,6 +159,12 @@ void TlsStream::note_result(int result) {
   }
 }
 
+// The update goes out ahead of the next write, and the client answers it ahead of its own.
+void TlsStream::update_keys_if_due() {
+  if (bytes_under_key_ < bytes_per_key_) return;
+  if (SSL_key_update(ssl_.get(), SSL_KEY_UPDATE_REQUESTED) == 1) bytes_under_key_ = 0;
+}
+
 bool TlsStream::closed_by_peer() const {
   return error_ == kClosedByPeer;
 }
@@ -160,6 +176,7 @@ bool TlsStream::certificate_rejected() const {
 bool TlsStream::open(std::string_view from_socket, ByteBuffer& plaintext) {
   if (!error_.empty()) return false;
   input_ = from_socket;
+  bytes_under_key_ += from_socket.size();
   if (!established_) continue_handshake();
   while (established_ && error_.empty() && (!input_.empty() || SSL_pending(ssl_.get()) > 0)) {
     // The caller's buffer grows by what there is to read, not by a whole record for a few bytes.
@@ -180,12 +197,15 @@ void TlsStream::seal(std::string_view plaintext, ByteBuffer& to_socket) {
   replies_ = {};
   if (plaintext.empty() || !error_.empty()) return;
   PSSP_CHECK(established_);
+  update_keys_if_due();
+  const size_t before = to_socket.size();
   output_ = &to_socket;
   size_t count = 0;
   ERR_clear_error();
   if (SSL_write_ex(ssl_.get(), plaintext.data(), plaintext.size(), &count) != 1)
     error_ = take_openssl_error();
   output_ = &replies_;
+  bytes_under_key_ += to_socket.size() - before;
 }
 
 void TlsStream::close(ByteBuffer& to_socket) {

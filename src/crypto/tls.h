@@ -30,7 +30,11 @@ class TlsContext {
 // One TLS connection. See Transport for the contract.
 class TlsStream {
  public:
-  explicit TlsStream(const TlsContext& server_context);
+  // As much as an aes-only key may carry, and a sixth of what RFC 8446 allows AES-GCM.
+  static constexpr uint64_t kBytesPerKey = uint64_t{1} << 36;
+
+  // OpenSSL never changes keys by itself, so the server does, for both directions.
+  explicit TlsStream(const TlsContext& server_context, uint64_t bytes_per_key = kBytesPerKey);
   // `server_name` is the host name or IP address that the certificate must be for.
   TlsStream(const TlsContext& client_context, const std::string& server_name);
   TlsStream(const TlsStream&) = delete;
@@ -50,6 +54,7 @@ class TlsStream {
   void attach(const TlsContext& context);
   void continue_handshake();
   void note_result(int result);
+  void update_keys_if_due();
 
   // OpenSSL reads and writes the caller's buffers through these. Its own memory BIOs would cost a copy,
   // and would keep their largest size for life.
@@ -62,6 +67,8 @@ class TlsStream {
   ByteBuffer replies_;              // What TLS itself has to send.
   ByteBuffer* output_ = &replies_;  // The caller's buffer during seal().
   std::string error_;
+  uint64_t bytes_per_key_ = UINT64_MAX;
+  uint64_t bytes_under_key_ = 0;  // On the socket, both ways.
   bool established_ = false;
 };
 

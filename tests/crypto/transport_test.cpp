@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 #include <openssl/pem.h>
+#include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
 #include "support/files.h"
@@ -42,17 +43,26 @@ std::string write_certificate(const std::string& path) {
   return path;
 }
 
+template <typename Stream>
+void pass(Stream& sender, Stream& receiver, std::string_view plaintext) {
+  ByteBuffer sent;
+  ByteBuffer opened;
+  sender.seal(plaintext, sent);
+  receiver.open(sent.view(), opened);
+  CHECK((opened.view() == plaintext));
+}
+
+template <typename Stream>
+void shake_hands(Stream& client, Stream& broker) {
+  while (client.has_output() || broker.has_output()) {
+    client.has_output() ? pass(client, broker, {}) : pass(broker, client, {});
+  }
+}
+
 TransportPair tls_pair(const std::string& server_pem, const std::string& ca_pem, const std::string& name) {
   TransportPair pair{Transport::tls_client(TlsContext::client(ca_pem), name),
                      Transport::tls_server(TlsContext::server(server_pem, server_pem))};
-  while (pair.client.has_output() || pair.broker.has_output()) {
-    const bool up = pair.client.has_output();
-    ByteBuffer sent;
-    ByteBuffer plaintext;
-    (up ? pair.client : pair.broker).seal({}, sent);
-    (up ? pair.broker : pair.client).open(sent.view(), plaintext);
-    CHECK(plaintext.empty());
-  }
+  shake_hands(pair.client, pair.broker);
   return pair;
 }
 
@@ -130,6 +140,47 @@ TEST_CASE("TLS checks the chain and the name") {
   CHECK_THROWS_WITH(tls_pair(pem, pem, ""), doctest::Contains("server name"));
   CHECK_THROWS_WITH(TlsContext::server(pem, other), doctest::Contains("mismatch"));
   CHECK_THROWS_WITH(TlsContext::client(directory.file("none")), doctest::Contains("No such file"));
+}
+
+TEST_CASE("a TLS client refuses another service that has the broker's certificate") {
+  const test::TemporaryDirectory directory;
+  const std::string pem = write_certificate(directory.file("pem"));
+  const TlsContext without_alpn = TlsContext::server(pem, pem);
+  SSL_CTX_set_alpn_select_cb(without_alpn.get(), nullptr, nullptr);
+  TlsStream client(TlsContext::client(pem), "broker.test");
+  TlsStream other(without_alpn);
+  shake_hands(client, other);
+  CHECK(!client.established());
+  CHECK(client.error() == "the peer does not offer the protocol pssp/1");
+}
+
+TEST_CASE("both TLS keys change once enough has passed in either direction") {
+  const test::TemporaryDirectory directory;
+  const std::string pem = write_certificate(directory.file("pem"));
+  const TlsContext context = TlsContext::client(pem);
+  std::array<int, 2> updates{};  // Received and sent by the client.
+  SSL_CTX_set_msg_callback_arg(context.get(), &updates);
+  SSL_CTX_set_msg_callback(
+      context.get(), [](int sent, int, int type, const void* message, size_t, SSL*, void* counts) {
+        if (type == SSL3_RT_HANDSHAKE && *static_cast<const uint8_t*>(message) == SSL3_MT_KEY_UPDATE) {
+          ++static_cast<std::array<int, 2>*>(counts)->at(sent);
+        }
+      });
+  const std::string enough(16 * kKiB, 'x');
+  TlsStream client(context, "broker.test");
+  TlsStream broker(TlsContext::server(pem, pem), enough.size());
+  shake_hands(client, broker);
+  const auto check_after_round_trip = [&](int expected) {
+    pass(broker, client, "down");
+    pass(client, broker, "up");
+    CHECK(updates == std::array{expected, expected});
+  };
+  check_after_round_trip(0);
+  pass(client, broker, enough);
+  check_after_round_trip(1);
+  check_after_round_trip(1);
+  pass(broker, client, enough);
+  check_after_round_trip(2);
 }
 
 TEST_CASE("what came before a TLS close is delivered") {
