@@ -27,14 +27,14 @@ ManagementListener::ManagementListener(Context& context) : context_(context) {
 
 void ManagementListener::on_accepted(UniqueFd socket, const SocketAddress& from) {
   if (peers_.size() >= kMaxConnections) {
-    // Strangers who say nothing must not keep a service out.
+    // Strangers who say nothing, or who stay on after a refusal, must not keep a service out.
     const wire::Error full = wire::make_error(wire::code::kServerBusy, "too many management connections");
     ManagementPeer* stranger = peers_.find_oldest([](const auto& peer) { return !peer.is_authenticated(); });
     if (stranger == nullptr) {
       return context_.endings.record(context_.now(), stage::kManagement, full.code, full.message,
                                      {{"address", from.numeric().to_string()}});
     }
-    stranger->fail(full);
+    stranger->has_ended() ? stranger->close() : stranger->fail(full);
   }
   probe_when_idle(socket.get());
   peers_.add(context_, std::move(socket), from);

@@ -29,6 +29,7 @@ class Peer : public io::SocketHandler {
 
   // It takes no more input, though its socket may still be open.
   bool has_ended() const { return ended_; }
+  bool is_closed() const { return is_closed_; }
   // At once, whatever is unsent.
   void close();
 
@@ -128,11 +129,11 @@ class PeerSet {
     }
   }
 
-  // Of those that have not ended. Null if there is none.
+  // Of those that hold a descriptor. Null if there is none.
   template <typename Predicate>
   T* find_oldest(Predicate wanted) {
     for (const auto& [id, peer] : peers_) {
-      if (!peer->has_ended() && wanted(*peer)) return peer.get();
+      if (!peer->is_closed() && wanted(*peer)) return peer.get();
     }
     return nullptr;
   }

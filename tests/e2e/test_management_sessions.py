@@ -1,5 +1,6 @@
 """Getting onto the management plane, and its framing."""
 
+import resource
 import struct
 import time
 
@@ -91,6 +92,21 @@ def test_the_signature_covers_the_key_message(broker, at):
         handshake.salt = bytes(key[38:70])
     management.start_records(handshake, bytes(key))
     management.expect_fatal("management_authentication_failed")
+
+
+def test_refused_strangers_who_stay_on_do_not_keep_a_service_out(make_broker):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    broker = make_broker(management={"authentication_timeout_seconds": 600})
+    strangers = [broker.dial_management() for _ in range(1024)]
+    greetings = [stranger.read_hello() for stranger in strangers]
+    key = signed(broker, greetings[0], 1)  # Refused on every connection, and quick to send.
+    for stranger in strangers:
+        stranger.send_raw(key)
+    for stranger in strangers:
+        assert stranger.socket.recv(1)
+    broker.manage().ping()
+    for stranger in strangers:
+        stranger.close()
 
 
 def test_a_data_client_gets_nothing_from_the_management_port(broker):
