@@ -57,9 +57,9 @@ void Login::on_input(std::string_view bytes) {
 
 void Login::on_hangup(int error) {
   if (step_ == Step::admitting) return;
-  // What a stranger said before it left is the better reason to log.
-  if (step_ == Step::handshake && !received_.empty()) work_on_handshake();
-  if (!has_ended()) drop_as_lost(error);
+  if (step_ != Step::handshake || received_.empty()) return drop_as_lost(error);
+  // What it said before it left is the better reason to log, but hanging up must not jump the queue.
+  hangup_error_ = error;
 }
 
 void Login::on_ending() {
@@ -76,9 +76,13 @@ void Login::work_on_handshake() {
   if (has_ended()) return;
   is_queued_ = false;
   const ByteBuffer bytes = std::move(received_);
-  if (security_ == config::Security::aes_only) return exchange_keys(bytes.view());
-  if (!transport_) transport_ = crypto::Transport::tls_server(*context_.settings.listeners[listener_].tls);
-  read_frames(bytes.view());
+  if (security_ == config::Security::aes_only) {
+    exchange_keys(bytes.view());
+  } else {
+    if (!transport_) transport_ = crypto::Transport::tls_server(*context_.settings.listeners[listener_].tls);
+    read_frames(bytes.view());
+  }
+  if (hangup_error_ && !has_ended()) drop_as_lost(*hangup_error_);
 }
 
 void Login::exchange_keys(std::string_view bytes) {

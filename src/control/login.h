@@ -58,6 +58,7 @@ class Login final : public FramedPeer, public std::enable_shared_from_this<Login
   const config::Security security_;
   Step step_ = Step::handshake;
   bool is_queued_ = false;
+  std::optional<int> hangup_error_;  // It left while it was queued.
   std::unique_ptr<crypto::BrokerHandshake> handshake_;
   ByteBuffer received_;  // Not yet given to the handshake or the transport.
   wire::Connect connect_;

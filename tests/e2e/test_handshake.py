@@ -40,6 +40,15 @@ def test_bad_key_closes_the_socket(broker, at, replacement):
     client.expect_closed_in_silence()
 
 
+@pytest.mark.parametrize("magic, reason", [(b"PSSP", "connection_lost"), (b"HTTP", "bad_handshake")])
+def test_a_client_that_leaves_right_after_its_key_is_logged_by_what_it_said(broker, magic, reason):
+    client = broker.dial()
+    client.send_raw(magic + client.read_hello().key()[4:])
+    port = client.socket.getsockname()[1]
+    client.close()
+    assert reason in broker.wait_for_log(rf"connection ended.*:{port}\b")
+
+
 def test_everything_may_arrive_one_byte_at_a_time(feed):
     client = feed.broker.dial()
     whole = client.send_raw
