@@ -7,6 +7,7 @@ import pytest
 
 from harness import Feed, Principal, Service, crypto, make_certificates, unique, wait_until
 from harness.config import to_toml
+from harness.disks import FaultyDisk
 
 from .driver import fails_with
 
@@ -111,6 +112,8 @@ password = '{feed.owner.password}'""", newline="\r\n")
     ({"pasword": "x"}, "pasword"), ({"pins": None}, "pin"), ({"pins": ["short"]}, "pin"),
     ({"pins": OTHER_PIN}, "pins"), ({"address": "localhost"}, "address"), ({"password": None}, "password"),
     ({"security": "none"}, "security"), ({"password": 1234}, "password"),
+    ({"security": "tls"}, "pins"), ({"security": "plaintext"}, "pins"),
+    ({"server_name": "broker.test"}, "server_name"),
 ])
 def test_a_bad_profile_is_named(connect, broker, feed, overrides, named):
     profile = broker.profile(feed.owner)
@@ -162,6 +165,20 @@ def test_management_provisions_and_deletes(make_driver, broker):
         client.call("manage", op="provisionPrincipal", members={**members, "kind": "administrator"})
     for deleted in (True, False):
         assert client.call("manage", op="deletePrincipal", members={"clientId": name}) == {"deleted": deleted}
+
+
+def test_a_retry_does_not_hide_that_the_first_attempt_may_have_worked(make_driver, make_broker, make_relay):
+    broker = make_broker(start=False, management={"request_timeout_seconds": 1})
+    disk = FaultyDisk(broker)
+    relay = make_relay(broker.start(), "management")
+    client = make_driver(**{**broker.management_environment(), "PSSP_MANAGEMENT_PORT": str(relay.port)})
+    members = {"clientId": "d", "username": "d", "kind": "device", "publishTopics": [], "subscribeTopics": [],
+               "ifExists": "fail"}
+    with disk.syncs("stall"):
+        call = client.start("manage", op="provisionPrincipal", members=members)
+        wait_until(lambda: relay.connections > 1 or client.pending("id", call), "a retry, or the error")
+    with fails_with("request_timeout"):
+        client.result(call)
 
 
 def test_management_failures_are_told_apart(make_driver, broker, make_broker):

@@ -19,21 +19,27 @@ export function encodeRequest(id: number, op: string, members: object, maxBytes?
   return encodeJson(Type.REQUEST, { ...members, id, op }, maxBytes);
 }
 
-/** Repeats an attempt while it fails with `retryAfterMs` and there is time. */
+/**
+ * Repeats an attempt while it fails with `retryAfterMs` and there is time. After `request_timeout`
+ * any failure is reported as that, since a later one would claim that nothing took effect.
+ */
 export async function retrying(
   timeoutMs: number,
   attempt: (remainingMs: number) => Promise<Response>,
 ): Promise<Json> {
   const deadline = performance.now() + timeoutMs;
+  let inDoubt: PsspError | undefined;
   for (;;) {
     try {
       const { result = {}, error } = await attempt(Math.max(deadline - performance.now(), 1));
       if (error) throw errorFromBroker(error);
       return result;
     } catch (error) {
-      if (!(error instanceof PsspError) || error.retryAfterMs === undefined) throw error;
+      if (!(error instanceof PsspError)) throw error;
+      if (error.code === "request_timeout") inDoubt = error;
+      if (error.retryAfterMs === undefined) throw inDoubt ?? error;
       const delayMs = Math.max(error.retryAfterMs, 10);
-      if (performance.now() + delayMs >= deadline) throw error;
+      if (performance.now() + delayMs >= deadline) throw inDoubt ?? error;
       await sleep(delayMs);
     }
   }

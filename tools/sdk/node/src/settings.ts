@@ -82,7 +82,15 @@ export function checkProfile(profile: Profile): void {
   if (!["aes-only", "tls", "plaintext"].includes(security)) {
     throw invalidConfiguration('security must be "aes-only", "tls" or "plaintext"');
   }
-  if (security === "aes-only") decodePins("pins", profile.pins);
+  if (security === "aes-only") {
+    decodePins("pins", profile.pins);
+  } else if (profile.pins?.length) {
+    // Whoever wrote one down believes that it is checked.
+    throw invalidConfiguration('pins applies only to security = "aes-only"');
+  }
+  if (security !== "tls" && (profile.caFile ?? profile.serverName) !== undefined) {
+    throw invalidConfiguration('ca_file and server_name apply only to security = "tls"');
+  }
 }
 
 export function readSmallFile(path: string, maxBytes = MAX_SETTINGS_BYTES): Buffer {

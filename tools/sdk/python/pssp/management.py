@@ -84,11 +84,18 @@ class Management:
         """
         frame = encode_request(1, op, members or {}, _MAX_REQUEST_BYTES)
         deadline = asyncio.get_running_loop().time() + self._settings.timeout
-        while True:
-            try:
-                return await self._attempt(frame, deadline)
-            except PsspError as error:
-                await wait_to_retry(error, deadline)
+        in_doubt: PsspError | None = None
+        try:
+            while True:
+                try:
+                    return await self._attempt(frame, deadline)
+                except PsspError as error:
+                    if error.code == "request_timeout":
+                        in_doubt = error
+                    await wait_to_retry(error, deadline)
+        except PsspError as error:
+            # A retry's failure would claim that nothing took effect.
+            raise in_doubt or error from None
 
     async def _attempt(self, frame: bytes, deadline: float) -> Json:
         link = Link()

@@ -76,6 +76,10 @@ class Profile:
             raise invalid('security must be "aes-only", "tls" or "plaintext"')
         if self.security == "aes-only":
             decode_pins("pins", self.pins)
+        elif self.pins:  # Whoever wrote one down believes that it is checked.
+            raise invalid('pins applies only to security = "aes-only"')
+        if self.security != "tls" and (self.ca_file or self.server_name):
+            raise invalid('ca_file and server_name apply only to security = "tls"')
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Profile":
