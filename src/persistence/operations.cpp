@@ -62,8 +62,6 @@ void describe_delivery(Cursor& cursor, const store::Posting& posting, json::Obje
 
 json::Object Operations::run(const json::Object& request, store::AuditEntry entry, Now now) {
   const std::string& op = request.string("op");
-  // Not audited: it is polled, and tells only of a startBackup, which is.
-  if (op == "backupStatus") return backup_.status();
   if (op == "moveCursor") return move_cursor(request, entry);
   if (op == "deleteCursor") return delete_cursor(request, entry, now);
 
@@ -76,6 +74,8 @@ json::Object Operations::run(const json::Object& request, store::AuditEntry entr
     result = list_audit(request);
   } else if (op == "trace") {
     result = trace(request, now);
+  } else if (op == "backupStatus") {
+    result = backup_.status();
   } else if (op == "startBackup") {
     entry.detail =
         backup_.start(exchange_.config().storage.backup_directory, request.optional_string("name"), now);

@@ -65,7 +65,7 @@ std::string Backup::start(const std::string& directory, const std::optional<std:
   is_copying_ = true;
   next_step_ = now.steady;
   try {
-    file_.emplace(path);
+    file_.emplace(path, database_.path());
   } catch (const std::system_error& error) {
     conclude(concat("cannot start a thread: ", error.what()));
   }

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/failure.h"
@@ -22,9 +24,23 @@ void leave_wal_mode(int file, const std::string& action) {
   if (pwrite(file, "\1\1", 2, kFormatVersionsAt) != 2) throw_system_failure(action);
 }
 
+// Filling the database's own disk would stop publishers, so that is not found out by trying.
+void check_room_beside(const std::string& database_path, int file) {
+  struct stat database{};
+  struct stat backup{};
+  struct statvfs disk{};
+  if (stat(database_path.c_str(), &database) != 0 || fstat(file, &backup) != 0 || fstatvfs(file, &disk) != 0)
+    return;
+  const uint64_t free_bytes = disk.f_bavail * disk.f_frsize;
+  if (database.st_dev != backup.st_dev || free_bytes > static_cast<uint64_t>(database.st_size)) return;
+  throw Failure(concat("it would fill the database's disk, which has ", free_bytes,
+                       " bytes free for a copy of ", database.st_size));
+}
+
 }  // namespace
 
-BackupFile::BackupFile(std::string path) : path_(std::move(path)), thread_([this] { run(); }) {}
+BackupFile::BackupFile(std::string path, std::string database_path)
+    : path_(std::move(path)), database_path_(std::move(database_path)), thread_([this] { run(); }) {}
 
 BackupFile::~BackupFile() {
   abandon("the broker stopped");
@@ -77,6 +93,7 @@ void BackupFile::keep_file() {
   // Opened before the first write, so that a sync reports every error.
   const UniqueFd file(open(draft.path().c_str(), O_WRONLY | O_CLOEXEC));
   if (!file) throw_system_failure(action);
+  check_room_beside(database_path_, file.get());
 
   std::unique_lock lock(mutex_);
   state_ = {Phase::open, draft.path()};

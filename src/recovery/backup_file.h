@@ -20,7 +20,7 @@ class BackupFile {
     std::string error;
   };
 
-  explicit BackupFile(std::string path);
+  BackupFile(std::string path, std::string database_path);
   BackupFile(const BackupFile&) = delete;
   BackupFile& operator=(const BackupFile&) = delete;
   // Abandons it, unless publish() was called, and waits for the thread.
@@ -40,6 +40,7 @@ class BackupFile {
   void keep_file();
 
   const std::string path_;
+  const std::string database_path_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   State state_;
