@@ -278,7 +278,8 @@ def test_a_damaged_carried_message_becomes_a_gap(make_broker):
 def test_whatever_page_is_overwritten_salvage_gives_a_sound_file(scene, tmp_path):
     """The first pages hold the schema, without which nothing can be found."""
     content, generator = scene.path.read_bytes(), random.Random(1)
-    pages = query(scene.path, "SELECT min(pageno) FROM dbstat WHERE name != 'sqlite_schema' GROUP BY name, pagetype")
+    one_of_each_kind = "SELECT min(pageno) FROM dbstat WHERE name != 'sqlite_schema' GROUP BY name, pagetype"
+    pages = query(scene.path, one_of_each_kind)
     damaged, output = tmp_path / "damaged.db", tmp_path / "output.db"
     for (page,) in pages:
         start = (page - 1) * PAGE_BYTES

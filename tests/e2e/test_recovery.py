@@ -43,6 +43,10 @@ def remove_database(broker):
         file.unlink()
 
 
+def overwrite_database(broker):
+    broker.database.write_bytes(b"garbage" * 1000)
+
+
 @contextlib.contextmanager
 def small_disk(broker, size_bytes):
     try:
@@ -70,7 +74,8 @@ def test_a_backup_is_private_audited_and_never_overwritten(feed):
     assert os.listdir(file.parent) == ["nightly.db"]
     for name in ("nightly.db", "nightly.db-wal", "", "x" * 101):
         management.expect_refused("invalid_request", "startBackup", name=name)
-    audited = [(e["target"], e["outcome"]) for e in management.items("listAudit") if e["action"] == "startBackup"]
+    trail = management.items("listAudit")
+    audited = [(entry["target"], entry["outcome"]) for entry in trail if entry["action"] == "startBackup"]
     assert audited[-2:] == [("nightly.db", "invalid_request"), ("nightly.db", "ok")]
 
 
@@ -155,7 +160,7 @@ def test_restore_keeps_the_database_and_its_wal_and_can_go_back(feed):
 
 def test_no_sequence_returns_even_when_the_database_is_gone_or_garbage(feed):
     file, sequences = back_up(feed.broker), feed.publish("first")
-    for destroy in (remove_database, lambda broker: broker.database.write_bytes(b"garbage" * 1000), remove_database):
+    for destroy in (remove_database, overwrite_database, remove_database):
         feed.broker.stop()
         destroy(feed.broker)
         feed.broker.offline("restore", "--from", file)
