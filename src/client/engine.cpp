@@ -145,7 +145,8 @@ void Engine::end(const Error& reason) {
   const bool constructor_throws = !terms_ && !options_.start_offline;
   if (failed && !constructor_throws) report(reason);
 
-  const size_t unconfirmed = reliable_.fail_all(reason) + live_.unwritten();
+  // After a failure, the QoS 0 messages that were written count as lost with the connection.
+  const size_t unconfirmed = reliable_.fail_all(reason) + (failed ? live_.unwritten() : live_.unconfirmed());
   dispatch_outcomes();
   if (unconfirmed > 0) {
     note_publish_failure(

@@ -19,13 +19,13 @@ constexpr std::chrono::seconds kGoodbyeTimeout{2};
 class KeepAlive {
  public:
   KeepAlive(std::chrono::seconds period, Instant now)
-      : half_period_(Duration(period) / 2), sent_at_(now), received_at_(now), pinged_at_(now) {}
+      : half_period_(Duration(period) / 2), sent_at_(now), alive_at_(now), pinged_at_(now) {}
 
-  void note_received(Instant now) { received_at_ = now; }
+  void note_sign_of_life(Instant now) { alive_at_ = now; }
 
   // `out` is about to be sent. Returns when to call again.
   Instant update(ByteBuffer& out, Instant now, const Link& link) {
-    const Instant dead_at = received_at_ + 3 * half_period_;
+    const Instant dead_at = alive_at_ + 3 * half_period_;
     if (now >= dead_at) {
       throw Error(code::kConnectionLost,
                   concat("lost the connection to ", link.peer(), ": it does not answer"));
@@ -39,11 +39,11 @@ class KeepAlive {
   }
 
  private:
-  Instant ping_at() const { return std::min(sent_at_, std::max(received_at_, pinged_at_)) + half_period_; }
+  Instant ping_at() const { return std::min(sent_at_, std::max(alive_at_, pinged_at_)) + half_period_; }
 
   Duration half_period_;
   Instant sent_at_;
-  Instant received_at_;
+  Instant alive_at_;
   Instant pinged_at_;
 };
 
@@ -84,7 +84,8 @@ void Engine::serve(Link& link, std::chrono::seconds keep_alive_period) {
   KeepAlive keep_alive(keep_alive_period, Clock::now());
   ByteBuffer out;
   for (;;) {
-    const bool has_room = link.unsent_bytes() < kMaxUnsentBytes;
+    const size_t held_up_bytes = link.unsent_bytes();
+    const bool has_room = held_up_bytes < kMaxUnsentBytes;
     Lock lock(mutex_);
     while (const std::optional<Frame> frame = link.next_frame()) on_frame(*frame);
     const bool leaving = ended_.has_value();
@@ -98,10 +99,12 @@ void Engine::serve(Link& link, std::chrono::seconds keep_alive_period) {
     link.queue(out.view());
     out.clear();
     if (leaving) break;
-    link.write();
+    // A full socket takes more only once the other side has. On a slow link that is the only sign of life,
+    // since the PINGs wait behind the upload.
+    if (link.write() && held_up_bytes > 0) keep_alive.note_sign_of_life(Clock::now());
     const bool room_has_opened = !has_room && link.unsent_bytes() < kMaxUnsentBytes;
     if (!room_has_opened && link.wait(deadline, &work_signal_)) work_signal_.clear();
-    if (link.read()) keep_alive.note_received(Clock::now());
+    if (link.read()) keep_alive.note_sign_of_life(Clock::now());
   }
   link.disconnect(Clock::now() + kGoodbyeTimeout);
 }
@@ -109,7 +112,6 @@ void Engine::serve(Link& link, std::chrono::seconds keep_alive_period) {
 // Returns when there will be more, if nothing else happens.
 Instant Engine::collect_output(ByteBuffer& out, Instant now, bool with_publishes) {
   Instant deadline = kNever;
-  // Publishes go first, so that a handler's result is ahead of its acknowledgement whenever there is room.
   if (with_publishes) {
     live_.write(out);
     reliable_.write(out, now);

@@ -110,20 +110,23 @@ void Link::secure(crypto::Transport transport) {
   if (!transport_.open(early.view(), received_)) loss_ = transport_.error();
 }
 
-void Link::write() {
+bool Link::write() {
   if (transport_.has_output()) queue({});
+  bool has_sent = false;
   while (!to_socket_.empty()) {
     const ssize_t sent = send(socket_.get(), to_socket_.data(), to_socket_.size(), MSG_NOSIGNAL);
     if (sent >= 0) {
       to_socket_.consume(sent);
+      has_sent = true;
     } else if (errno == EAGAIN) {
-      return;
+      break;
     } else if (errno != EINTR) {
       // Reading will find the same fault, after what the broker said last.
       to_socket_.clear();
       shutdown(socket_.get(), SHUT_RDWR);
     }
   }
+  return has_sent;
 }
 
 bool Link::read() {

@@ -57,8 +57,8 @@ class Link {
   void queue(std::string_view plaintext) { transport_.seal(plaintext, to_socket_); }
   size_t unsent_bytes() const { return to_socket_.size(); }
 
-  // Neither blocks. read() says whether anything arrived.
-  void write();
+  // Neither blocks. They say whether any bytes moved.
+  bool write();
   bool read();
   // Until there may be something to read or room to write, or the deadline. True if `signal` is raised.
   bool wait(Instant deadline, const Signal* signal) const;

@@ -106,6 +106,7 @@ class LiveQueue {
   size_t bytes() const { return frames_.size(); }
   uint64_t retired() const { return retired_; }
   uint64_t unwritten() const { return added_ - written_; }
+  uint64_t unconfirmed() const { return added_ - retired_; }
   // Returns the value that retired() reaches once all that has been added is read, or lost.
   uint64_t request_confirmation() { return wanted_ = added_; }
 

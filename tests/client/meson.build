@@ -1,6 +1,12 @@
 unit_tests += {
   'client': {
-    'sources': files('offline_test.cpp', 'profile_test.cpp', 'publish_queue_test.cpp', 'receiver_test.cpp'),
+    'sources': files(
+      'offline_test.cpp',
+      'profile_test.cpp',
+      'publish_queue_test.cpp',
+      'receiver_test.cpp',
+      'slow_link_test.cpp',
+    ),
     'dependencies': [client_dep],
     'suite': 'threads',
   },
