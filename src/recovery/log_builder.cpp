@@ -1,6 +1,7 @@
 #include "recovery/log_builder.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/text.h"
 #include "store/topic_table.h"
@@ -32,8 +33,9 @@ void LogBuilder::add(const store::Row& row) {
 
 void LogBuilder::seal() {
   if (!transaction_) return;
-  std::stable_sort(postings_.begin(), postings_.end(),
-                   [](const store::Posting& a, const store::Posting& b) { return a.topic < b.topic; });
+  std::sort(postings_.begin(), postings_.end(), [](const store::Posting& a, const store::Posting& b) {
+    return std::tie(a.topic, a.offset) < std::tie(b.topic, b.offset);
+  });
   store::PostingsWriter writer(database_, segment_);
   for (size_t i = 0; i < postings_.size(); ++i) {
     const store::TopicId id = postings_[i].topic;
