@@ -1,4 +1,4 @@
-#include "load/client.h"
+#include "bench/load/client.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -7,7 +7,7 @@
 
 #include "base/failure.h"
 #include "base/text.h"
-#include "load/fleet.h"
+#include "bench/load/fleet.h"
 
 namespace pssp::bench {
 

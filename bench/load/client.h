@@ -2,11 +2,11 @@
 
 #include <memory>
 
+#include "bench/load/options.h"
+#include "bench/load/payload.h"
+#include "bench/load/target.h"
 #include "crypto/transport.h"
 #include "io/event_loop.h"
-#include "load/options.h"
-#include "load/payload.h"
-#include "load/target.h"
 
 namespace pssp::bench {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "load/options.h"
+#include "bench/load/options.h"
 
 // Each returns its report (docs/performance.md), or throws a Failure.
 namespace pssp::bench {

@@ -2,8 +2,8 @@
 // password.
 
 #include "base/text.h"
-#include "load/commands.h"
-#include "load/fleet.h"
+#include "bench/load/commands.h"
+#include "bench/load/fleet.h"
 #include "pssp/management.h"
 
 namespace pssp::bench {

@@ -3,10 +3,10 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "bench/load/commands.h"
+#include "bench/load/histogram.h"
+#include "bench/load/meter.h"
 #include "crypto/primitives.h"
-#include "load/commands.h"
-#include "load/histogram.h"
-#include "load/meter.h"
 
 namespace pssp::bench {
 

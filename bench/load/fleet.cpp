@@ -1,4 +1,4 @@
-#include "load/fleet.h"
+#include "bench/load/fleet.h"
 
 #include "base/failure.h"
 #include "base/text.h"

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "load/client.h"
-#include "load/meter.h"
+#include "bench/load/client.h"
+#include "bench/load/meter.h"
 
 namespace pssp::bench {
 

@@ -1,7 +1,7 @@
 #include "base/text.h"
-#include "load/commands.h"
-#include "load/fleet.h"
-#include "load/histogram.h"
+#include "bench/load/commands.h"
+#include "bench/load/fleet.h"
+#include "bench/load/histogram.h"
 
 namespace pssp::bench {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstdio>
 
 #include "base/text.h"
+#include "bench/load/commands.h"
 #include "console/console.h"
-#include "load/commands.h"
 
 namespace pssp::bench {
 namespace {

@@ -17,6 +17,7 @@ load_sources = files(
 )
 load_dep = declare_dependency(
   sources: load_sources,
-  include_directories: include_directories('..'),
+  # Not bench/ itself, where the program `compare` would hide the standard header of that name.
+  include_directories: include_directories('../..'),
   dependencies: [client_dep, console_dep, io_dep],
 )

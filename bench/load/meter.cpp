@@ -1,4 +1,4 @@
-#include "load/meter.h"
+#include "bench/load/meter.h"
 
 #include <unistd.h>
 

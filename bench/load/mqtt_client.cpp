@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "load/fleet.h"
+#include "bench/load/fleet.h"
 
 namespace pssp::bench {
 namespace {

@@ -1,4 +1,4 @@
-#include "load/options.h"
+#include "bench/load/options.h"
 
 #include <getopt.h>
 
@@ -9,7 +9,7 @@
 #include "base/bytes.h"
 #include "base/failure.h"
 #include "base/text.h"
-#include "load/payload.h"
+#include "bench/load/payload.h"
 #include "wire/topic.h"
 
 namespace pssp::bench {

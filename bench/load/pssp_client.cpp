@@ -1,6 +1,6 @@
 #include "base/text.h"
+#include "bench/load/fleet.h"
 #include "crypto/handshake.h"
-#include "load/fleet.h"
 #include "wire/frame.h"
 
 namespace pssp::bench {

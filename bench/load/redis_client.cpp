@@ -1,7 +1,7 @@
 #include <charconv>
 
 #include "base/text.h"
-#include "load/fleet.h"
+#include "bench/load/fleet.h"
 
 namespace pssp::bench {
 namespace {

@@ -4,10 +4,10 @@
 #include <list>
 
 #include "base/text.h"
+#include "bench/load/commands.h"
+#include "bench/load/fleet.h"
 #include "console/console.h"
 #include "io/acceptor.h"
-#include "load/commands.h"
-#include "load/fleet.h"
 
 namespace pssp::bench {
 namespace {

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "base/address.h"
+#include "bench/load/options.h"
 #include "crypto/primitives.h"
 #include "crypto/tls.h"
-#include "load/options.h"
 #include "pssp/profile.h"
 
 namespace pssp::bench {
