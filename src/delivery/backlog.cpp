@@ -20,7 +20,11 @@ void Backlog::Queue::erase(Offset first, Offset end) {
                 [=](const Posting& posting) { return posting.offset >= first && posting.offset < end; });
 }
 
-Backlog::Backlog(Feed& feed, const store::Progress& progress) : feed_(feed), scanned_to_(progress.next) {
+Backlog::Backlog(Feed& feed, const store::Progress& progress)
+    : feed_(feed),
+      scanned_to_(progress.next),
+      sent_before_(progress.sent_before),
+      all_owed_from_(progress.next) {
   for (const auto& [topic, next] : progress.lanes) lanes_[topic].unread_from = next;
   for (const auto& [posting, failed_attempts, was_sent] : progress.unsettled) {
     requeue(unsettled_[posting.offset] = {posting, State::waiting, was_sent, failed_attempts});
@@ -47,8 +51,18 @@ void Backlog::set_policy(bool by_topic, uint32_t max_attempts) {
 }
 
 store::Progress Backlog::progress() const {
-  store::Progress progress{.next = frontier()};
-  for (const auto& [offset, entry] : unsettled_) {
+  store::Progress progress{.next = frontier(), .sent_before = sent_before_};
+  // A window that is simply out needs no entries: saving an earlier frontier says the same. So a subscriber
+  // that acknowledges in order, or not at all, costs a few bytes whatever its window.
+  auto listed_end = unsettled_.end();
+  for (const bool can_fold = !has_queued_lane(); can_fold && listed_end != unsettled_.begin(); --listed_end) {
+    const Entry& entry = std::prev(listed_end)->second;
+    if (entry.posting.offset < all_owed_from_ || !entry.was_sent || entry.failed_attempts > 0) break;
+    progress.next = entry.posting.offset;
+    progress.sent_before = std::max(progress.sent_before, progress.next + 1);
+  }
+  for (auto listed = unsettled_.begin(); listed != listed_end; ++listed) {
+    const Entry& entry = listed->second;
     if (entry.state != State::leftover) {
       progress.unsettled.push_back({entry.posting, entry.failed_attempts, entry.was_sent});
     }
@@ -60,6 +74,10 @@ store::Progress Backlog::progress() const {
   std::sort(progress.lanes.begin(), progress.lanes.end(),
             [](const auto& a, const auto& b) { return a.topic < b.topic; });
   return progress;
+}
+
+bool Backlog::has_queued_lane() const {
+  return std::any_of(lanes_.begin(), lanes_.end(), [](const auto& lane) { return lane.second.next() != 0; });
 }
 
 void Backlog::stop_following() {
@@ -76,6 +94,7 @@ const Backlog::Entry* Backlog::peek(Budget& budget) {
     const auto lane = lanes_.empty() ? lanes_.end() : lanes_.find(ahead_.front().topic);
     if (lane == lanes_.end()) {
       fresh_.posting = ahead_.front();
+      fresh_.was_sent = fresh_.posting.offset < sent_before_;
       return &fresh_;
     }
     const Offset passed = ahead_.pop().offset;
@@ -108,7 +127,7 @@ bool Backlog::advance_lanes(Budget& budget) {
     } else {
       const Posting posting = lane.read_ahead.pop();
       lane.holders = 1;
-      requeue(unsettled_[posting.offset] = {posting});
+      requeue(unsettled_[posting.offset] = {posting, State::waiting, posting.offset < sent_before_});
     }
   }
   return true;
@@ -135,7 +154,7 @@ void Backlog::send_next() {
 }
 
 void Backlog::discard_next() {
-  if (waiting_.empty()) return uncount(ahead_.pop());
+  if (waiting_.empty()) return note_settled(ahead_.pop());
   write_off(*waiting_.begin());
 }
 
@@ -143,7 +162,7 @@ bool Backlog::settle(Offset offset) {
   const auto found = unsettled_.find(offset);
   if (found == unsettled_.end()) return false;
   const bool was_owed = found->second.state != State::leftover;
-  if (was_owed) uncount(found->second.posting);
+  if (was_owed) note_settled(found->second.posting);
   remove(found);
   return was_owed;
 }
@@ -167,7 +186,7 @@ bool Backlog::write_off(Offset offset) {
   const auto found = unsettled_.find(offset);
   if (found == unsettled_.end() || found->second.state == State::leftover) return false;
   Entry& entry = found->second;
-  uncount(entry.posting);
+  note_settled(entry.posting);
   if (entry.state == State::in_flight) {
     entry.state = State::leftover;
   } else {
@@ -207,7 +226,8 @@ void Backlog::remove(Entries::iterator entry) {
   }
 }
 
-void Backlog::uncount(const Posting& posting) {
+void Backlog::note_settled(const Posting& posting) {
+  all_owed_from_ = std::max(all_owed_from_, posting.offset + 1);
   if (posting.offset >= measured_to_) return;
   --measured_.messages;
   measured_.bytes -= posting.bytes;
@@ -242,11 +262,9 @@ Offset Backlog::floor() const {
 
 bool Backlog::measure(Budget& budget, uint64_t enough_bytes) {
   constexpr size_t kStep = 8192;
-  const bool has_queued_lane =
-      std::any_of(lanes_.begin(), lanes_.end(), [](const auto& lane) { return lane.second.next() != 0; });
   // Without a queued lane, all that is owed behind the scan is in memory.
   const Offset known_to = is_following_ ? feed_.end() : scanned_to_;
-  if (!has_queued_lane && measured_to_ < known_to) {
+  if (measured_to_ < known_to && !has_queued_lane()) {
     measured_ = {};
     for (const auto& [offset, entry] : unsettled_) {
       if (entry.state != State::leftover) measured_.add(entry.posting);
@@ -293,7 +311,7 @@ void Backlog::forget(Offset first, Offset end, Amount owed) {
   ahead_.erase(first, end);
   for (auto& [topic, lane] : lanes_) {
     lane.read_ahead.erase(first, end);
-    if (lane.unread_from >= first && lane.unread_from < end) lane.unread_from = end;
+    if (lane.unread_from != 0 && lane.unread_from >= first && lane.unread_from < end) lane.unread_from = end;
   }
   if (!is_following_ && scanned_to_ >= first && scanned_to_ < end) scanned_to_ = end;
   // A lane speaks only for what is behind the frontier.
@@ -307,7 +325,8 @@ void Backlog::forget(Offset first, Offset end, Amount owed) {
 
 void Backlog::restart_at(Offset offset) {
   ahead_ = {};
-  scanned_to_ = offset;
+  scanned_to_ = all_owed_from_ = offset;
+  sent_before_ = 0;
   is_following_ = false;
   unsettled_.clear();
   waiting_.clear();

@@ -143,6 +143,7 @@ class Backlog {
 
   using Entries = absl::btree_map<Offset, Entry>;
 
+  bool has_queued_lane() const;
   bool advance_lanes(Budget& budget);
   void read_lane(TopicId topic, Lane& lane, Budget& budget);
   bool read_ahead(Budget& budget);
@@ -150,7 +151,7 @@ class Backlog {
   void requeue(Entry& entry);
   void unlist(const Entry& entry);
   void remove(Entries::iterator entry);
-  void uncount(const Posting& posting);
+  void note_settled(const Posting& posting);
 
   Feed& feed_;
   bool by_topic_ = false;
@@ -160,6 +161,9 @@ class Backlog {
   Offset scanned_to_;
   bool is_following_ = false;  // ahead_ reaches the end of the log, and scanned_to_ is not kept up.
   Entry fresh_;                // What peek() returns for the front of ahead_.
+
+  Offset sent_before_;    // As it was loaded: what is owed before it went out in an earlier run.
+  Offset all_owed_from_;  // Nothing from here on has been settled.
 
   Entries unsettled_;
   absl::btree_set<Offset> waiting_;

@@ -5,6 +5,9 @@
 namespace pssp::delivery {
 namespace {
 
+constexpr size_t kBytesPerEntry = 16;
+constexpr size_t kSmallStateBytes = 512;
+
 Offset floor_of(const store::Progress& progress) {
   Offset floor = progress.unsettled.empty() ? progress.next : progress.unsettled.front().posting.offset;
   for (const store::Progress::Lane& lane : progress.lanes) floor = std::min(floor, lane.next);
@@ -111,6 +114,7 @@ void CursorSet::write(store::Transaction& transaction, Cursor& cursor, store::Sa
 
 void CursorSet::write_unsaved_except(store::Transaction& transaction,
                                      const absl::flat_hash_set<store::CursorId>& written) {
+  erase_forgotten(transaction);
   for (const store::CursorId id : unsaved_) {
     Cursor& cursor = *by_id_.at(id);
     if (!written.contains(id)) write(transaction, cursor, cursor.snapshot());
@@ -118,20 +122,36 @@ void CursorSet::write_unsaved_except(store::Transaction& transaction,
 }
 
 void CursorSet::save(size_t limit) {
-  if (unsaved_.empty()) return;
+  if (unsaved_.empty() && forgotten_.empty()) return;
   store::Transaction transaction(store_.database);
+  erase_forgotten(transaction);
   auto id = unsaved_.upper_bound(last_written_);
   for (size_t count = std::min(limit, unsaved_.size()); count > 0; --count, ++id) {
     if (id == unsaved_.end()) id = unsaved_.begin();
     Cursor& cursor = *by_id_.at(last_written_ = *id);
-    write(transaction, cursor, cursor.snapshot());
+    store::SavedCursor saved = cursor.snapshot();
+    // On a full disk a few large ones wait, rather than take the reserve from everybody's acknowledgements.
+    const size_t bytes = (saved.progress.unsettled.size() + saved.progress.lanes.size()) * kBytesPerEntry;
+    const bool may_wait = bytes > kSmallStateBytes && !cursor.is_awaiting_disk;
+    if (may_wait && !store_.database.make_room(bytes) && !store_.database.has_spare_reserve(bytes)) continue;
+    write(transaction, cursor, std::move(saved));
   }
   transaction.commit();
 }
 
-void CursorSet::erase(Cursor& cursor) {
-  store_.carried.erase_before(cursor.id(), INT64_MAX);
-  store_.cursors.erase(cursor.id());
+void CursorSet::erase(store::CursorId id) {
+  store_.carried.erase_before(id, INT64_MAX);
+  store_.cursors.erase(id);
+}
+
+void CursorSet::forget(Cursor& cursor) {
+  forgotten_.push_back(cursor.id());
+  remove(cursor);
+}
+
+void CursorSet::erase_forgotten(store::Transaction& transaction) {
+  for (const store::CursorId id : forgotten_) erase(id);
+  transaction.after_commit([this] { forgotten_.clear(); });
 }
 
 }  // namespace pssp::delivery

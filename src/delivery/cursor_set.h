@@ -41,9 +41,11 @@ class CursorSet {
   void rename(Cursor& cursor, std::string name);
   // It has no members.
   void remove(Cursor& cursor);
+  // The same, and its row goes with the next save.
+  void forget(Cursor& cursor);
 
   void mark_unsaved(Cursor& cursor);
-  size_t unsaved() const { return unsaved_.size(); }
+  size_t unsaved() const { return unsaved_.size() + forgotten_.size(); }
   // Saves up to `limit` of those, taking turns, in a transaction of its own. Throws StorageFull.
   void save(size_t limit = SIZE_MAX);
   // Groups with a message that is out of attempts.
@@ -58,7 +60,7 @@ class CursorSet {
   void write_unsaved_except(store::Transaction& transaction,
                             const absl::flat_hash_set<store::CursorId>& written);
   // The caller removes it from memory after the commit.
-  void erase(Cursor& cursor);
+  void erase(store::CursorId id);
 
   uint64_t carried_bytes() const { return carried_bytes_; }
 
@@ -66,12 +68,15 @@ class CursorSet {
   using KeyView = std::tuple<int64_t, std::string_view, std::string_view>;
   static KeyView view_of(const store::CursorKey& key) { return {key.principal, key.filter, key.name}; }
 
+  void erase_forgotten(store::Transaction& transaction);
+
   store::Store& store_;
   store::CursorId last_id_;
   absl::btree_map<store::CursorId, std::unique_ptr<Cursor>> by_id_;
   absl::btree_map<KeyView, Cursor*> by_key_;
   routing::FilterTree<Sharers> by_filter_;
   absl::btree_set<store::CursorId> unsaved_;
+  std::vector<store::CursorId> forgotten_;
   store::CursorId last_written_ = 0;
   absl::btree_set<store::CursorId> with_dead_;
   uint64_t carried_bytes_ = 0;

@@ -16,10 +16,6 @@ store::CursorKey key_of(const Subscriber& subscriber, const wire::Subscribe& req
   return {subscriber.principal->id, request.filter, request.worker_id};
 }
 
-store::CursorKey waiting_key_of(const Subscriber& subscriber, const wire::Subscribe& request) {
-  return {subscriber.principal->id, request.filter, ""};
-}
-
 wire::Error taken_over() {
   return wire::make_error(wire::code::kSubscriptionTakenOver,
                           "a newer subscription has the same clientId, workerID, filter and group");
@@ -44,10 +40,7 @@ void Exchange::reconfigure(std::shared_ptr<const config::Config> config) {
 
 void Exchange::subscribe(Subscriber& subscriber, const wire::Subscribe& request, Now now) {
   Subscription* rival = find_rival(subscriber, request);
-  if (rival != nullptr && rival->phase == Subscription::Phase::confirming) {
-    confirm_subscriptions(now);
-    rival = find_rival(subscriber, request);
-  }
+  if (rival != nullptr) confirm_early(*rival);
   try {
     if (rival == nullptr) {
       check_limits(subscriber, request);
@@ -61,6 +54,7 @@ void Exchange::subscribe(Subscriber& subscriber, const wire::Subscribe& request,
   }
 
   const bool resumed = request.qos == 1 && cursors_.find(key_of(subscriber, request)) != nullptr;
+  const bool adopts = !resumed && find_waiting_cursor(subscriber, request) != nullptr;
   Cursor& cursor = claim_cursor(subscriber, request);
   const bool moves = request.qos == 1 && request.from.kind != wire::Position::Kind::resume;
   if (moves) cursor.move_to(locate(cursor, request.from, subscriber.principal.get()));
@@ -69,7 +63,8 @@ void Exchange::subscribe(Subscriber& subscriber, const wire::Subscribe& request,
 
   auto& subscription = subscriber.subscriptions[request.subscription_id];
   subscription = std::make_unique<Subscription>(subscriber, cursor, request);
-  subscription->resumed = resumed;
+  using Origin = Subscription::Origin;
+  subscription->origin = resumed ? Origin::resumed : adopts ? Origin::adopted : Origin::created;
   ++subscriptions_by_principal_[subscriber.principal->id];
   if (cursor.members().empty()) scheduler_.attach(cursor);
   cursor.join(*subscription);
@@ -90,6 +85,11 @@ Subscription* Exchange::find_rival(const Subscriber& subscriber, const wire::Sub
   return nullptr;
 }
 
+Cursor* Exchange::find_waiting_cursor(const Subscriber& subscriber, const wire::Subscribe& request) {
+  if (request.qos == 0 || !request.share_group.empty()) return nullptr;
+  return cursors_.find({subscriber.principal->id, request.filter, ""});
+}
+
 void Exchange::check_limits(const Subscriber& subscriber, const wire::Subscribe& request) {
   const config::Limits& limits = config_->limits;
   const auto check = [&](size_t count, uint32_t limit, std::string_view name) {
@@ -103,7 +103,7 @@ void Exchange::check_limits(const Subscriber& subscriber, const wire::Subscribe&
   }
   const bool adds_cursor = request.qos == 1 && request.share_group.empty() &&
                            cursors_.find(key_of(subscriber, request)) == nullptr &&
-                           cursors_.find(waiting_key_of(subscriber, request)) == nullptr;
+                           find_waiting_cursor(subscriber, request) == nullptr;
   if (adds_cursor) {
     check(cursors_.of_principal(subscriber.principal->id).size(), limits.cursors_per_principal,
           "cursors_per_principal");
@@ -117,7 +117,7 @@ Cursor& Exchange::claim_cursor(const Subscriber& subscriber, const wire::Subscri
     return cursors_.add(cursors_.describe_new(std::move(key), latest, 0), Cursor::Kind::live, *config_);
   }
   if (Cursor* existing = cursors_.find(key)) return *existing;
-  if (Cursor* waiting = key.is_group() ? nullptr : cursors_.find(waiting_key_of(subscriber, request))) {
+  if (Cursor* waiting = find_waiting_cursor(subscriber, request)) {
     cursors_.rename(*waiting, request.worker_id);
     return *waiting;
   }
@@ -151,23 +151,39 @@ void Exchange::confirm_subscriptions(Now now) {
     is_saved = false;
   }
   for (Subscription* subscription : std::exchange(confirming_, {})) {
-    if (!is_saved && subscription->cursor.is_awaiting_disk) {
-      cancel(*subscription, wire::make_error(wire::code::kStorageFull, "there is no room for the cursor"),
-             now);
-      continue;
+    if (is_saved || !subscription->cursor.is_awaiting_disk) {
+      confirm(*subscription);
+    } else {
+      withdraw(*subscription, now);
     }
-    subscription->phase = Subscription::Phase::receiving;
-    send_suback(*subscription);
-    scheduler_.activate(subscription->cursor);
   }
 }
 
-void Exchange::send_suback(Subscription& subscription) {
-  const Cursor& cursor = subscription.cursor;
+// For a subscription that ends in the turn in which it began. Its SUBACK must come first, and still waits in
+// the outbox for the turn's one save.
+void Exchange::confirm_early(Subscription& subscription) {
+  if (subscription.phase != Subscription::Phase::confirming) return;
+  std::erase(confirming_, &subscription);
+  confirm(subscription);
+}
+
+// The cursor must not look resumed to the next attempt, or the client would not learn that it is a new one.
+void Exchange::withdraw(Subscription& subscription, Now now) {
+  Cursor& cursor = subscription.cursor;
+  const Subscription::Origin origin = subscription.origin;
+  cancel(subscription, wire::make_error(wire::code::kStorageFull, "there is no room for the cursor"), now);
+  if (origin == Subscription::Origin::adopted) cursors_.rename(cursor, "");
+  if (origin == Subscription::Origin::created && !cursor.is_group()) cursors_.forget(cursor);
+}
+
+void Exchange::confirm(Subscription& subscription) {
+  Cursor& cursor = subscription.cursor;
+  subscription.phase = Subscription::Phase::receiving;
+  scheduler_.activate(cursor);
   json::Object body{{"subscriptionId", subscription.id},
                     {"qos", cursor.is_live() ? 0 : 1},
                     {"mode", cursor.is_group() ? "shared" : "broadcast"},
-                    {"resumed", subscription.resumed}};
+                    {"resumed", subscription.origin == Subscription::Origin::resumed}};
   if (cursor.is_group()) {
     body.set("shareGroup", cursor.key().name).set("ackTimeoutSeconds", cursor.policy().ack_timeout.count());
   }
@@ -183,13 +199,10 @@ Subscription* Exchange::find(Subscriber& subscriber, uint32_t subscription_id) {
 
 void Exchange::apply(Subscriber& subscriber, const channel::Unsubscribe& command, Now now) {
   Subscription* subscription = find(subscriber, command.subscription_id);
-  if (subscription != nullptr && subscription->phase == Subscription::Phase::confirming) {
-    confirm_subscriptions(now);
-    subscription = find(subscriber, command.subscription_id);
-  }
   if (subscription == nullptr) {
     return outbox_.send(subscriber.recipient, channel::Unsubscribed{command.subscription_id});
   }
+  confirm_early(*subscription);
   subscription->phase = Subscription::Phase::draining;
   ++subscription->drain_requests;
   subscription->forget_after_drain |= command.forget;
@@ -259,18 +272,11 @@ void Exchange::finish_drain(Subscription& subscription, Now now) {
   Cursor& cursor = subscription.cursor;
   const bool forgets = subscription.forget_after_drain && !cursor.is_group() && !cursor.is_live();
   end(subscription, false, now);
-  if (forgets) forget(cursor, now);
-  for (uint32_t i = 0; i < answers; ++i) outbox_.send(to, answer);
-}
-
-void Exchange::forget(Cursor& cursor, Now now) {
-  try {
-    store::Transaction transaction(store_.database);
-    erase(transaction, cursor, now);
-    transaction.commit();
-  } catch (const store::StorageFull&) {
-    cursor.idle_since_unix_ms = 1;  // Long enough ago for the next sweep to take it.
+  if (forgets) {
+    cursors_.forget(cursor);
+    confirming_needs_save_ = true;
   }
+  for (uint32_t i = 0; i < answers; ++i) outbox_.send(to, answer);
 }
 
 void Exchange::end(Subscription& subscription, bool lost, Now now) {
@@ -302,7 +308,7 @@ void Exchange::wake(Cursor& cursor) {
 }
 
 void Exchange::erase(store::Transaction& transaction, Cursor& cursor, Now now) {
-  cursors_.erase(cursor);
+  cursors_.erase(cursor.id());
   transaction.after_commit([this, &cursor, now] {
     while (!cursor.members().empty()) {
       cancel(*cursor.members().back(), wire::make_error(wire::code::kNotFound, "the cursor was deleted"),
@@ -312,7 +318,7 @@ void Exchange::erase(store::Transaction& transaction, Cursor& cursor, Now now) {
   });
 }
 
-void Exchange::dispatch(Now now) {
+void Exchange::run_timers(Now now) {
   while (Cursor* cursor = scheduler_.take_due(now.steady)) {
     cursor->expire(now.steady);
     touch(*cursor);
@@ -320,7 +326,9 @@ void Exchange::dispatch(Now now) {
       if (member->has_drained()) finish_drain(*member, now);
     }
   }
+}
 
+void Exchange::dispatch(Now now) {
   const Turn turn{now, outbox_, stats_};
   Budget budget(std::min<int64_t>(kCatchUpBudget + std::exchange(offers_, 0), kMaxTurnBudget));
   while (!budget.is_spent()) {

@@ -42,7 +42,9 @@ class Exchange {
 
   // Straight after their commit.
   void offer(std::span<const Posting> postings) { offers_ += scheduler_.offer(postings); }
-  // Runs the timers that are due, then sends for a bounded while.
+  // Only when every answer that has arrived has been applied, so that a slow sync times nobody out.
+  void run_timers(Now now);
+  // Sends for a bounded while.
   void dispatch(Now now);
   // In the past if there is more to send.
   Instant next_deadline() const { return scheduler_.has_active() ? Instant() : scheduler_.next_deadline(); }
@@ -61,14 +63,16 @@ class Exchange {
  private:
   Subscription* find(Subscriber& subscriber, uint32_t subscription_id);
   Subscription* find_rival(const Subscriber& subscriber, const wire::Subscribe& request);
+  Cursor* find_waiting_cursor(const Subscriber& subscriber, const wire::Subscribe& request);
   void check_limits(const Subscriber& subscriber, const wire::Subscribe& request);
   Cursor& claim_cursor(const Subscriber& subscriber, const wire::Subscribe& request);
-  void send_suback(Subscription& subscription);
+  void confirm(Subscription& subscription);
+  void confirm_early(Subscription& subscription);
+  void withdraw(Subscription& subscription, Now now);
   void refuse(const Subscriber& subscriber, uint32_t subscription_id, wire::Error error);
   void cancel(Subscription& subscription, wire::Error error, Now now);
   void finish_drain(Subscription& subscription, Now now);
   void end(Subscription& subscription, bool lost, Now now);
-  void forget(Cursor& cursor, Now now);
 
   store::Store& store_;
   std::shared_ptr<const config::Config> config_;

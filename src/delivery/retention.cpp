@@ -140,31 +140,49 @@ std::vector<Retention::Claim> Retention::find_claims(const store::Segment& segme
 }
 
 // Measuring a backlog reads the index, so there is a budget for it. The largest claims are the likeliest to
-// have a large backlog, and are measured first; one that goes unmeasured gets the benefit of the doubt.
-void Retention::choose_carried(std::vector<Claim>& claims) {
+// have a large backlog, and are measured first.
+void Retention::judge_backlogs(std::vector<Claim>& claims) {
   const uint64_t small_bytes = settings().carry_over_bytes;
-  std::stable_sort(claims.begin(), claims.end(),
-                   [](const Claim& a, const Claim& b) { return a.unexpired.bytes > b.unexpired.bytes; });
   Budget budget(kMeasuringBudget);
+  // Cursors that are owed all of one filter from here on, and have carried as much, have the same backlog.
+  absl::flat_hash_map<std::pair<const void*, uint64_t>, Size> alike;
   for (Claim& claim : claims) {
     if (claim.cursor->is_live() || claim.unexpired.messages == 0 || claim.unexpired.bytes > small_bytes)
       continue;
+    const uint64_t carried_bytes = claim.cursor->feed().carried_bytes();
+    const std::pair<const void*, uint64_t> likeness(claim.postings.get(), carried_bytes);
+    const bool owes_all = claim.cursor->backlog().frontier() <= claim.postings->front().offset;
+    if (const auto known = owes_all ? alike.find(likeness) : alike.end(); known != alike.end()) {
+      claim.size = known->second;
+      continue;
+    }
     Backlog& backlog = claim.cursor->backlog();
     const bool is_exact = backlog.measure(budget, small_bytes);
-    const uint64_t at_least = is_exact ? 0 : claim.unexpired.bytes + claim.cursor->feed().carried_bytes();
-    claim.is_carried = std::max(backlog.measured().bytes, at_least) <= small_bytes;
+    const uint64_t at_least =
+        std::max(backlog.measured().bytes, is_exact ? 0 : claim.unexpired.bytes + carried_bytes);
+    claim.size = at_least > small_bytes ? Size::large : is_exact ? Size::small : Size::unknown;
+    if (owes_all) alike.emplace(likeness, claim.size);
   }
+}
 
-  // The smallest go first, so that the room serves the most cursors.
+// The smallest go first, so that the room serves the most cursors. Backlogs of unknown size get the benefit
+// of the doubt, but only half of the room, since they may turn out to be large.
+void Retention::choose_carried(std::vector<Claim>& claims) {
+  std::stable_sort(claims.begin(), claims.end(),
+                   [](const Claim& a, const Claim& b) { return a.unexpired.bytes > b.unexpired.bytes; });
+  judge_backlogs(claims);
   const uint64_t carried_before = exchange_.cursors().carried_bytes();
   uint64_t added = 0;
-  for (auto claim = claims.rbegin(); claim != claims.rend(); ++claim) {
-    if (!claim->is_carried) continue;
-    const uint64_t bytes =
-        claim->unexpired.bytes + claim->unexpired.messages * store::CarriedMessages::kOverheadBytes;
-    claim->is_carried = carried_before + added + bytes <= settings().max_bytes / 10 &&
-                        store_.database.make_room(2 * (added + bytes));
-    if (claim->is_carried) added += bytes;
+  for (const Size size : {Size::small, Size::unknown}) {
+    const uint64_t room = settings().max_bytes / (size == Size::small ? 10 : 20);
+    for (auto claim = claims.rbegin(); claim != claims.rend(); ++claim) {
+      if (claim->size != size) continue;
+      const uint64_t bytes =
+          claim->unexpired.bytes + claim->unexpired.messages * store::CarriedMessages::kOverheadBytes;
+      claim->is_carried =
+          carried_before + added + bytes <= room && store_.database.make_room(2 * (added + bytes));
+      if (claim->is_carried) added += bytes;
+    }
   }
 }
 
@@ -221,8 +239,9 @@ void Retention::write_loss(store::Transaction& transaction, const Claim& claim, 
 }
 
 bool Retention::remove_old_carried(uint64_t before_unix_us, Now now) {
+  if (store_.carried.stored_before(before_unix_us, 1).empty()) return false;
+  exchange_.cursors().save();  // That takes the copies of forgotten cursors with it.
   const auto entries = store_.carried.stored_before(before_unix_us, kMaxCarriedPerCall);
-  if (entries.empty()) return false;
   absl::btree_map<store::CursorId, std::pair<Claim, Offset>> claims;
   for (const auto& [id, posting] : entries) {
     auto& [claim, end] = claims[id];

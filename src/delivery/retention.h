@@ -32,6 +32,7 @@ class Retention {
 
  private:
   enum class Cause { size, age };
+  enum class Size { small, large, unknown };  // Of a backlog, against retention.carry_over_bytes.
 
   // What one cursor is owed of the messages that are about to go.
   struct Claim {
@@ -41,6 +42,7 @@ class Retention {
     Amount owed;
     Amount unexpired;
     Offset last_unexpired = 0;
+    Size size = Size::large;
     bool is_carried = false;
 
     void count(const Posting& posting, uint64_t unix_ms);
@@ -49,6 +51,7 @@ class Retention {
 
   bool remove_oldest_segment(Cause cause, Now now);
   std::vector<Claim> find_claims(const store::Segment& segment, Now now);
+  void judge_backlogs(std::vector<Claim>& claims);
   void choose_carried(std::vector<Claim>& claims);
   void write_carried(store::Transaction& transaction, const Claim& claim, Now now);
   void write_loss(store::Transaction& transaction, const Claim& claim, Offset first, Offset end);

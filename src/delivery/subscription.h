@@ -36,6 +36,7 @@ class Subscription {
   };
 
   enum class Phase { confirming, receiving, draining };
+  enum class Origin { created, adopted, resumed };  // Of its cursor.
 
   Subscription(Subscriber& subscriber, Cursor& cursor, const wire::Subscribe& request);
 
@@ -44,7 +45,7 @@ class Subscription {
   const uint32_t id;
   const std::string worker_id;
   Phase phase = Phase::confirming;
-  bool resumed = false;
+  Origin origin = Origin::created;
   uint32_t drain_requests = 0;  // UNSUBSCRIBEs that await their answer.
   bool forget_after_drain = false;
   // It let a whole timeout pass without acknowledging anything.

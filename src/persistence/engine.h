@@ -30,7 +30,11 @@ class Engine {
   // ---- One turn, in this order. dispatch() may come at any point after finish_commands().
 
   void apply(const channel::Command& command, Now now);
-  void finish_commands(Now now) { exchange_.confirm_subscriptions(now); }
+  // Nothing in the outbox may be sent between apply() and this.
+  void finish_commands(Now now) {
+    exchange_.run_timers(now);
+    exchange_.confirm_subscriptions(now);
+  }
   void commit(std::span<const channel::PublishBatch> batches, Now now);
   void dispatch(Now now) { exchange_.dispatch(now); }
   void handle(const channel::ControlRequest& request, Now now);

@@ -71,8 +71,10 @@ void Ingest::commit(std::span<const channel::PublishBatch> batches, Now now) {
   if (!std::exchange(stats_.full, true)) log::warning("storage is full: QoS 1 publishes are refused");
 }
 
-void Ingest::check_whether_still_full() {
-  if (!stats_.full || std::cmp_less(find_room(refused_bytes_).ordinary, refused_bytes_)) return;
+void Ingest::check_whether_still_full(Now now) {
+  if (!stats_.full) return;
+  evict_for(refused_bytes_, now);
+  if (std::cmp_less(find_room(refused_bytes_).ordinary, refused_bytes_)) return;
   stats_.full = false;
   log::info("storage has room again");
 }

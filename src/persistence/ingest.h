@@ -30,7 +30,7 @@ class Ingest {
   // When commit() has something to store even without publishes.
   Instant next_deadline() const { return has_own_messages() ? own_messages_due_ : kNever; }
   // Brings stats.full up to date when nobody is publishing.
-  void check_whether_still_full();
+  void check_whether_still_full(Now now);
 
  private:
   enum class Fate : uint8_t {

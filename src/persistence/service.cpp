@@ -63,7 +63,7 @@ void Service::turn() {
   take_publishes();
   take_commands(now);
   // What acknowledgements made room for need not wait for the sync.
-  dispatch(now);
+  dispatch(Now::read());
 
   const uint64_t commits_before = engine_->stats().commits;
   const Now before_commit = Now::read();

@@ -70,7 +70,10 @@ channel::ControlReply Sessions::admit(const channel::Admit& request, Now now) {
 }
 
 void Sessions::abandon(channel::SessionId id, Now now) {
-  if (Session* session = find(id)) end(*session, {0, true, "connection_lost"}, now);
+  Session* session = find(id);
+  if (session == nullptr) return;
+  session->has_core = false;
+  end(*session, {0, true, "connection_lost"}, now);
 }
 
 void Sessions::cut(Session& session, Now now) {
@@ -104,7 +107,7 @@ void Sessions::release_ended() {
   std::erase_if(ended_, [this](Session* session) {
     if (session->publishes_received < *session->publishes_in_all) return false;
     const delivery::Recipient recipient = session->recipient;
-    outbox_.send(recipient, channel::Released{});
+    if (session->has_core) outbox_.send(recipient, channel::Released{});
     const auto siblings = by_client_id_.find(session->principal->client_id);
     std::erase(siblings->second, session);
     if (siblings->second.empty()) by_client_id_.erase(siblings);

@@ -20,6 +20,8 @@ struct Session : delivery::Subscriber {
   uint64_t resend_from = 0;  // After storage_full, the publishId that must come next.
   uint64_t publishes_received = 0;
 
+  // False if it was abandoned on its way there, and its core may have stopped.
+  bool has_core = true;
   // Whatever it still sends is discarded.
   bool is_cut = false;
   // Set when it has ended. It is released once this many have been received and answered.

@@ -13,17 +13,23 @@ using std::chrono::seconds;
 constexpr auto kTick = std::chrono::milliseconds(400);
 constexpr size_t kCursorsPerSave = 2048;
 
+// A step that finds the disk full has changed nothing, and the next tick finds the same work again. The other
+// steps go on, since some of them free space.
+template <typename Step>
+void unless_full(Step step) {
+  try {
+    step();
+  } catch (const store::StorageFull&) {
+    return;
+  }
+}
+
 }  // namespace
 
 void Upkeep::run(Now now) {
-  try {
-    if (now.steady >= next_tick_) tick(now);
-    retention_.seal_if_ripe(now);
-    if (has_steps_left_) take_steps(now);
-  } catch (const store::StorageFull&) {
-    // Nothing has changed, and the next tick finds the same work again.
-    has_steps_left_ = false;
-  }
+  if (now.steady >= next_tick_) unless_full([&] { tick(now); });
+  unless_full([&] { retention_.seal_if_ripe(now); });
+  if (has_steps_left_) take_steps(now);
   store_.database.checkpoint_if_due();
 }
 
@@ -32,7 +38,7 @@ void Upkeep::tick(Now now) {
   next_tick_ = now.steady + kTick;
   has_steps_left_ = is_evicting_ = is_removing_old_ = true;
   cursors_to_save_ = exchange_.cursors().unsaved();
-  ingest_.check_whether_still_full();
+  ingest_.check_whether_still_full(now);
 
   if (now.steady >= next_survey_ && groups_to_measure_.empty()) {
     next_survey_ = now.steady + 2 * kTick;
@@ -55,12 +61,15 @@ void Upkeep::tick(Now now) {
 
 void Upkeep::take_steps(Now now) {
   if (cursors_to_save_ > 0) {
-    exchange_.cursors().save(kCursorsPerSave);
+    unless_full([&] { exchange_.cursors().save(kCursorsPerSave); });
     cursors_to_save_ -= std::min(cursors_to_save_, kCursorsPerSave);
   }
-  is_evicting_ = is_evicting_ && retention_.make_room(0, now);
-  is_removing_old_ = is_removing_old_ && retention_.remove_old(now);
-  is_removing_idle_ = is_removing_idle_ && retention_.remove_idle_cursors(now);
+  const auto step_if = [](bool& goes_on, auto step) {
+    if (std::exchange(goes_on, false)) unless_full([&] { goes_on = step(); });
+  };
+  step_if(is_evicting_, [&] { return retention_.make_room(0, now); });
+  step_if(is_removing_old_, [&] { return retention_.remove_old(now); });
+  step_if(is_removing_idle_, [&] { return retention_.remove_idle_cursors(now); });
   if (!groups_to_measure_.empty()) measure_next_group();
   has_steps_left_ = cursors_to_save_ > 0 || is_evicting_ || is_removing_old_ || is_removing_idle_ ||
                     !groups_to_measure_.empty();

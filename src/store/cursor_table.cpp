@@ -4,7 +4,8 @@
 #include "store/checksum.h"
 
 // All varints:
-// body       next ‖ gapMessages ‖ gapThrough ‖ gapIsDamage ‖ carriedBytes ‖ n ‖ n unsettled ‖ m ‖ m lanes
+// body       next ‖ sentBefore ‖ gapMessages ‖ gapThrough ‖ gapIsDamage ‖ carriedBytes
+//            ‖ n ‖ n unsettled ‖ m ‖ m lanes
 // unsettled  offset − the one before ‖ topic ‖ bytes ‖ expiresUnixMilliseconds ‖ failedAttempts × 2 + wasSent
 // lane       topic ‖ next
 namespace pssp::store {
@@ -14,8 +15,8 @@ ByteBuffer pack_progress(CursorId id, const Progress& progress) {
   ByteBuffer blob;
   const auto put = [&blob](auto... values) { (blob.append_varint(static_cast<uint64_t>(values)), ...); };
   begin_blob(blob);
-  put(progress.next, progress.gap.messages, progress.gap.through, progress.gap.is_damage,
-      progress.carried_bytes);
+  put(progress.next, progress.sent_before, progress.gap.messages, progress.gap.through,
+      progress.gap.is_damage, progress.carried_bytes);
   put(progress.unsettled.size());
   Offset previous = 0;
   for (const auto& [posting, failed_attempts, was_sent] : progress.unsettled) {
@@ -37,6 +38,7 @@ std::optional<Progress> CursorTable::parse_progress(CursorId id, std::string_vie
   if (!body) return std::nullopt;
   ByteReader reader(*body);
   progress.next = reader.read_varint();
+  progress.sent_before = reader.read_varint();
   progress.gap = {reader.read_varint(), reader.read_varint(), reader.read_varint() != 0};
   progress.carried_bytes = reader.read_varint();
   Offset offset = 0;

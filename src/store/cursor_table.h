@@ -46,6 +46,7 @@ struct Progress {
   };
 
   Offset next = 1;
+  Offset sent_before = 0;            // What is owed from `next` up to here has been sent before.
   std::vector<Unsettled> unsettled;  // In offset order.
   std::vector<Lane> lanes;
   Gap gap;

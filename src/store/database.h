@@ -91,6 +91,9 @@ class Database {
   // full.
   bool make_room(size_t bytes);
 
+  // Whether `bytes` would leave half of the reserve, for what may use it but can grow large.
+  bool has_spare_reserve(size_t bytes) { return measure_free_bytes() >= options_.reserve_bytes / 2 + bytes; }
+
   // Syncs the WAL and copies it into the database. A full disk postpones the copying, and makes this false.
   bool checkpoint();
   void checkpoint_if_due();

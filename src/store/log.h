@@ -118,7 +118,7 @@ class Log {
 
   SegmentIterator first_segment_ending_after(Offset offset) const;
   SegmentIterator find_segment(SegmentId id) const;
-  std::optional<std::vector<TopicId>> few_topics_matching(std::string_view filter, Offset from) const;
+  std::optional<std::vector<TopicId>> few_topics_matching(std::string_view filter, Offset from);
   Offset scan_topics(std::span<const TopicId> topics, Offset from, size_t limit, std::vector<Posting>& out);
   Offset scan_every_topic(std::string_view filter, Offset from, size_t limit, std::vector<Posting>& out);
   void scan_segments(TopicId topic, Offset from, size_t max_size, std::vector<Posting>& out);

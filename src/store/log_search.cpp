@@ -10,7 +10,10 @@ namespace {
 // A filter with at most this many topics to read is served through their chains, at a cost that follows what
 // it is owed. Any other reads each segment's index, but still only the rows that match.
 constexpr size_t kFewTopics = 16;
-constexpr size_t kMaxNamesTried = 1024;
+// Looking for them stops at one name for this many messages, or at a few milliseconds.
+constexpr size_t kMessagesPerNameTried = 16;
+constexpr size_t kMinNamesTried = 256;
+constexpr size_t kMaxNamesTried = 65'536;
 // Up to here, testing each message is cheaper than looking for the topics.
 constexpr size_t kShortStretch = 256;
 
@@ -43,7 +46,7 @@ Offset Log::scan(std::string_view filter, Offset from, size_t limit, std::vector
   return scan_every_topic(filter, from, limit, out);
 }
 
-std::optional<std::vector<TopicId>> Log::few_topics_matching(std::string_view filter, Offset from) const {
+std::optional<std::vector<TopicId>> Log::few_topics_matching(std::string_view filter, Offset from) {
   std::vector<TopicId> found;
   const size_t wildcard = filter.find_first_of("+#");
   if (wildcard == std::string_view::npos) {
@@ -56,13 +59,15 @@ std::optional<std::vector<TopicId>> Log::few_topics_matching(std::string_view fi
   }
   const auto segment = first_segment_ending_after(from);
   const SegmentId first_segment = segment == segments_.end() ? state_.next_segment : segment->id;
+  const size_t max_tried = std::clamp((end() - from) / kMessagesPerNameTried, kMinNamesTried, kMaxNamesTried);
   size_t tried = 0;
   const bool complete = topics_.for_each_starting_with(filter.substr(0, wildcard), [&](TopicId id) {
     const Topic& topic = topics_[id];
     const bool has_more = topic.is_in_tail() || topic.last_segment >= first_segment;
     if (has_more && wire::matches(filter, topic.name)) found.push_back(id);
-    return found.size() <= kFewTopics && ++tried < kMaxNamesTried;
+    return found.size() <= kFewTopics && ++tried < max_tried;
   });
+  postings_examined_ += tried;
   return complete ? std::optional(std::move(found)) : std::nullopt;
 }
 

@@ -1,6 +1,6 @@
 unit_tests += {
   'simulation': {
-    'sources': files('faulty_disk.cpp', 'model.cpp', 'simulation.cpp', 'simulation_test.cpp'),
+    'sources': files('backlog_test.cpp', 'faulty_disk.cpp', 'model.cpp', 'simulation.cpp', 'simulation_test.cpp'),
     'dependencies': [persistence_dep],
   },
 }
