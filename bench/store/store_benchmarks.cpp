@@ -72,7 +72,8 @@ class Scratch {
     topics.erase(std::unique(topics.begin(), topics.end()), topics.end());
     Transaction transaction(store->database);
     for (const TopicId topic : topics) {
-      store->database.run("INSERT INTO row_postings VALUES (?, ?)", uint64_t{segment} << 32 | topic, Blob{"12345678"});
+      store->database.run("INSERT INTO row_postings VALUES (?, ?)", uint64_t{segment} << 32 | topic,
+                          Blob{"12345678"});
       store->database.run("UPDATE row_counters SET sequence = sequence + 1 WHERE topic = ?", topic);
     }
     transaction.commit();
@@ -145,8 +146,8 @@ BENCHMARK(seal)
     ->UseManualTime()
     ->Unit(benchmark::kMillisecond);
 
-// 10,000 devices resume at once, each owed 10 messages that are spread over 1,000 segments. With a row for each
-// segment and topic, a device has to ask every segment.
+// 10,000 devices resume at once, each owed 10 messages that are spread over 1,000 segments. With a row for
+// each segment and topic, a device has to ask every segment.
 void resume(benchmark::State& state) {
   constexpr size_t kDevices = 10'000;
   constexpr SegmentId kSegments = 1000;
@@ -167,7 +168,8 @@ void resume(benchmark::State& state) {
       if (!as_rows) store.log.scan(topic_name(device), 1, 1024, postings);
       found += postings.size();
       for (uint64_t segment = 1; as_rows && segment <= kSegments; ++segment) {
-        found += store.database.integer("SELECT 1 FROM row_postings WHERE segment_and_topic = ?", segment << 32 | device);
+        found += store.database.integer("SELECT 1 FROM row_postings WHERE segment_and_topic = ?",
+                                        segment << 32 | device);
       }
     }
   }

@@ -218,8 +218,8 @@ def test_a_group_without_grants_is_kept_until_max_age(make_broker):
 
 @pytest.mark.slow
 def test_many_large_backlogs_leave_the_room_for_carrying_to_a_small_one(make_broker):
-    chunk, laggards = bytes(64 * 1024), 3000
-    broker = make_broker(retention={"max_bytes": 16 << 20}, limits={"cursors_per_principal": laggards})
+    laggards = 3000
+    broker = make_broker(retention={"max_bytes": MAX_BYTES}, limits={"cursors_per_principal": laggards})
     shared, quiet, busy = Feed(broker), Feed(broker), Feed(broker)
     client = shared.connect()
     for number in range(laggards):
@@ -229,8 +229,8 @@ def test_many_large_backlogs_leave_the_room_for_carrying_to_a_small_one(make_bro
     client.disconnect()
     quiet.watch().unsubscribe()
     for turn in range(30):
-        shared.publish(chunk, chunk)  # Each laggard is owed 2 MiB when eviction starts.
+        shared.publish(CHUNK, CHUNK)  # Each laggard is owed 2 MiB when eviction starts.
         if turn == 8:
             quiet.publish(bytes(200_000))
-        busy.publish(*[chunk] * 14)
+        busy.publish(*[CHUNK] * 14)
     assert quiet.watch().next().payload == bytes(200_000)

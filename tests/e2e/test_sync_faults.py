@@ -87,3 +87,16 @@ def test_a_request_that_times_out_says_that_a_retry_is_safe(make_broker):
     assert "retryAfterMs" in error and "unknown" in error["message"] and "safe" in error["message"]
     password = management.call("provisionPrincipal", **request)["password"]
     feed.broker.open().login({"clientId": "d", "username": "d", "password": password})
+
+
+def test_an_acknowledgement_that_waits_out_a_slow_sync_is_in_time(make_broker):
+    feed, disk = start_on_faulty_disk(make_broker, groups=[{"name": "impatient", "ack_timeout_seconds": 1}])
+    member = feed.group("impatient").join()
+    feed.publish("done")
+    job = member.next()
+    with disk.syncs("stall"):
+        feed.publisher.send_publish(feed.topic, "next")
+        disk.wait_for_stall()
+        member.ack(job)
+        time.sleep(1.2)
+    assert member.next().payload == b"next"
