@@ -1,4 +1,4 @@
-brokercli_deps = [config_dep, console_dep, profile_dep, recovery_dep, dependency('CLI11')]
+brokercli_deps = [config_dep, console_dep, io_dep, persistence_dep, profile_dep, recovery_dep, dependency('CLI11')]
 brokercli_lib = static_library(
   'brokercli',
   files(
