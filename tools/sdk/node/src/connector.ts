@@ -148,10 +148,13 @@ export class Connector {
       link.close(new NetworkError("connection_lost", "the broker stopped answering"));
       return;
     }
-    const reads = link.reads;
+    const { reads, drains, writable } = link;
     this.#session.send(encodeEmpty(Type.PING));
     this.#schedule(intervalMs, () => {
-      this.#ping(link, intervalMs, link.reads === reads ? silent + 1 : 0);
+      // A full socket takes more only once the other side has. On a slow uplink that is the only
+      // sign of life, since the PINGs wait behind the upload.
+      const alive = link.reads > reads || (!writable && link.drains > drains);
+      this.#ping(link, intervalMs, alive ? 0 : silent + 1);
     });
   }
 

@@ -16,6 +16,7 @@ import { decodeJson, FATAL, type Frame, FrameReader, Type } from "./frames";
 import { ByteQueue } from "./queues";
 
 const ALPN = "pssp/1";
+const WRITE_BYTES = 2 ** 16; // Output goes in slices, so that the progress of a large frame shows.
 
 export interface Endpoint {
   host: string;
@@ -53,10 +54,13 @@ function dial({ host, port, tls: secure }: Endpoint): net.Socket {
 export class Link {
   /** Rises whenever bytes arrive, even in the middle of a frame. */
   reads = 0;
+  /** Rises whenever the socket has taken the output that it was given. */
+  drains = 0;
   readonly #endpoint: Endpoint;
   readonly #handler: LinkHandler;
   readonly #socket: net.Socket;
   readonly #hello = new ByteQueue();
+  readonly #unsent = new ByteQueue();
   readonly #frames = new FrameReader();
   #sealer?: Sealer;
   #opener?: Opener;
@@ -68,7 +72,7 @@ export class Link {
     this.#socket = dial(endpoint).setNoDelay();
     this.#socket.on(endpoint.tls ? "secureConnect" : "connect", () => this.#onConnect());
     this.#socket.on("data", (chunk: Buffer) => this.#onData(chunk));
-    this.#socket.on("drain", () => handler.onWritable?.());
+    this.#socket.on("drain", () => this.#onDrain());
     this.#socket.on("error", (error) => this.close(this.#explain(error)));
     this.#socket.on("close", () => this.close(this.#lost("closed by the peer")));
   }
@@ -79,7 +83,9 @@ export class Link {
   }
 
   send(frames: Buffer): void {
-    if (this.#socket.writable) this.#socket.write(this.#sealer?.seal(frames) ?? frames);
+    if (!this.#socket.writable) return;
+    this.#unsent.push(this.#sealer?.seal(frames) ?? frames);
+    this.#write();
   }
 
   close(error: PsspError): void {
@@ -87,6 +93,18 @@ export class Link {
     this.#state = "closed";
     this.#socket.destroy();
     this.#handler.onClose(error);
+  }
+
+  #write(): void {
+    while (this.#unsent.length > 0 && this.#socket.writable && !this.#socket.writableNeedDrain) {
+      this.#socket.write(this.#unsent.take(Math.min(this.#unsent.length, WRITE_BYTES)));
+    }
+  }
+
+  #onDrain(): void {
+    this.drains++;
+    this.#write();
+    if (this.writable) this.#handler.onWritable?.();
   }
 
   #onConnect(): void {

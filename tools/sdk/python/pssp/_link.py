@@ -16,6 +16,7 @@ from .settings import ManagementSettings, Profile, decode_pins, invalid, split_a
 
 _ALPN = "pssp/1"
 _READ_BYTES = 1 << 18
+_WRITE_BYTES = 1 << 16  # Output goes in slices, so that the progress of a large frame shows.
 
 
 def tls_context(profile: Profile) -> ssl.SSLContext | None:
@@ -38,7 +39,10 @@ class Link:
     """Belongs to one event loop. Whoever makes it calls `abort`, also when opening fails."""
 
     def __init__(self) -> None:
-        self.reads = 0  # Rises whenever bytes arrive, even in the middle of a frame.
+        # Rises whenever bytes arrive, even in the middle of a frame, or a full socket takes more.
+        # On a slow uplink the second is the only sign, since the PINGs wait behind the upload.
+        self.signs_of_life = 0
+        self._unsent = bytearray()
         self._reader = asyncio.StreamReader()
         self._writer: asyncio.StreamWriter | None = None
         self._sealer: Sealer | None = None
@@ -60,13 +64,19 @@ class Link:
         await self.expect(Type.CONNACK)
 
     async def send(self, frames: bytes) -> None:
-        """Waits while the socket is full."""
+        """Waits while the socket is full. If it is cancelled, the next call sends the rest."""
         assert self._writer
+        self._unsent += self._sealer.seal(frames) if self._sealer else frames
         try:
-            self._writer.write(self._sealer.seal(frames) if self._sealer else frames)
-            await self._writer.drain()
+            while self._unsent:
+                self._writer.write(self._unsent[:_WRITE_BYTES])
+                del self._unsent[:_WRITE_BYTES]
+                was_full = self._writer.transport.get_write_buffer_size() > _WRITE_BYTES
+                await self._writer.drain()
+                if was_full:
+                    self.signs_of_life += 1
         except OSError:
-            pass  # The reading side reports it, after any ERROR that explains why.
+            self._unsent.clear()  # The reading side reports it, after any ERROR that explains why.
 
     async def receive(self) -> deque[Frame]:
         """Returns one or more frames."""
@@ -97,6 +107,7 @@ class Link:
             if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
                 raise UntrustedBrokerError("certificate_rejected", f"{host}:{port}: {error}") from None
             raise NetworkError("connection_failed", f"cannot reach {host}:{port}: {error}") from None
+        self._writer.transport.set_write_buffer_limits(_WRITE_BYTES)
         if tls and self._writer.get_extra_info("ssl_object").selected_alpn_protocol() != _ALPN:
             raise UntrustedBrokerError("certificate_rejected", f"{host}:{port} does not offer {_ALPN}")
 
@@ -127,6 +138,6 @@ class Link:
                 raise _lost(error) from None
             if not received:
                 raise _lost("closed by the peer")
-            self.reads += 1
+            self.signs_of_life += 1
             self._frames += self._parser.feed(
                 self._opener.open(received) if self._opener else received)

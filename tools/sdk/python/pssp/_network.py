@@ -178,10 +178,10 @@ class NetworkClient:
         # Counts pings and not seconds, so that a process that was suspended blames nobody.
         silent = 0
         while silent < _SILENT_PINGS:
-            reads = link.reads
+            signs_of_life = link.signs_of_life
             self._session.send(_frames.encode(Type.PING))
             await asyncio.sleep(interval)
-            silent = silent + 1 if link.reads == reads else 0
+            silent = silent + 1 if link.signs_of_life == signs_of_life else 0
         raise NetworkError("connection_lost", "the broker stopped answering")
 
     async def _say_farewell(self, link: Link) -> None:
