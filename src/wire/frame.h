@@ -87,10 +87,10 @@ struct Content {
 // Checks the lengths, but neither the topic nor the inside of the headers.
 inline std::optional<Content> parse_content(std::string_view encoded, bool has_headers) {
   ByteReader reader(encoded);
-  Content content{.encoded = encoded, .topic = reader.take_sized<uint16_t>(), .has_headers = has_headers};
-  if (has_headers) content.headers = reader.take_sized<uint16_t>();
-  content.payload = reader.rest();
-  return reader.ok() ? std::optional(content) : std::nullopt;
+  const std::string_view topic = reader.take_sized<uint16_t>();
+  const std::string_view headers = has_headers ? reader.take_sized<uint16_t>() : std::string_view();
+  if (!reader.ok()) return std::nullopt;
+  return std::optional<Content>(std::in_place, encoded, topic, headers, reader.rest(), has_headers);
 }
 
 // Empty `headers` are left out.
@@ -124,23 +124,27 @@ inline std::optional<Publish> parse_publish(uint8_t flags, std::string_view body
   const bool qos1 = (flags & flag::kQos1) != 0;
   if ((flags & ~(qos1 ? flag::kQos1 | flag::kHeaders | flag::kExpiry : flag::kHeaders)) != 0)
     return std::nullopt;
+  // The fields stay in locals to the end: filling a struct and copying it costs several times the parsing.
   ByteReader reader(body);
-  Publish publish;
-  if (qos1) {
-    publish.publish_id = reader.read<uint64_t>();
-    if (publish.publish_id == 0 || publish.publish_id > kMaxPublishId) return std::nullopt;
-  }
-  if ((flags & flag::kExpiry) != 0) {
-    publish.expiry_seconds = reader.read<uint32_t>();
-    if (publish.expiry_seconds == 0) return std::nullopt;
-  }
-  const std::optional<Content> content = parse_content(reader.rest(), (flags & flag::kHeaders) != 0);
-  if (!content || content->headers.size() > kMaxHeadersBytes) return std::nullopt;
-  publish.content = *content;
+  const uint64_t publish_id = qos1 ? reader.read<uint64_t>() : 0;
+  if (qos1 && (publish_id == 0 || publish_id > kMaxPublishId)) return std::nullopt;
+  const bool expires = (flags & flag::kExpiry) != 0;
+  const uint32_t expiry_seconds = expires ? reader.read<uint32_t>() : 0;
+  if (expires && expiry_seconds == 0) return std::nullopt;
+  const std::string_view encoded = reader.rest();
+  const std::string_view topic = reader.take_sized<uint16_t>();
+  const bool has_headers = (flags & flag::kHeaders) != 0;
+  const std::string_view headers = has_headers ? reader.take_sized<uint16_t>() : std::string_view();
+  bool has_reserved_header = false;
   const auto check_name = [&](std::string_view name, std::string_view) {
-    publish.has_reserved_header |= name.starts_with(kReservedHeaderPrefix);
+    has_reserved_header |= name.starts_with(kReservedHeaderPrefix);
   };
-  return for_each_header(content->headers, check_name) ? std::optional(publish) : std::nullopt;
+  if (!reader.ok() || headers.size() > kMaxHeadersBytes || !for_each_header(headers, check_name)) {
+    return std::nullopt;
+  }
+  return std::optional<Publish>(std::in_place, publish_id, expiry_seconds,
+                                Content{encoded, topic, headers, reader.rest(), has_headers},
+                                has_reserved_header);
 }
 
 // QoS 0 if `publish_id` is 0.
