@@ -96,7 +96,7 @@ class Log {
   // The first retained message that was stored at or after this time, or end().
   Offset find_time(uint64_t unix_us);
   // Null if it is not retained, or was never given.
-  std::optional<Posting> find_sequence(TopicId topic, uint64_t sequence);
+  std::optional<Posting> find_sequence(TopicId id, uint64_t sequence);
 
  private:
   struct State {
