@@ -168,20 +168,22 @@ void Retention::judge_backlogs(std::vector<Claim>& claims) {
 // The smallest go first, so that the room serves the most cursors. Backlogs of unknown size get the benefit
 // of the doubt, but only half of the room, since they may turn out to be large.
 void Retention::choose_carried(std::vector<Claim>& claims) {
-  std::stable_sort(claims.begin(), claims.end(),
-                   [](const Claim& a, const Claim& b) { return a.unexpired.bytes > b.unexpired.bytes; });
+  std::sort(claims.begin(), claims.end(), [](const Claim& a, const Claim& b) {
+    return std::pair(a.unexpired.bytes, a.cursor->id()) > std::pair(b.unexpired.bytes, b.cursor->id());
+  });
   judge_backlogs(claims);
+  std::reverse(claims.begin(), claims.end());
   const uint64_t carried_before = exchange_.cursors().carried_bytes();
   uint64_t added = 0;
   for (const Size size : {Size::small, Size::unknown}) {
     const uint64_t room = settings().max_bytes / (size == Size::small ? 10 : 20);
-    for (auto claim = claims.rbegin(); claim != claims.rend(); ++claim) {
-      if (claim->size != size) continue;
+    for (Claim& claim : claims) {
+      if (claim.size != size) continue;
       const uint64_t bytes =
-          claim->unexpired.bytes + claim->unexpired.messages * store::CarriedMessages::kOverheadBytes;
-      claim->is_carried =
+          claim.unexpired.bytes + claim.unexpired.messages * store::CarriedMessages::kOverheadBytes;
+      claim.is_carried =
           carried_before + added + bytes <= room && store_.database.make_room(2 * (added + bytes));
-      if (claim->is_carried) added += bytes;
+      if (claim.is_carried) added += bytes;
     }
   }
 }
