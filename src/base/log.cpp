@@ -32,7 +32,7 @@ std::string timestamp(uint64_t unix_us) {
 
 std::string field_text(const json::Value& value) {
   const std::string* string = value.if_string();
-  const std::string text = printable(string != nullptr ? *string : value.dump());
+  std::string text = printable(string != nullptr ? *string : value.dump());
   if (!text.empty() && text.find_first_of(" \"=") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char character : text) {

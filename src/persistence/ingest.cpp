@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -150,11 +151,11 @@ Ingest::Fate Ingest::screen(Session& session, const channel::QueuedPublish& publ
 void Ingest::add_marks(store::Log::Append& append) {
   absl::flat_hash_set<const Session*> marked;
   const Session* previous = nullptr;
-  for (auto outcome = outcomes_.rbegin(); outcome != outcomes_.rend(); ++outcome) {
-    const Session* session = outcome->session;
-    if (outcome->fate != Fate::stored || std::exchange(previous, session) == session) continue;
+  for (const Outcome& outcome : std::views::reverse(outcomes_)) {
+    const Session* session = outcome.session;
+    if (outcome.fate != Fate::stored || std::exchange(previous, session) == session) continue;
     if (session->producer_id.empty() || !marked.insert(session).second) continue;
-    append.add(store::Mark{session->principal->id, session->producer_id, outcome->publish_id});
+    append.add(store::Mark{session->principal->id, session->producer_id, outcome.publish_id});
   }
 }
 
