@@ -242,7 +242,8 @@ bool Database::finish() {
   const std::array<char, 32> blank_header{};
   if (size_of(wal) < blank_header.size()) return true;
   check(wal.pMethods->xWrite(&wal, blank_header.data(), blank_header.size(), 0));
-  check(wal.pMethods->xSync(&wal, SQLITE_SYNC_NORMAL));
+  // If even that finds no room, the WAL stays as it is, and merely repeats what the database file has.
+  if (const int result = wal.pMethods->xSync(&wal, SQLITE_SYNC_NORMAL); result != SQLITE_FULL) check(result);
   return true;
 }
 
