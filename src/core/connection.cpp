@@ -4,6 +4,14 @@
 #include <system_error>
 
 namespace pssp::core {
+namespace {
+
+// On a whole second, so that one wake-up serves all the connections that have only pinged.
+Instant rest_time(Instant now) {
+  return std::chrono::ceil<std::chrono::seconds>(now + Connection::kRestAfter);
+}
+
+}  // namespace
 
 Connection::Connection(Adopt adopt, Surroundings& surroundings)
     : surroundings_(surroundings),
@@ -32,7 +40,7 @@ void Connection::on_received(std::string_view bytes) {
     session_.on_input_ended(transport_.closed_by_peer() ? reason::kConnectionLost : reason::kBadRecord,
                             std::string(transport_.error()));
   }
-  rest_at_ = now + kRestAfter;
+  rest_at_ = rest_time(now);
   attend();
   if (resources.is_turn_full()) surroundings_.loop.end_turn_early();
 }
@@ -55,7 +63,7 @@ void Connection::flush() {
   session_.complete_output();
   touched_ = false;
   if (!socket_) return session_.outbox().discard();
-  if (close_at_ == kNever && !session_.holds_output()) seal_output();
+  if (may_seal()) seal_output();
   set_paused(!session_.wants_input());
   if (surroundings_.loop.now() >= rest_at_) {
     transport_.shrink();
@@ -68,13 +76,24 @@ void Connection::seal_output() {
   Outbox& outbox = session_.outbox();
   if (outbox.staged().empty() && !transport_.has_output() && !session_.is_finished())
     return outbox.hand_over(0);
+  seal(outbox.staged());
+}
+
+bool Connection::seal_at_once(std::string_view frames) {
+  if (!may_seal() || !session_.is_open()) return false;
+  seal(frames);
+  attend();
+  return true;
+}
+
+void Connection::seal(std::string_view frames) {
   ByteBuffer& output = socket_->output();
   const size_t before = output.size();
-  transport_.seal(outbox.staged(), output);
+  transport_.seal(frames, output);
   if (session_.is_finished()) transport_.close(output);
-  outbox.hand_over(output.size() - before);
+  session_.outbox().hand_over(output.size() - before);
   socket_->flush();
-  rest_at_ = surroundings_.loop.now() + kRestAfter;
+  rest_at_ = rest_time(surroundings_.loop.now());
 }
 
 void Connection::linger() {

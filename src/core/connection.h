@@ -47,9 +47,12 @@ class Connection final : io::SocketHandler, SessionHost {
   void on_received(std::string_view bytes) override;
   void on_input_ended(int error) override;
   void on_sent(size_t bytes) override;
+  bool seal_at_once(std::string_view frames) override;
   void on_ended(std::string_view reason, std::string detail) override;
 
+  bool may_seal() const { return socket_ && close_at_ == kNever && !session_.holds_output(); }
   void seal_output();
+  void seal(std::string_view frames);
   void linger();
   void set_paused(bool paused);
   void close_socket();

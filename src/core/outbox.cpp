@@ -23,6 +23,17 @@ void Outbox::add_json(wire::FrameType type, const json::Object& body) {
   add_reply([&](ByteBuffer& out) { wire::append_json_frame(out, type, body); });
 }
 
+void Outbox::add_messages(std::string_view frames, size_t count) {
+  resources_.counters.messages_out += count;
+  // What is sealed counts as lagging until it is sent, which costs messages when memory is tight.
+  if (frames.size() >= kWorthARecordBytes && staged_.empty() && !resources_.memory.is_tight() &&
+      host_.seal_at_once(frames)) {
+    resources_.turn_output_bytes += frames.size();
+  } else {
+    stage([&](ByteBuffer& out) { out.append(frames); });
+  }
+}
+
 uint64_t Outbox::take_credit() {
   if (earned_credit_ < channel::kDeliveryCreditBytes / 4) return 0;
   if (resources_.memory.is_tight() && is_lagging()) return 0;

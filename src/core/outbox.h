@@ -12,6 +12,8 @@ class Outbox {
   // With this much unsent that is no MESSAGE, the client's frames wait until it has read some.
   static constexpr size_t kMaxReplyBytes = 512 * kKiB;
   static constexpr size_t kMinLiveBufferBytes = 4 * kMiB;
+  // From here on, a record of their own costs frames less than a copy does.
+  static constexpr size_t kWorthARecordBytes = 12 * kKiB;
 
   Outbox(Resources& resources, SessionHost& host, size_t max_payload_bytes);
   Outbox(const Outbox&) = delete;
@@ -32,6 +34,9 @@ class Outbox {
     stage([&](ByteBuffer& out) { wire::append_message(out, subscription_id, stamp, content, has_headers); });
     ++resources_.counters.messages_out;
   }
+
+  // QoS 0 MESSAGE frames that other sessions may get too.
+  void add_messages(std::string_view frames, size_t count);
 
   // The delivery credit that comes back once all that was added so far has been sent.
   void add_cost(uint64_t bytes) { (staged_.empty() ? earned_credit_ : staged_tally_.credit) += bytes; }

@@ -54,9 +54,13 @@ void Publisher::on_settled(const channel::PublishesSettled& settled) {
 }
 
 Verdict Publisher::judge(const wire::Publish& publish) {
-  if (!wire::is_valid_topic(publish.content.topic)) return Verdict::invalid_topic;
+  const std::string_view topic = publish.content.topic;
+  const bool is_known = !topic.empty() && topic == permitted_topic_;
+  if (!is_known && !wire::is_valid_topic(topic)) return Verdict::invalid_topic;
   if (publish.has_reserved_header) return Verdict::reserved_header;
-  return is_permitted(publish.content.topic) ? Verdict::permitted : Verdict::not_authorized;
+  if (!is_known && !is_permitted(topic)) return Verdict::not_authorized;
+  permitted_topic_ = topic;
+  return Verdict::permitted;
 }
 
 bool Publisher::is_permitted(std::string_view topic) {

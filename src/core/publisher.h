@@ -28,6 +28,11 @@ class Publisher {
 
   // False if the next one has to wait until the mesh is no longer backed up.
   bool publish(const wire::Publish& publish, Instant now);
+  // After consecutive calls of publish(), and before the bytes of any of them move.
+  void end_stretch() {
+    permitted_topic_ = {};
+    services_.router.end_run();
+  }
   void on_settled(const channel::PublishesSettled& settled);
 
   // How many went to the persistence thread.
@@ -35,13 +40,14 @@ class Publisher {
 
  private:
   channel::Verdict judge(const wire::Publish& publish);
-  bool is_permitted(std::string_view topic);
-  void refuse_live(channel::Verdict verdict, std::string_view topic, Instant now);
+  [[gnu::noinline]] bool is_permitted(std::string_view topic);
+  [[gnu::noinline]] void refuse_live(channel::Verdict verdict, std::string_view topic, Instant now);
 
   const Terms& terms_;
   const Services& services_;
   Outbox& outbox_;
-  size_t likely_filter_ = 0;  // The publish filter that matched last.
+  std::string_view permitted_topic_;  // The last of this stretch, which the next is likely to repeat.
+  size_t likely_filter_ = 0;          // The publish filter that matched last.
   uint64_t queued_ = 0;
   uint64_t unsettled_ = 0;
   uint64_t unsettled_bytes_ = 0;

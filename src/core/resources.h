@@ -27,6 +27,9 @@ class SessionHost {
  public:
   // There is output or other work: call Session::advance() and take the output before this turn ends.
   virtual void attend() = 0;
+  // Seals `frames` from where they are, behind all earlier output, and calls Outbox::hand_over(). False if
+  // they have to be staged instead.
+  virtual bool seal_at_once(std::string_view /*frames*/) { return false; }
   // Called once, when it can no longer publish or receive. `reason` is static text.
   virtual void on_ended(std::string_view reason, std::string detail) = 0;
 

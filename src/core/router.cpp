@@ -38,6 +38,7 @@ const Seat& choose_seat(Group& group, std::string_view content) {
 }  // namespace
 
 ChangeNumber Router::add(Subscriber& subscriber, std::string_view filter, std::string_view share_group) {
+  end_run();
   Route& route = route_for(filter);
   subscriber.route_ = &route;
   if (share_group.empty()) {
@@ -62,6 +63,7 @@ ChangeNumber Router::add(Subscriber& subscriber, std::string_view filter, std::s
 }
 
 ChangeNumber Router::withdraw(Subscriber& subscriber) {
+  end_run();
   Route* route = std::exchange(subscriber.route_, nullptr);
   if (route == nullptr) return 0;
   if (subscriber.member_ != kNoMember) {
@@ -99,15 +101,34 @@ void Router::set_congested(const Subscriber& subscriber, bool congested) {
 bool Router::publish(const wire::Content& content) {
   bool may_go_on = true;
   port_.begin_message();
-  for (Route* route : routes_.match(content.topic)) {
-    for (Subscriber* subscriber : route->subscribers)
-      offer(*subscriber, content.encoded, content.has_headers);
+  const std::span<Route* const> routes = routes_.match(content.topic);
+  broadcast(routes, content.encoded, content.has_headers);
+  for (Route* route : routes) {
     for (const uint32_t core : route->cores) {
       may_go_on &= port_.forward(core, kNoMember, content.encoded, content.has_headers);
     }
     for (const std::unique_ptr<Group>& group : route->groups) may_go_on &= publish_to(*group, content);
   }
   return may_go_on;
+}
+
+inline void Router::broadcast(std::span<Route* const> routes, std::string_view content, bool has_headers) {
+  // With a predicate, std::equal does not call memcmp for what is usually one pointer.
+  if (run_.empty() || !run_.has_room_for(content) ||
+      !std::equal(routes.begin(), routes.end(), run_routes_.begin(), run_routes_.end(), std::equal_to())) {
+    end_run();
+    if (std::all_of(routes.begin(), routes.end(), [](Route* route) { return route->subscribers.empty(); }))
+      return;
+    run_routes_.assign(routes.begin(), routes.end());
+  }
+  run_.add(content, has_headers);
+}
+
+void Router::offer_run() {
+  for (const Route* route : run_routes_) {
+    for (Subscriber* subscriber : route->subscribers) resources_.counters.dropped += subscriber->offer(run_);
+  }
+  run_.clear();
 }
 
 bool Router::publish_to(Group& group, const wire::Content& content) {
@@ -148,6 +169,7 @@ void Router::apply(uint32_t core, const MeshBatch& batch) {
   for (const Forward& forward : batch.forwards) {
     apply(forward, batch.contents.view().substr(forward.first, forward.bytes));
   }
+  end_run();
   for (const Missed& missed : batch.missed) {
     const Member& member = members_[missed.member];
     if (member.subscriber != nullptr) {
@@ -161,10 +183,7 @@ void Router::apply(uint32_t core, const MeshBatch& batch) {
 
 void Router::apply(const Forward& forward, std::string_view content) {
   if (forward.member == kNoMember) {
-    for (Route* route : routes_.match(ByteReader(content).take_sized<uint16_t>())) {
-      for (Subscriber* subscriber : route->subscribers) offer(*subscriber, content, forward.has_headers);
-    }
-    return;
+    return broadcast(routes_.match(ByteReader(content).take_sized<uint16_t>()), content, forward.has_headers);
   }
   const Member& member = members_[forward.member];
   if (member.subscriber != nullptr) return offer(*member.subscriber, content, forward.has_headers);
@@ -193,6 +212,7 @@ void Router::apply(uint32_t core, const RouteChange& change) {
 }
 
 void Router::flush() {
+  end_run();
   while (!departures_.empty() && port_.is_in_force(departures_.front().change)) {
     const MemberId id = departures_.front().member;
     departures_.pop_front();

@@ -52,6 +52,10 @@ class Router {
 
   // False if the publisher has to wait until the mesh is no longer backed up.
   bool publish(const wire::Content& content);
+  // After a stretch of publish(): only now are the last of them sure to be in this core's outboxes.
+  void end_run() {
+    if (!run_.empty()) offer_run();
+  }
   bool is_backed_up() const { return port_.is_backed_up(); }
 
   // Handles a turn's share of what the other cores sent, and says whether more may be waiting.
@@ -73,10 +77,14 @@ class Router {
   };
 
   void offer(Subscriber& subscriber, std::string_view content, bool has_headers) {
+    end_run();
     if (!subscriber.offer(content, has_headers)) ++resources_.counters.dropped;
   }
 
-  bool publish_to(Group& group, const wire::Content& content);
+  // To this core's broadcast subscribers of `routes`.
+  void broadcast(std::span<Route* const> routes, std::string_view content, bool has_headers);
+  [[gnu::noinline]] void offer_run();
+  [[gnu::noinline]] bool publish_to(Group& group, const wire::Content& content);
   // False if the group has no member.
   bool report_missed(Group& group, uint64_t messages);
 
@@ -92,7 +100,9 @@ class Router {
   MeshPort port_;
   const uint32_t core_;
   routing::CachedFilterTree<Route> routes_;
-  std::vector<Member> members_;  // By MemberId.
+  MessageRun run_;
+  std::vector<Route*> run_routes_;  // Stale while `run_` is empty.
+  std::vector<Member> members_;     // By MemberId.
   std::vector<MemberId> free_members_;
   std::deque<Departure> departures_;
 };

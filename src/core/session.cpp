@@ -100,12 +100,21 @@ void Session::read_frames(Instant now) {
     rest.remove_prefix(wire::kFrameHeaderBytes + body.size());
     header.type == FrameType::publish ? handle_publish(header.flags, body, now) : handle_other(header, body);
   }
+  publisher_.end_stretch();
   input_.consume(input_.size() - rest.size());
   tidy_input();
   if (obstacle != obstacle_) set_obstacle(obstacle, now);
 }
 
-bool Session::check_header(const wire::FrameHeader& header) {
+inline bool Session::check_header(const wire::FrameHeader& header) {
+  const std::optional<FrameRule> rule = rule_for(header.type, terms_.max_payload_bytes);
+  if (rule && header.body_bytes <= rule->max_body_bytes && (header.flags & ~rule->allowed_flags) == 0)
+    return true;
+  refuse_header(header);
+  return false;
+}
+
+void Session::refuse_header(wire::FrameHeader header) {
   const std::optional<FrameRule> rule = rule_for(header.type, terms_.max_payload_bytes);
   if (!rule) {
     fail(code::kProtocolError,
@@ -113,13 +122,12 @@ bool Session::check_header(const wire::FrameHeader& header) {
   } else if (header.body_bytes > rule->max_body_bytes) {
     fail(code::kFrameTooLarge,
          concat(rule->name, " has ", header.body_bytes, " bytes, and the limit is ", rule->max_body_bytes));
-  } else if ((header.flags & ~rule->allowed_flags) != 0) {
+  } else {
     fail(code::kProtocolError, concat(rule->name, " has an unknown flag"));
   }
-  return is_open();
 }
 
-Session::Obstacle Session::obstacle_to(const wire::FrameHeader& header) {
+inline Session::Obstacle Session::obstacle_to(const wire::FrameHeader& header) {
   if (outbox_.has_too_many_replies()) return Obstacle::client;
   switch (header.type) {
     case FrameType::publish:
@@ -144,17 +152,26 @@ Session::Obstacle Session::obstacle_to(const wire::FrameHeader& header) {
   return services_.storage.takes_commands() ? Obstacle::none : Obstacle::pipe;
 }
 
-void Session::handle_publish(uint8_t flags, std::string_view body, Instant now) {
+// Flattened, since the calls on this path cost more than the work. What is rare is marked noinline.
+[[gnu::flatten]] void Session::handle_publish(uint8_t flags, std::string_view body, Instant now) {
   const std::optional<wire::Publish> publish = wire::parse_publish(flags, body);
-  if (!publish) return fail(code::kProtocolError, "PUBLISH is malformed");
-  if (publish->content.payload.size() > terms_.max_payload_bytes) {
-    return fail(code::kFrameTooLarge, concat("the payload has ", publish->content.payload.size(),
-                                             " bytes, and maxPayloadBytes is ", terms_.max_payload_bytes));
-  }
+  if (!publish) return refuse_malformed_publish();
+  const size_t payload_bytes = publish->content.payload.size();
+  if (payload_bytes > terms_.max_payload_bytes) return refuse_payload(payload_bytes);
   if (!publisher_.publish(*publish, now)) filled_mesh_ = true;
 }
 
+void Session::refuse_malformed_publish() {
+  fail(code::kProtocolError, "PUBLISH is malformed");
+}
+
+void Session::refuse_payload(size_t bytes) {
+  fail(code::kFrameTooLarge,
+       concat("the payload has ", bytes, " bytes, and maxPayloadBytes is ", terms_.max_payload_bytes));
+}
+
 void Session::handle_other(const wire::FrameHeader& header, std::string_view body) {
+  publisher_.end_stretch();
   try {
     switch (header.type) {
       case FrameType::msgack:

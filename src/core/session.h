@@ -78,6 +78,9 @@ class Session {
   void tidy_input();
 
   // The client's fault.
+  [[gnu::noinline]] void refuse_header(wire::FrameHeader header);
+  [[gnu::noinline]] void refuse_malformed_publish();
+  [[gnu::noinline]] void refuse_payload(size_t bytes);
   void fail(std::string_view code, std::string message);
   void end(std::string_view reason, std::string detail, bool clean);
   void finish(const wire::Error* error);

@@ -40,7 +40,7 @@ class StorageFeed {
  private:
   void begin_publishes();
   void send_commands();
-  void send_publishes();
+  [[gnu::noinline]] void send_publishes();
 
   channel::CoreLink& link_;
   channel::CommandBatch commands_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/mesh.h"
+#include "core/message_run.h"
 #include "core/outbox.h"
 
 namespace pssp::core {
@@ -24,6 +25,20 @@ class Subscriber {
     }
     deliver({}, content, has_headers);
     return true;
+  }
+
+  // Returns how many were dropped.
+  size_t offer(MessageRun& run) {
+    size_t dropped = 0;
+    if (outbox_.has_room_for(run.bytes())) {
+      report_missed();
+      outbox_.add_messages(run.frames_for(id_), run.count());
+    } else {
+      run.for_each_message([&](std::string_view content, bool has_headers) {
+        dropped += offer(content, has_headers) ? 0 : 1;
+      });
+    }
+    return dropped;
   }
 
   void deliver(const wire::DeliveryStamp& stamp, std::string_view content, bool has_headers) {

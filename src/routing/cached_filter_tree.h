@@ -31,14 +31,9 @@ class CachedFilterTree {
 
   // Good until the next call of any method.
   std::span<T* const> match(std::string_view topic) {
-    Slot& slot = slots_[absl::Hash<std::string_view>()(topic) % kSlots];
-    if (slot.generation != generation_ || slot.topic != topic) {
-      slot.generation = generation_;
-      slot.topic = topic;
-      slot.matches.clear();
-      tree_.match(topic, [&](T& value) { slot.matches.push_back(&value); });
-    }
-    return slot.matches;
+    // Messages come in bursts on one topic, which need no hash.
+    if (!is_current(slots_[last_slot_], topic)) look_up(topic);
+    return slots_[last_slot_].matches;
   }
 
  private:
@@ -48,8 +43,23 @@ class CachedFilterTree {
     std::vector<T*> matches;
   };
 
+  bool is_current(const Slot& slot, std::string_view topic) const {
+    return slot.generation == generation_ && slot.topic == topic;
+  }
+
+  [[gnu::noinline]] void look_up(std::string_view topic) {
+    last_slot_ = absl::Hash<absl::string_view>()(for_hashing(topic)) % kSlots;
+    Slot& slot = slots_[last_slot_];
+    if (is_current(slot, topic)) return;
+    slot.generation = generation_;
+    slot.topic = topic;
+    slot.matches.clear();
+    tree_.match(topic, [&](T& value) { slot.matches.push_back(&value); });
+  }
+
   FilterTree<T> tree_;
   std::vector<Slot> slots_{kSlots};
+  size_t last_slot_ = 0;
   uint64_t generation_ = 1;
 };
 

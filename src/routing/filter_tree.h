@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_set.h>
+#include <absl/strings/string_view.h>
 
 #include <memory>
 #include <string>
@@ -9,6 +10,11 @@
 #include "wire/topic.h"
 
 namespace pssp::routing {
+
+// Where Abseil has a string_view of its own, it hashes the standard one twice.
+inline absl::string_view for_hashing(std::string_view text) {
+  return {text.data(), text.size()};
+}
 
 // Maps valid filters to values, and finds those that match a topic at a cost that follows the topic's levels
 // and the matches, not the number of filters. A value keeps its address until it is erased.
@@ -72,7 +78,10 @@ class FilterTree {
 
   struct EdgeHash {
     using is_transparent = void;
-    size_t operator()(const auto& key) const { return absl::Hash<Edge>()(edge_of(key)); }
+    size_t operator()(const auto& key) const {
+      const auto [parent, level] = edge_of(key);
+      return absl::HashOf(parent, for_hashing(level));
+    }
   };
   struct SameEdge {
     using is_transparent = void;

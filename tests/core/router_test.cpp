@@ -44,6 +44,59 @@ TEST_CASE("a message crosses to a core once, and only if it is wanted there") {
   CHECK(rig.cores[0].resources.counters.forwarded == 2);
 }
 
+TEST_CASE("each subscriber gets a burst under its own ID, in order across topics, groups and replies") {
+  Rig rig;
+  Client& both = rig.subscriber("news/+");
+  both.send(subscribe(2, "jobs/#"));
+  Client& wide = rig.connect();
+  wide.send(subscribe(7, "news/#"));
+  rig.settle();
+  both.frames.clear();
+  wide.frames.clear();
+
+  both.send(publish("news/a", "1") + publish("news/b", "2") + publish("jobs/a", "3") +
+            publish("news/a/b", "4") + publish("news/a", "5") + frame(FrameType::ping) +
+            publish("news/a", "6"));
+  rig.settle();
+  const auto seen_by = [](const Client& client) {
+    std::string seen;
+    for (const Frame& each : client.frames) {
+      if (each.type != FrameType::message) {
+        seen += "pong ";
+      } else {
+        seen += std::to_string(load_be<uint32_t>(each.body.data())) + ':' + each.payload() + ' ';
+      }
+    }
+    return seen;
+  };
+  CHECK(seen_by(both) == "1:1 1:2 2:3 1:5 pong 1:6 ");
+  CHECK(seen_by(wide) == "7:1 7:2 7:4 7:5 7:6 ");
+}
+
+TEST_CASE("a burst that does not fit fills the room that is left, and the rest is reported") {
+  Rig rig;
+  Client& slow = rig.subscriber("news/#");
+  slow.reads = false;
+  const std::string message = publish("news/a", std::string(1000, 'x'));
+  std::string burst;
+  for (int i = 0; i < 5000; ++i) burst += message;
+  rig.connect().send(burst);
+  CHECK(slow.session.outbox().backlog_bytes() > Outbox::kMinLiveBufferBytes - message.size());
+  slow.reads = true;
+  rig.settle();
+  const auto [received, missed] = count_messages(slow.frames);
+  CHECK(missed > 0);
+  CHECK(received + missed == 5000);
+}
+
+TEST_CASE("a permitted topic vouches for no other that later lies in its place") {
+  Rig rig;
+  Client& publisher = rig.connect();
+  publisher.send(publish("news/a", "x") + publish("", "x") + publish("news/a", "x"));
+  publisher.send(publish("nope/a", "x") + publish("nope/a", "x"));
+  CHECK(rig.cores[0].resources.counters.refused == 3);
+}
+
 TEST_CASE("a group shares messages evenly across cores") {
   Rig rig(2);
   const std::vector<Client*> members = {&rig.subscriber("jobs/#", 0), &rig.subscriber("jobs/#", 1),
