@@ -1,1 +1,5 @@
 subdir('load')
+if get_option('benchmarks')
+  subdir('micro')
+  subdir('store')
+endif

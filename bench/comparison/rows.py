@@ -66,7 +66,7 @@ def on_each(servers: Sequence[str], load: str, setup: Setup = Setup()) -> list[C
 def tenfold(what: str, load: str, small: int, setup: Setup = Setup(), preload: str = "") -> Row:
     """`load` or `preload` has a {} for the size."""
     sizes = (small, 10 * small)
-    cases = [Case("PSSP", load.format(size), f"PSSP, {size:,}", setup, preload.format(size)) for size in sizes]
+    cases = [Case("PSSP", load.format(n), f"PSSP, {n:,}", setup, preload.format(n)) for n in sizes]
     growth = Target(
         "cost rises under 25%",
         COST,
@@ -114,11 +114,15 @@ ROWS = [
         + [Case("Mosquitto", "--subscribers 100 --window 256")],
         [Target("2 × NATS", RATE, ["NATS"], at_least=2)],
     ),
-    Row(
-        "fan-in",
-        "QoS 0, 1,000 publishers → one wildcard subscriber",
-        on_each(["PSSP", *LIVE_PEERS], "--publishers 1000 --topics 1000"),
-        [Target("2 × NATS", RATE, ["NATS"], at_least=2)],
+    # The subscriber's window is 4 messages for each publisher, or 64 for those whose turn it is.
+    *(
+        Row(
+            "fan-in",
+            f"QoS 0, 1,000→1 by wildcard, {burst} a write",
+            on_each(["PSSP", *LIVE_PEERS], f"--publishers 1000 --topics 1000 --burst {burst}"),
+            [Target("2 × NATS", RATE, ["NATS"], at_least=2)],
+        )
+        for burst in (4, 64)
     ),
     Row(
         "latency-0",
@@ -170,7 +174,8 @@ ROWS = [
                 at_most=4096,
                 show=lambda size: f"{size / 1024:.1f} KiB",
             ),
-            Target("idle CPU under 1%", "serverCpu", at_most=0.01, show="{:.2%}".format),
+            Target("idle CPU under 1%, a PING each 30 s", "serverCpu", at_most=0.01, show="{:.2%}".format),
+            Target("the same, a PING each hour", "silentServerCpu", at_most=0.01, show="{:.2%}".format),
         ],
     ),
     tenfold("QoS 0 topics", "--topics {}", 1_000),

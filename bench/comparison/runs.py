@@ -14,7 +14,7 @@ Report = dict[str, Any]
 WARM_UP_SECONDS = 0.5
 DEVICES = 10_000
 # Long enough for the connections to come to rest, and for their pings to reach their steady rate.
-SETTLING_SECONDS = 3
+SETTLING_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -92,4 +92,11 @@ class Runner:
         server.kill()
         server.start()
         idle = self.measure(server, ["connections", *devices], SETTLING_SECONDS, 3 * self.seconds)
-        return {**idle, "secondsToConnect": storm["secondsToConnect"], "sessionsDropped": int(not survived)}
+        silent_load = ["connections", *devices, "--keepalive", 3600]
+        silent = self.measure(server, silent_load, SETTLING_SECONDS, 2 * self.seconds)
+        return {
+            **idle,
+            "secondsToConnect": storm["secondsToConnect"],
+            "sessionsDropped": int(not survived),
+            "silentServerCpu": silent["serverCpu"],
+        }

@@ -29,7 +29,8 @@ def spread(found: Sequence[float], show: Callable[[float], str]) -> str:
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = ["| " + " | ".join(cells) + " |" for cells in rows]
-    return "\n".join(["| " + " | ".join(heading) + " |", "|---" * len(heading) + "|", *lines]) if lines else ""
+    top = ["| " + " | ".join(heading) + " |", "|---" * len(heading) + "|"]
+    return "\n".join(top + lines) if lines else ""
 
 
 def measured_rows(results: Results) -> list[tuple[Row, Samples]]:

@@ -25,7 +25,9 @@ void Client::connect(io::EventLoop& loop) {
 }
 
 void Client::want_flush() {
-  if (!std::exchange(wants_flush_, true)) fleet_.flush_later(*this);
+  if (std::exchange(wants_flush_, true)) return;
+  fleet_.flush_later(*this);
+  plaintext_out_ = fleet_.buffers().take();
 }
 
 void Client::flush() {
@@ -33,8 +35,8 @@ void Client::flush() {
   wants_flush_ = false;
   if (!plaintext_out_.empty() || transport_.has_output()) {
     transport_.seal(plaintext_out_.view(), socket_->output());
-    plaintext_out_.clear();
   }
+  fleet_.buffers().recycle(plaintext_out_);
   socket_->flush();
 }
 
@@ -53,9 +55,11 @@ void Client::receive(std::string_view bytes) {
     plaintext_in_.append(bytes.substr(parse(bytes)));
     return;
   }
+  if (plaintext_in_.empty()) plaintext_in_ = fleet_.buffers().take();
   const bool intact = transport_.open(bytes, plaintext_in_);
   if (transport_.has_output()) want_flush();
   plaintext_in_.consume(parse(plaintext_in_.view()));
+  if (plaintext_in_.empty()) fleet_.buffers().recycle(plaintext_in_);
   if (!intact) throw Failure(std::string(transport_.error()));
 }
 

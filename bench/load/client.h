@@ -59,7 +59,7 @@ class Client : private io::SocketHandler {
   virtual void before_flush() {}
 
   ByteBuffer& out() {
-    want_flush();
+    if (!wants_flush_) want_flush();
     return transport_.is_plaintext() ? socket_->output() : plaintext_out_;
   }
   void want_flush();

@@ -29,7 +29,7 @@ Fleet::Fleet(const Options& options, Observer& observer)
 Client& Fleet::add(Role role) {
   clients_.push_back(kClientMakers.at(static_cast<size_t>(options_.protocol))(*this, std::move(role)));
   clients_.back()->connect(*loop_);
-  next_ping_ = std::min(next_ping_, now() + (Duration(kKeepAlive) / std::ssize(clients_)));
+  next_ping_ = std::min(next_ping_, now() + ping_interval());
   return *clients_.back();
 }
 
@@ -67,8 +67,12 @@ void Fleet::turn(Instant deadline) {
 void Fleet::keep_alive() {
   while (next_ping_ <= now()) {
     clients_[pings_++ % clients_.size()]->keep_alive();
-    next_ping_ += Duration(kKeepAlive) / std::ssize(clients_);
+    next_ping_ += ping_interval();
   }
+}
+
+Duration Fleet::ping_interval() const {
+  return Duration(std::chrono::seconds(options_.keep_alive_seconds)) / std::ssize(clients_);
 }
 
 void Fleet::fail(std::string_view reason) {

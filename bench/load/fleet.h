@@ -8,9 +8,6 @@
 
 namespace pssp::bench {
 
-// The default of the protocol and of the client libraries.
-inline constexpr std::chrono::seconds kKeepAlive{30};
-
 class Observer {
  public:
   virtual void on_message(Client& subscriber, std::string_view payload) = 0;
@@ -43,6 +40,7 @@ class Fleet {
   const Options& options() const { return options_; }
   const Target& target() const { return target_; }
   Observer& observer() { return observer_; }
+  io::BufferPool& buffers() { return buffers_; }
   void flush_later(Client& client) { to_flush_.push_back(&client); }
   void count_ready() { ++ready_; }
   void count_left() { ++left_; }
@@ -51,6 +49,7 @@ class Fleet {
  private:
   void await_all(const size_t& counter, std::string_view state);
   void keep_alive();
+  Duration ping_interval() const;
 
   const Options& options_;
   const Target target_;
@@ -58,6 +57,7 @@ class Fleet {
   channel::Doorbell doorbell_;
   std::unique_ptr<io::EventLoop> loop_;
   std::vector<std::unique_ptr<Client>> clients_;
+  io::BufferPool buffers_;  // Shared, so that they stay in the cache.
   std::vector<Client*> to_flush_;
   size_t ready_ = 0;
   size_t left_ = 0;

@@ -16,6 +16,12 @@ constexpr std::chrono::seconds kOvertime{1};
 // A side that used this much of its CPU is what limits the rate.
 constexpr double kSaturated = 0.9;
 
+uint64_t burst_size(const Options& options) {
+  if (options.burst > 0) return options.burst;
+  const uint64_t share = options.window / std::max<uint64_t>(options.publishers, 4);
+  return std::max<uint64_t>(std::min(share, kBurstBytes / options.payload_bytes), 1);
+}
+
 // Publishers, subscribers, and the count of what passes between them.
 class Flow final : private Observer {
  public:
@@ -23,9 +29,7 @@ class Flow final : private Observer {
       : options_(options),
         fleet_(options, *this),
         copies_(options.group.empty() ? options.subscribers : std::min<uint64_t>(options.subscribers, 1)),
-        burst_(std::max<uint64_t>(std::min(options.window / std::max<uint64_t>(options.publishers, 4),
-                                           kBurstBytes / options.payload_bytes),
-                                  1)),
+        burst_(burst_size(options)),
         payload_(crypto::random_bytes(options.payload_bytes)),
         first_number_(Stamp::read(payload_.data()).number) {}
 

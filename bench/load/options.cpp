@@ -43,12 +43,14 @@ The load:
   --prefix LEVEL      (bench)
   --payload BYTES     (128)
   --window N          Unacknowledged messages for each connection (4096)
+  --burst N           Messages in one write (the publisher's share of the window, up to 56 KiB)
   --rate N            Messages a second in all, timed from when each was due. It keeps one CPU busy
   --messages N        Send exactly this many, without a warm-up, instead of running for --seconds
   --bystanders N      Further subscriptions, PREFIX/N/other, that match nothing; for an administrator
   --retain BYTES      Limit the JetStream or Redis stream to about this size
   --count N           Devices (1000)
   --devices FILE      Their credentials. Without it they all use the profile's principal
+  --keepalive S       Seconds between a PSSP connection's PINGs (30)
   --directory DIR     (.)
   --batch N           (1)
 
@@ -93,10 +95,12 @@ constexpr auto kNumberOptions = std::to_array<NumberOption>({
     {"bystanders", &Options::bystanders, 0, 1'000'000},
     {"payload", &Options::payload_bytes, kStampBytes, 16 * kMiB},
     {"window", &Options::window, 1, 65'535},
+    {"burst", &Options::burst, 1, 65'535},
     {"rate", &Options::rate, 1, 100'000'000},
     {"messages", &Options::messages, 1, uint64_t{1} << 40},
     {"retain", &Options::retain_bytes, kMiB, uint64_t{1} << 50},
     {"count", &Options::count, 1, 1'000'000},
+    {"keepalive", &Options::keep_alive_seconds, 1, 3600},
     {"batch", &Options::batch, 1, 65'535},
     {"server-pid", &Options::server_pid, 1, 1 << 22},
 });
@@ -174,6 +178,7 @@ void check_combination(const Options& options) {
           "the relay takes one publisher, at QoS 0");
   require(options.command != Command::provision || !options.devices_file.empty(),
           "provision needs --devices, the file to write");
+  require(options.burst <= options.window, "--burst cannot exceed --window");
   require(options.batch * options.payload_bytes <= 1024 * kMiB, "a --batch can have 1 GiB at most");
 }
 

@@ -26,10 +26,12 @@ struct Options {
   uint64_t bystanders = 0;
   uint64_t payload_bytes = 128;
   uint64_t window = 4096;
+  uint64_t burst = 0;
   uint64_t rate = 0;
   uint64_t messages = 0;
   uint64_t retain_bytes = 0;
   uint64_t count = 1000;
+  uint64_t keep_alive_seconds = 30;
   uint64_t batch = 1;
   uint64_t server_pid = 0;
   Duration measured = std::chrono::seconds(5);

@@ -73,7 +73,7 @@ class PsspClient final : public Client {
                             {{"clientId", own != nullptr ? own->client_id : profile.client_id},
                              {"username", own != nullptr ? own->client_id : profile.username},
                              {"password", own != nullptr ? own->password : profile.password},
-                             {"keepAliveSeconds", kKeepAlive.count()}});
+                             {"keepAliveSeconds", options().keep_alive_seconds}});
     state_ = State::awaiting_connack;
   }
 
@@ -121,14 +121,17 @@ class PsspClient final : public Client {
     }
   }
 
+  // It reads only the two fields that it needs, since the generator must cost less than the broker.
   void on_message(uint8_t flags, std::string_view body) {
-    const std::optional<wire::Message> message = wire::parse_message(flags, body);
-    if (!message) throw Failure("a MESSAGE is malformed");
-    if (message->stamp.delivery_id != 0) {
-      if (last_delivery_id_ == last_acknowledged_id_) want_flush();
-      last_delivery_id_ = message->stamp.delivery_id;
+    ByteReader reader(body);
+    reader.take(sizeof kSubscription);
+    if ((flags & wire::flag::kQos1) != 0) {
+      want_flush();
+      last_delivery_id_ = ByteReader(reader.take(wire::kDeliveryStampBytes)).read<uint64_t>();
     }
-    deliver(message->content.payload);
+    reader.take_sized<uint16_t>();
+    if ((flags & wire::flag::kHeaders) != 0) reader.take_sized<uint16_t>();
+    deliver(reader.rest());
   }
 
   void before_flush() override {

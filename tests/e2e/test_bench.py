@@ -73,7 +73,11 @@ def relay_once(listener, change):
 
 @pytest.mark.parametrize(
     "change, delivered, status",
-    [(lambda sent: sent[::-1], 10, 0), (lambda sent: sent[1:], 9, 1), (lambda sent: sent[1:] + sent[-1:], 10, 1)],
+    [
+        (lambda sent: sent[::-1], 10, 0),
+        (lambda sent: sent[1:], 9, 1),
+        (lambda sent: sent[1:] + sent[-1:], 10, 1),
+    ],
     ids=["reordered", "one lost", "one lost and another repeated"],
 )
 def test_a_loss_fails_the_run(change, delivered, status):
