@@ -93,6 +93,8 @@ DURABLE_PEERS = ["JetStream", "Redis", "Mosquitto", "other MQTT"]
 PACED = Setup(paced=True)
 IN_GROUP = Setup(group=True)
 TO_GROUP = f"--qos 1 --subscribers 3 --group {GROUP} --retain {RETAINED_BYTES}"
+# Reaches the retention limit, so that retention works from the start of the measured run.
+FILL_LOG = TO_GROUP + " --topics {} --messages 500000"
 TWO_CORES = ["network_threads = 2"]
 BUSY_POLL = ["busy_poll_microseconds = 500"]
 # 512 chunks are the 8 MiB that a connection may leave unacknowledged.
@@ -138,7 +140,8 @@ ROWS = [
     Row(
         "group",
         "QoS 1, 10,000 topics → a group of 3",
-        on_each(["PSSP", *DURABLE_PEERS], f"{TO_GROUP} --topics 10000", IN_GROUP),
+        [Case("PSSP", f"{TO_GROUP} --topics 10000", setup=IN_GROUP, preload=FILL_LOG.format(10_000))]
+        + on_each(DURABLE_PEERS, f"{TO_GROUP} --topics 10000", IN_GROUP),
         [
             Target("5 × synced Redis streams", RATE, ["Redis"], at_least=5),
             Target("4 × unsynced JetStream", RATE, ["JetStream"], at_least=4),
@@ -179,12 +182,12 @@ ROWS = [
         ],
     ),
     tenfold("QoS 0 topics", "--topics {}", 1_000),
-    tenfold("QoS 1 topics", TO_GROUP + " --topics {}", 10_000, IN_GROUP),
+    tenfold("QoS 1 topics", TO_GROUP + " --topics {}", 10_000, IN_GROUP, FILL_LOG),
     tenfold("Subscriptions", "--topics 10000 --bystanders {}", 400),
     tenfold(
         "Stored messages",
         "--qos 1 --topics 10000",
-        500_000,
+        200_000,
         Setup(retention=False),
         preload="--qos 1 --topics 10000 --subscribers 0 --messages {}",
     ),

@@ -91,9 +91,9 @@ class Runner:
         # From a fresh process again, since memory that was freed would be reused unseen.
         server.kill()
         server.start()
-        idle = self.measure(server, ["connections", *devices], SETTLING_SECONDS, 3 * self.seconds)
+        idle = self.measure(server, ["connections", *devices], SETTLING_SECONDS, 6 * self.seconds)
         silent_load = ["connections", *devices, "--keepalive", 3600]
-        silent = self.measure(server, silent_load, SETTLING_SECONDS, 2 * self.seconds)
+        silent = self.measure(server, silent_load, SETTLING_SECONDS, 3 * self.seconds)
         return {
             **idle,
             "secondsToConnect": storm["secondsToConnect"],
