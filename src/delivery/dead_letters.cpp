@@ -39,7 +39,8 @@ void DeadLetters::gather(Cursor& cursor) {
   Budget unlimited(INT64_MAX);
   std::vector<Offset> damaged;
   for (const Offset offset : backlog.dead()) {
-    if (bytes_ >= kMaxLetterBytesPerCommit) break;
+    // Every group's oldest is taken, since that may be the one that holds retention up.
+    if (bytes_ >= kMaxLetterBytesPerCommit && offset != *backlog.dead().begin()) break;
     const store::RowPtr& row = cursor.feed().row_of(offset, unlimited);
     if (!row) {
       damaged.push_back(offset);
@@ -56,6 +57,11 @@ void DeadLetters::gather(Cursor& cursor) {
     cursor.report_loss({1, offset, true});
     exchange_.touch(cursor);
   }
+}
+
+bool DeadLetters::has_original_before(Offset end) const {
+  return std::any_of(letters_.begin(), letters_.end(),
+                     [end](const Letter& letter) { return letter.original < end; });
 }
 
 void DeadLetters::add_to(store::Log::Append& append) const {

@@ -15,6 +15,7 @@ class DeadLetters {
 
   bool empty() const { return letters_.empty(); }
   size_t bytes() const { return bytes_; }
+  bool has_original_before(Offset end) const;
 
   void add_to(store::Log::Append& append) const;
   // This must live until the transaction has committed.

@@ -39,7 +39,12 @@ void Ingest::commit(std::span<const channel::PublishBatch> batches, Now now) {
 
   store::Log::Append append(store_.log, now.unix_us, bytes);
   for (const channel::PublishBatch& batch : batches) number(batch, append, room);
-  bool stores_own = has_own_messages() && room.take(presence_.bytes() + letters.bytes(), true);
+  // A message in the oldest segment keeps it there until its dead letter is stored, so that letter cannot
+  // wait for retention to make room.
+  const auto& segments = store_.log.segments();
+  const bool unblocks = !segments.empty() && letters.has_original_before(segments.front().end_offset);
+  bool stores_own = has_own_messages() && (room.take(presence_.bytes() + letters.bytes(), true) ||
+                                           (unblocks && store_.database.make_room(bytes)));
   if (stores_own) {
     letters.add_to(append);
     presence_.add_to(append);

@@ -77,7 +77,7 @@ void CursorWalk::read_copy(const Statement& row, const Visitor& visit) {
 void CursorWalk::check_progress(const Found& cursor) {
   if (cursor.is_restarted) return;
   const store::Progress& progress = cursor.saved.progress;
-  store::Offset reached = progress.next;
+  store::Offset reached = std::max(progress.next, progress.sent_before);
   bool has_topics = true;
   for (const store::Progress::Unsettled& entry : progress.unsettled) {
     reached = std::max(reached, entry.posting.offset + 1);
