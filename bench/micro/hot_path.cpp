@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "channel/pipe.h"
 #include "crypto/transport.h"
-#include "routing/cached_filter_tree.h"
+#include "routing/filter_tree.h"
 #include "wire/frame.h"
 
 namespace pssp {
@@ -78,34 +78,20 @@ void seal_and_open(benchmark::State& state) {
 BENCHMARK(seal_and_open)->Arg(150)->Arg(1500)->Arg(16 * kKiB)->Arg(64 * kKiB);
 
 // The argument is the number of devices. Each has a filter and a topic, and one more filter matches them all.
-template <typename Tree>
-std::vector<std::string> fill_tree(Tree& tree, const benchmark::State& state) {
+void match_in_tree(benchmark::State& state) {
+  routing::FilterTree<int> tree;
   std::vector<std::string> topics;
   tree["/api/devices/+/audio"];
   for (int64_t device = 0; device < state.range(0); ++device) {
     tree[concat("/api/devices/", device, "/commands/#")];
     topics.push_back(concat("/api/devices/", device, "/audio"));
   }
-  return topics;
-}
-
-void match_in_tree(benchmark::State& state) {
-  routing::FilterTree<int> tree;
-  const std::vector<std::string> topics = fill_tree(tree, state);
   size_t next = 0;
   for ([[maybe_unused]] auto _ : state) {
     tree.match(topics[next++ % topics.size()], [](int& route) { benchmark::DoNotOptimize(route); });
   }
 }
 BENCHMARK(match_in_tree)->RangeMultiplier(10)->Range(100, 100'000);
-
-void match_through_cache(benchmark::State& state) {
-  routing::CachedFilterTree<int> tree;
-  const std::vector<std::string> topics = fill_tree(tree, state);
-  size_t next = 0;
-  for ([[maybe_unused]] auto _ : state) benchmark::DoNotOptimize(tree.match(topics[next++ % topics.size()]));
-}
-BENCHMARK(match_through_cache)->RangeMultiplier(10)->Range(100, 100'000);
 
 void queue_push_and_pop(benchmark::State& state) {
   channel::SpscQueue<uint64_t> queue(16);

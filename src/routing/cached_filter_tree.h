@@ -3,64 +3,47 @@
 #include <span>
 #include <vector>
 
+#include "base/byte_buffer.h"
 #include "routing/filter_tree.h"
 
 namespace pssp::routing {
 
-// A FilterTree that remembers the matches of recent topics. A topic has one slot, which it takes over from
-// whichever had it, and adding or erasing a filter outdates all slots at once.
+// A FilterTree that remembers the matches of the last topic, since messages come in bursts on one. A table of
+// recent topics would save little over the walk, and cost more than the walk once the topics outgrew it.
 template <typename T>
 class CachedFilterTree {
  public:
-  static constexpr size_t kSlots = 2048;
-
   T& operator[](std::string_view filter) {
-    if (T* value = tree_.find(filter)) return *value;
-    ++generation_;
+    topic_.clear();
     return tree_[filter];
   }
 
   T* find(std::string_view filter) { return tree_.find(filter); }
 
   void erase(std::string_view filter) {
-    ++generation_;
+    topic_.clear();
     tree_.erase(filter);
   }
 
   bool empty() const { return tree_.empty(); }
 
-  // Good until the next call of any method.
+  // `topic` is valid. The result is good until the next call of any method.
   std::span<T* const> match(std::string_view topic) {
-    // Messages come in bursts on one topic, which need no hash.
-    if (!is_current(slots_[last_slot_], topic)) look_up(topic);
-    return slots_[last_slot_].matches;
+    if (topic != topic_.view()) look_up(topic);
+    return matches_;
   }
 
  private:
-  struct Slot {
-    uint64_t generation = 0;
-    std::string topic;
-    std::vector<T*> matches;
-  };
-
-  bool is_current(const Slot& slot, std::string_view topic) const {
-    return slot.generation == generation_ && slot.topic == topic;
-  }
-
   [[gnu::noinline]] void look_up(std::string_view topic) {
-    last_slot_ = absl::Hash<absl::string_view>()(for_hashing(topic)) % kSlots;
-    Slot& slot = slots_[last_slot_];
-    if (is_current(slot, topic)) return;
-    slot.generation = generation_;
-    slot.topic = topic;
-    slot.matches.clear();
-    tree_.match(topic, [&](T& value) { slot.matches.push_back(&value); });
+    topic_.clear();
+    topic_.append(topic);
+    matches_.clear();
+    tree_.match(topic, [&](T& value) { matches_.push_back(&value); });
   }
 
   FilterTree<T> tree_;
-  std::vector<Slot> slots_{kSlots};
-  size_t last_slot_ = 0;
-  uint64_t generation_ = 1;
+  ByteBuffer topic_;  // Empty for none, which no valid topic is.
+  std::vector<T*> matches_;
 };
 
 }  // namespace pssp::routing

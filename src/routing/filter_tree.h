@@ -63,8 +63,9 @@ class FilterTree {
   struct Node {
     Node* parent = nullptr;
     std::string level;
-    Node* any_level = nullptr;  // The child "+".
-    Node* any_rest = nullptr;   // The child "#".
+    Node* any_level = nullptr;       // The child "+".
+    Node* any_rest = nullptr;        // The child "#".
+    Node* newest_literal = nullptr;  // Null once that one has gone.
     size_t literal_children = 0;
     std::unique_ptr<T> value;
 
@@ -93,6 +94,14 @@ class FilterTree {
     return found != nodes_.end() ? found->get() : nullptr;
   }
 
+  // Most levels of a filter are the only one below their parent, and comparing is cheaper than hashing.
+  Node* find_literal(const Node* parent, std::string_view level) const {
+    if (parent->literal_children == 0) return nullptr;
+    Node* only = parent->literal_children == 1 ? parent->newest_literal : nullptr;
+    if (only == nullptr) return find_child(parent, level);
+    return only->level == level ? only : nullptr;
+  }
+
   Node* find_node(std::string_view filter) const {
     Node* node = root_.get();
     for (wire::Levels levels(filter); node != nullptr && !levels.done();) {
@@ -109,6 +118,7 @@ class FilterTree {
       parent->any_rest = child;
     } else {
       ++parent->literal_children;
+      parent->newest_literal = child;
     }
     return child;
   }
@@ -122,6 +132,7 @@ class FilterTree {
       parent->any_rest = nullptr;
     } else {
       --parent->literal_children;
+      if (leaf == parent->newest_literal) parent->newest_literal = nullptr;
     }
     nodes_.erase(nodes_.find(Edge(parent, leaf->level)));
     return parent;
@@ -137,7 +148,7 @@ class FilterTree {
         return;
       }
       const std::string_view level = levels.next();
-      Node* literal = node->literal_children > 0 ? find_child(node, level) : nullptr;
+      Node* literal = find_literal(node, level);
       if (literal != nullptr && node->any_level != nullptr) match_below(node->any_level, levels, visit);
       node = literal != nullptr ? literal : node->any_level;
     }
