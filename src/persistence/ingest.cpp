@@ -17,6 +17,32 @@ constexpr size_t kRecordOverhead = store::Log::Append::kRecordOverheadBytes;
 constexpr size_t kMaxPubackEntries = 4096;
 constexpr auto kOwnMessagesRetry = std::chrono::milliseconds(250);
 
+std::string_view topic_of(std::string_view content) {
+  return ByteReader(content).take_sized<uint16_t>();
+}
+
+// Keeps a few publishes ahead of the one being numbered, so that the waits for their topics overlap.
+class TopicPrefetcher {
+ public:
+  TopicPrefetcher(const store::TopicTable& topics, const channel::PublishBatch& batch)
+      : topics_(topics), publishes_(batch.publishes), contents_(batch.contents.view()) {
+    for (int ahead = 0; ahead < kDistance; ++ahead) advance();
+  }
+
+  void advance() {
+    if (publishes_.empty()) return;
+    topics_.prefetch(topic_of(contents_.take(publishes_.front().content_bytes)));
+    publishes_ = publishes_.subspan(1);
+  }
+
+ private:
+  static constexpr int kDistance = 8;
+
+  const store::TopicTable& topics_;
+  std::span<const channel::QueuedPublish> publishes_;
+  ByteReader contents_;
+};
+
 }  // namespace
 
 bool Ingest::Room::take(size_t bytes, bool is_draining) {
@@ -104,9 +130,11 @@ Ingest::Room Ingest::find_room(size_t bytes) {
 void Ingest::number(const channel::PublishBatch& batch, store::Log::Append& append, Room& room) {
   const size_t max_topics = exchange_.config().limits.max_topics;
   ByteReader contents(batch.contents.view());
+  TopicPrefetcher prefetcher(store_.log.topics(), batch);
   Session* session = nullptr;
   bool is_worker = false;
   for (const channel::QueuedPublish& publish : batch.publishes) {
+    prefetcher.advance();
     const std::string_view content = contents.take(publish.content_bytes);
     if (session == nullptr || session->recipient.session != publish.session) {
       session = sessions_.find(publish.session);
@@ -120,7 +148,7 @@ void Ingest::number(const channel::PublishBatch& batch, store::Log::Append& appe
     if (!room.take(content.size() + kRecordOverhead, is_worker)) {
       outcome.fate = Fate::storage_full;
       session->resend_from = publish.publish_id;
-    } else if (const auto topic = append.topic(ByteReader(content).take_sized<uint16_t>(), max_topics)) {
+    } else if (const auto topic = append.topic(topic_of(content), max_topics)) {
       outcome.sequence = append.add(*topic, content, publish.has_headers, publish.expiry_seconds);
     } else {
       outcome.fate = Fate::too_many_topics;

@@ -74,7 +74,8 @@ void Database::start_writing() {
   set_pragma("secure_delete", "OFF", "0");
   set_pragma("foreign_keys", "ON", "1");
   set_pragma("temp_store", "MEMORY", "2");
-  set_pragma("cache_size", "-8192", "-8192");
+  // Enough for the largest commit. Rows have a cache of their own, and the kernel has the rest.
+  set_pragma("cache_size", "-2560", "-2560");
   page_bytes_ = integer("PRAGMA page_size");
   sync_size();
   // Opened now, while there are descriptors to be had.

@@ -41,6 +41,8 @@ class TopicTable {
     const auto found = by_name_.find(name);
     return found == by_name_.end() ? std::nullopt : std::optional(found->second);
   }
+  // Starts the read from memory that find() will wait for, once the topics have outgrown the CPU's cache.
+  void prefetch(std::string_view name) const { by_name_.prefetch(name); }
 
   // Calls visit(id) for the topics whose names start with `prefix`, while it returns true. False if it
   // stopped.
@@ -68,13 +70,20 @@ class TopicTable {
                                           std::optional<SegmentId> sealing);
 
  private:
+  // Abseil's default hashes a standard string_view twice, where it has a string_view of its own.
+  struct NameHash {
+    size_t operator()(std::string_view name) const {
+      return absl::HashOf(absl::string_view(name.data(), name.size()));
+    }
+  };
+
   void load_counters();
   void write_page(size_t page, std::optional<SegmentId> sealing);
 
   Database& database_;
   std::vector<Topic> topics_;
   std::deque<std::string> names_;
-  absl::flat_hash_map<std::string_view, TopicId> by_name_;
+  absl::flat_hash_map<std::string_view, TopicId, NameHash> by_name_;
   absl::btree_map<std::string_view, TopicId> in_order_;
   std::vector<SegmentId> page_lacks_from_;  // 0: it is up to date.
 };

@@ -6,11 +6,11 @@
 
 namespace pssp::store {
 
-// A thin layer over another SQLite VFS, registered while this object lives. It changes two things:
+// A thin layer over another SQLite VFS, registered while this object lives. It changes three things:
 //
-// - Adjacent writes to the database and its WAL are gathered until the next sync or read. SQLite would make
-// two
-//   system calls for each page of a commit. It relies on nothing before a sync, so no guarantee is touched.
+// - Adjacent writes to the database and its WAL are gathered until the next sync or read, where SQLite would
+//   make two system calls for each page. It relies on nothing before a sync, so no guarantee is touched.
+// - The disk starts on a large commit or checkpoint while the rest of it is still being written.
 // - The database file never shrinks, so that room reserved at its end survives a checkpoint.
 class Vfs {
  public:
