@@ -34,7 +34,8 @@ struct Context {
         settings(std::move(initial)),
         hashes(hash_pool),
         sessions(cores, endings),
-        storage(links, sessions) {}
+        storage(links, sessions),
+        memory(cores.budget()) {}
 
   // A reload replaces it, so nothing keeps a reference from one turn to the next.
   const config::Config& config() const { return *settings.config; }
@@ -47,6 +48,8 @@ struct Context {
   Endings endings;
   Sessions sessions;
   StorageClient storage;
+  core::MemoryAccount memory;
+  size_t login_bytes = 0;  // What the logins have charged to it.
   Figures figures;
   const Now started = Now::read();
   std::optional<wire::Error> stop_error;            // Set once the broker is stopping: what clients are told.

@@ -47,6 +47,7 @@ void Controller::turn() {
   management_.poll();
   metrics_.poll();
   data_.poll();
+  context_.memory.settle();
   context_.sessions.flush();
   context_.storage.flush();
 }

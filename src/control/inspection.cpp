@@ -44,7 +44,7 @@ json::Array describe_slowest(const Sessions& sessions) {
     const auto found = sessions.all().find(slow.session);
     if (found == sessions.all().end() || items.size() == core::kSlowestReported) continue;
     items.emplace_back(json::Object{{"connectionId", std::to_string(slow.session)},
-                                    {"clientId", found->second.client_id},
+                                    {"clientId", found->second.principal->client_id},
                                     {"queuedBytes", slow.queued_bytes},
                                     {"dropped", slow.dropped}});
   }
@@ -71,12 +71,12 @@ json::Object report_connections(const Sessions& sessions, const management::List
   channel::SessionId last = 0;
   for (auto entry = sessions.all().upper_bound(request.after); entry != sessions.all().end(); ++entry) {
     const SessionInfo& info = entry->second;
-    if (!request.client_id.empty() && info.client_id != request.client_id) continue;
+    if (!request.client_id.empty() && info.principal->client_id != request.client_id) continue;
     if (items.size() == request.limit) return {{"items", std::move(items)}, {"next", std::to_string(last)}};
     last = entry->first;
     items.emplace_back(json::Object{{"connectionId", std::to_string(last)},
-                                    {"clientId", info.client_id},
-                                    {"address", info.address},
+                                    {"clientId", info.principal->client_id},
+                                    {"address", std::string_view(info.address)},
                                     {"security", security_name(info.security)},
                                     {"core", info.core},
                                     {"connectedAt", info.connected_unix_ms}});

@@ -7,6 +7,10 @@ namespace {
 
 // Far above any ClientHello or KEY.
 constexpr size_t kMaxQueuedHandshakeBytes = 32 * kKiB;
+// Above any handshake and CONNECT together.
+constexpr size_t kOrdinaryLoginBytes = 8 * kKiB;
+// Logins have this part of the memory budget, so that strangers cannot take it from the sessions.
+constexpr size_t kLoginsBudgetDivisor = 8;
 
 ByteBuffer make_connack(const core::Terms& terms, std::optional<uint64_t> last_publish_id) {
   json::Object body{{"connectionId", std::to_string(terms.session)},
@@ -28,6 +32,11 @@ Login::Login(Context& context, Arrival arrival, size_t listener, HandshakeQueues
       listener_(listener),
       security_(context.config().listeners[listener].security) {}
 
+Login::~Login() {
+  context_.memory.refund(charged_bytes_);
+  context_.login_bytes -= charged_bytes_;
+}
+
 void Login::start() {
   const config::Seconds timeout = context_.config().limits.login_timeout;
   deadline_.set(context_.now() + timeout, [this, timeout] {
@@ -47,12 +56,24 @@ void Login::stop() {
 }
 
 void Login::on_input(std::string_view bytes) {
+  const bool fits = charge(bytes.size());
   if (step_ == Step::admitting) return received_.append(bytes);
+  if (!fits)
+    return drop(wire::code::kServerBusy, "logins have used up their part of limits.memory_budget_bytes");
   if (step_ != Step::handshake) return read_frames(bytes);
   if (received_.size() + bytes.size() > kMaxQueuedHandshakeBytes)
     return drop(kBadHandshake, "it is too long");
   received_.append(bytes);
   if (!std::exchange(is_queued_, true)) queues_.to_continue.push_back(weak_from_this());
+}
+
+// It holds at most what it has received.
+bool Login::charge(size_t bytes) {
+  charged_bytes_ += bytes;
+  context_.login_bytes += bytes;
+  context_.memory.charge(bytes);
+  return charged_bytes_ <= kOrdinaryLoginBytes ||
+         context_.login_bytes <= context_.memory.limit_bytes() / kLoginsBudgetDivisor;
 }
 
 void Login::on_hangup(int error) {
@@ -206,8 +227,7 @@ void Login::hand_over(uint32_t core, channel::Admitted admitted) {
   session->greeting = make_connack(session->terms, admitted.last_publish_id);
   session->received = std::move(received_);
   if (log::enabled(log::Level::debug)) log::debug("logged in", identity().set("connection_id", id_));
-  context_.sessions.hand_over({connect_.client_id, address_, security_, core, unix_milliseconds()},
-                              std::move(session));
+  context_.sessions.hand_over(std::move(session), core, address_, security_);
   close();
 }
 

@@ -21,6 +21,7 @@ struct HandshakeQueues {
 class Login final : public FramedPeer, public std::enable_shared_from_this<Login> {
  public:
   Login(Context& context, Arrival arrival, size_t listener, HandshakeQueues& queues);
+  ~Login() override;
 
   void start();
   // Its turn in one of the queues.
@@ -44,6 +45,8 @@ class Login final : public FramedPeer, public std::enable_shared_from_this<Login
   void on_detached(UniqueFd socket, ByteBuffer unsent) override;
   json::Object identity() const override;
 
+  // Counts input against the memory budget. False if it is more than this login may have.
+  bool charge(size_t bytes);
   void exchange_keys(std::string_view bytes);
   void read_frames(std::string_view bytes);
   void read_connect();
@@ -58,6 +61,7 @@ class Login final : public FramedPeer, public std::enable_shared_from_this<Login
   const config::Security security_;
   Step step_ = Step::handshake;
   bool is_queued_ = false;
+  size_t charged_bytes_ = 0;
   std::optional<int> hangup_error_;  // It left while it was queued.
   std::unique_ptr<crypto::BrokerHandshake> handshake_;
   ByteBuffer received_;  // Not yet given to the handshake or the transport.

@@ -157,7 +157,7 @@ void RequestQueue::close_connection(const EntryPtr& entry, channel::SessionId se
       {session}, wire::make_error(wire::code::kClosedByOperator, "an operator closed this connection")};
   const wire::Outcome closed = json::Object{{"closed", true}};
   channel::Audit audit = audit_entry(entry->decision, closed);
-  audit.detail = concat("clientId ", context_.sessions.all().at(session).client_id);
+  audit.detail = concat("clientId ", context_.sessions.all().at(session).principal->client_id);
   // The audit entry is due even if this queue has gone by then.
   context_.sessions.cut(
       cut, [&storage = context_.storage, actor = service_id_, audit, closed, weak = std::weak_ptr(entry)] {

@@ -16,12 +16,14 @@ uint32_t Sessions::reserve() {
   return emptiest - cores_.begin();
 }
 
-void Sessions::hand_over(SessionInfo info, std::unique_ptr<core::Adopt> session) {
+void Sessions::hand_over(std::unique_ptr<core::Adopt> session, uint32_t core, std::string_view address,
+                         config::Security security) {
   PSSP_CHECK(!stopping_);
   ++total_logins_;
-  core::ControlLink& link = links_.control(info.core);
-  sessions_.emplace(session->terms.session, std::move(info));
-  link.orders.send(std::move(session));
+  sessions_.emplace(session->terms.session,
+                    SessionInfo{session->terms.principal, std::pmr::string(address, &pool_), security, core,
+                                unix_milliseconds()});
+  links_.control(core).orders.send(std::move(session));
 }
 
 void Sessions::cut(const channel::Cut& cut, std::function<void()> confirmed) {
@@ -54,7 +56,8 @@ void Sessions::poll(Instant now) {
     CoreState& state = cores_[core];
     while (std::optional<core::CoreReport> report = links_.control(core).reports.receive()) {
       state.last_heard = now;
-      std::visit(Overloaded{[&](const core::SessionClosed& closed) { on_closed(now, closed); },
+      std::visit(Overloaded{[](const core::Adopted&) {},
+                            [&](const core::SessionClosed& closed) { on_closed(now, closed); },
                             [&](const core::CutConfirmed& cut) { on_confirmed(cut.ticket); },
                             [&](core::CoreStats& stats) { state.stats = std::move(stats); },
                             [&](const core::Stopped&) { state.stopped = true; }},
@@ -78,9 +81,10 @@ void Sessions::on_closed(Instant now, const core::SessionClosed& closed) {
   PSSP_CHECK(entry);
   const SessionInfo& info = entry.mapped();
   release(info.core);
-  endings_.record(
-      now, stage::kSession, closed.reason, closed.detail,
-      {{"address", info.address}, {"client_id", info.client_id}, {"connection_id", closed.session}});
+  endings_.record(now, stage::kSession, closed.reason, closed.detail,
+                  {{"address", std::string_view(info.address)},
+                   {"client_id", info.principal->client_id},
+                   {"connection_id", closed.session}});
 }
 
 void Sessions::on_confirmed(channel::Ticket ticket) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <memory_resource>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,8 @@
 namespace pssp::control {
 
 struct SessionInfo {
-  std::string client_id;
-  std::string address;
+  channel::PrincipalPtr principal;
+  std::pmr::string address;
   config::Security security;
   uint32_t core;
   uint64_t connected_unix_ms;
@@ -35,7 +36,8 @@ class Sessions {
   uint32_t reserve();
   void release(uint32_t core) { --cores_[core].sessions; }
   // Not after stop().
-  void hand_over(SessionInfo info, std::unique_ptr<core::Adopt> session);
+  void hand_over(std::unique_ptr<core::Adopt> session, uint32_t core, std::string_view address,
+                 config::Security security);
 
   // Calls `confirmed`, possibly at once, when none of the sessions can publish or receive any more.
   void cut(const channel::Cut& cut, std::function<void()> confirmed = [] {});
@@ -51,7 +53,7 @@ class Sessions {
   // With the places that are reserved.
   size_t count() const;
   uint64_t total_logins() const { return total_logins_; }
-  const std::map<channel::SessionId, SessionInfo>& all() const { return sessions_; }
+  const std::pmr::map<channel::SessionId, SessionInfo>& all() const { return sessions_; }
   const std::vector<CoreState>& cores() const { return cores_; }
   core::MemoryBudget& budget() const { return links_.budget(); }
 
@@ -67,7 +69,9 @@ class Sessions {
   core::CoreLinks& links_;
   Endings& endings_;
   std::vector<CoreState> cores_;
-  std::map<channel::SessionId, SessionInfo> sessions_;
+  // Packs them. Strewn among the logins of a storm, they would keep all of its pages resident.
+  std::pmr::unsynchronized_pool_resource pool_;
+  std::pmr::map<channel::SessionId, SessionInfo> sessions_{&pool_};
   std::map<channel::Ticket, PendingCut> cuts_;
   channel::Ticket last_ticket_ = 0;
   uint64_t total_logins_ = 0;

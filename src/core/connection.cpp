@@ -4,16 +4,8 @@
 #include <system_error>
 
 namespace pssp::core {
-namespace {
 
-// On a whole second, so that one wake-up serves all the connections that have only pinged.
-Instant rest_time(Instant now) {
-  return std::chrono::ceil<std::chrono::seconds>(now + Connection::kRestAfter);
-}
-
-}  // namespace
-
-Connection::Connection(Adopt adopt, Surroundings& surroundings)
+Connection::Connection(Adopt& adopt, Surroundings& surroundings)
     : surroundings_(surroundings),
       transport_(std::move(adopt.transport)),
       session_(std::move(adopt.terms), surroundings.services, *this, surroundings.loop.now()),
@@ -40,7 +32,7 @@ void Connection::on_received(std::string_view bytes) {
     session_.on_input_ended(transport_.closed_by_peer() ? reason::kConnectionLost : reason::kBadRecord,
                             std::string(transport_.error()));
   }
-  rest_at_ = rest_time(now);
+  put_off_rest();
   attend();
   if (resources.is_turn_full()) surroundings_.loop.end_turn_early();
 }
@@ -93,7 +85,13 @@ void Connection::seal(std::string_view frames) {
   if (session_.is_finished()) transport_.close(output);
   session_.outbox().hand_over(output.size() - before);
   socket_->flush();
-  rest_at_ = rest_time(surroundings_.loop.now());
+  put_off_rest();
+}
+
+// To a whole second, so that one wake-up serves many connections.
+void Connection::put_off_rest() {
+  if (!transport_.can_shrink()) return;
+  rest_at_ = std::chrono::ceil<std::chrono::seconds>(surroundings_.loop.now() + kRestAfter);
 }
 
 void Connection::linger() {

@@ -25,7 +25,8 @@ class Connection final : io::SocketHandler, SessionHost {
   // After this long without traffic, the transport frees what it can.
   static constexpr std::chrono::seconds kRestAfter{1};
 
-  Connection(Adopt adopt, Surroundings& surroundings);
+  // Takes the terms, the socket and the transport out of `adopt`.
+  Connection(Adopt& adopt, Surroundings& surroundings);
 
   Session& session() { return session_; }
 
@@ -53,6 +54,7 @@ class Connection final : io::SocketHandler, SessionHost {
   bool may_seal() const { return socket_ && close_at_ == kNever && !session_.holds_output(); }
   void seal_output();
   void seal(std::string_view frames);
+  void put_off_rest();
   void linger();
   void set_paused(bool paused);
   void close_socket();

@@ -53,6 +53,12 @@ inline constexpr std::string_view kConnectionLost = "connection_lost";
 inline constexpr std::string_view kBadRecord = "bad_record";
 }  // namespace reason
 
+// The remains of an Adopt, for the thread that allocated them to free. glibc would reuse them for what the
+// core keeps, and that would hold the pages of a storm of logins resident.
+struct Adopted {
+  std::unique_ptr<Adopt> remains;
+};
+
 // One for each Adopt. The socket may linger for two seconds more.
 struct SessionClosed {
   channel::SessionId session;
@@ -69,7 +75,7 @@ struct CutConfirmed {
 struct Stopped {};
 
 // CoreStats come once a second.
-using CoreReport = std::variant<SessionClosed, CutConfirmed, CoreStats, Stopped>;
+using CoreReport = std::variant<Adopted, SessionClosed, CutConfirmed, CoreStats, Stopped>;
 
 // The control thread calls orders.flush() and drains `reports` each turn.
 struct ControlLink {

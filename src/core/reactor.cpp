@@ -70,7 +70,7 @@ bool Reactor::take_events() {
 
 bool Reactor::take_orders() {
   for (size_t taken = 1; std::optional<CoreOrder> order = control_.orders.receive(); ++taken) {
-    std::visit(Overloaded{[&](const std::unique_ptr<Adopt>& session) { adopt(std::move(*session)); },
+    std::visit(Overloaded{[&](std::unique_ptr<Adopt>& session) { adopt(std::move(session)); },
                           [&](const CutSessions& sessions) { cut(sessions); },
                           [&](const StopCore& how) { stop(how); }},
                *order);
@@ -79,9 +79,10 @@ bool Reactor::take_orders() {
   return false;
 }
 
-void Reactor::adopt(Adopt adopt) {
-  const channel::SessionId id = adopt.terms.session;
-  PSSP_CHECK(connections_.emplace(id, std::make_unique<Connection>(std::move(adopt), surroundings_)).second);
+void Reactor::adopt(std::unique_ptr<Adopt> order) {
+  const channel::SessionId id = order->terms.session;
+  PSSP_CHECK(connections_.emplace(id, std::make_unique<Connection>(*order, surroundings_)).second);
+  control_.reports.send(Adopted{std::move(order)});
 }
 
 void Reactor::cut(const CutSessions& order) {

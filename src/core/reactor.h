@@ -25,7 +25,7 @@ class Reactor {
   // Both say whether more may be waiting.
   bool take_events();
   bool take_orders();
-  void adopt(Adopt adopt);
+  void adopt(std::unique_ptr<Adopt> order);
   void cut(const CutSessions& order);
   void stop(const StopCore& order);
 

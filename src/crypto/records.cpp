@@ -33,6 +33,21 @@ size_t record_bytes(const char* length) {
 
 }  // namespace
 
+RecordCipher& RecordCipher::operator=(RecordCipher&& other) noexcept {
+  context_ = std::move(other.context_);
+  key_ = other.key_;
+  counter_ = other.counter_;
+  role_ = other.role_;
+  records_until_keeping_ = other.records_until_keeping_;
+  wipe(other.key_);
+  return *this;
+}
+
+void RecordCipher::shrink() {
+  context_.reset();
+  records_until_keeping_ = kRecordsBeforeKeeping;
+}
+
 EVP_CIPHER_CTX* RecordCipher::begin_record(const char* length, const OSSL_PARAM* parameters) {
   if (counter_ % kRecordsPerKey == 0 && counter_ != 0) [[unlikely]] {
     key_ = hmac_sha256(as_view(key_), "pssp/1 rekey\x01");
@@ -51,6 +66,12 @@ EVP_CIPHER_CTX* RecordCipher::begin_record(const char* length, const OSSL_PARAM*
   return context_.get();
 }
 
+void RecordCipher::end_record() {
+  if (records_until_keeping_ == 0) return;
+  --records_until_keeping_;
+  context_.reset();
+}
+
 void RecordCipher::seal(std::string_view plaintext, char* record) {
   char* ciphertext = store_be(record, static_cast<uint32_t>(plaintext.size() + kRecordTagBytes));
   char* tag = ciphertext + plaintext.size();
@@ -60,6 +81,7 @@ void RecordCipher::seal(std::string_view plaintext, char* record) {
                                static_cast<int>(plaintext.size())) == 1);
   PSSP_CHECK(EVP_EncryptFinal_ex(context, as_unsigned(tag), &size) == 1);
   PSSP_CHECK(EVP_CIPHER_CTX_get_params(context, tag_parameters(tag).data()) == 1);
+  end_record();
 }
 
 bool RecordCipher::open(std::string_view record, char* plaintext) {
@@ -69,9 +91,10 @@ bool RecordCipher::open(std::string_view record, char* plaintext) {
   int size = 0;
   PSSP_CHECK(EVP_DecryptUpdate(context, as_unsigned(plaintext), &size, as_unsigned(ciphertext),
                                static_cast<int>(bytes)) == 1);
-  if (EVP_DecryptFinal_ex(context, as_unsigned(plaintext + bytes), &size) == 1) return true;
-  ERR_clear_error();
-  return false;
+  const bool is_authentic = EVP_DecryptFinal_ex(context, as_unsigned(plaintext + bytes), &size) == 1;
+  if (!is_authentic) ERR_clear_error();
+  end_record();
+  return is_authentic;
 }
 
 bool RecordStream::open(std::string_view from_socket, ByteBuffer& plaintext) {

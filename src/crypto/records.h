@@ -18,8 +18,8 @@ class RecordCipher {
 
   // `key` is the one that the record before `counter` had.
   RecordCipher(Role role, const Key& key, uint64_t counter) : key_(key), counter_(counter), role_(role) {}
-  RecordCipher(const RecordCipher&) = delete;
-  RecordCipher& operator=(const RecordCipher&) = delete;
+  RecordCipher(RecordCipher&& other) noexcept { *this = std::move(other); }
+  RecordCipher& operator=(RecordCipher&& other) noexcept;
   ~RecordCipher() { wipe(key_); }
 
   // Writes the length, the ciphertext and the tag.
@@ -27,15 +27,22 @@ class RecordCipher {
   // `record` has its length and tag. On false, what was written must be thrown away.
   bool open(std::string_view record, char* plaintext);
 
-  void shrink() { context_.reset(); }
+  bool can_shrink() const { return context_ != nullptr; }
+  void shrink();
 
  private:
-  EVP_CIPHER_CTX* begin_record(const char* length, const OSSL_PARAM* parameters);
+  // A context takes over a kilobyte, and keying one costs several times a short record. So a login or a PING
+  // leaves none behind, and a connection that has more to say keeps its own.
+  static constexpr uint8_t kRecordsBeforeKeeping = 8;
 
-  Owned<EVP_CIPHER_CTX> context_;  // Keyed on first use: that costs several times a short record.
-  Key key_;
-  uint64_t counter_;
-  Role role_;
+  EVP_CIPHER_CTX* begin_record(const char* length, const OSSL_PARAM* parameters);
+  void end_record();
+
+  Owned<EVP_CIPHER_CTX> context_;
+  Key key_{};
+  uint64_t counter_ = 0;
+  Role role_ = Role::open;
+  uint8_t records_until_keeping_ = kRecordsBeforeKeeping;
 };
 
 // Both directions of an aes-only connection. See Transport for the contract.
@@ -47,6 +54,7 @@ class RecordStream {
 
   bool open(std::string_view from_socket, ByteBuffer& plaintext);
   void seal(std::string_view plaintext, ByteBuffer& to_socket);
+  bool can_shrink() const { return sealer_.can_shrink() || opener_.can_shrink() || partial_.capacity() > 0; }
   void shrink();
 
  private:

@@ -4,7 +4,7 @@ namespace pssp::crypto {
 
 Transport Transport::records(const Key& send_key, const Key& receive_key) {
   Transport transport;
-  transport.records_ = std::make_unique<RecordStream>(send_key, receive_key);
+  transport.records_.emplace(send_key, receive_key);
   return transport;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -50,11 +51,12 @@ class Transport {
     if (tls_) tls_->close(to_socket);
   }
 
-  // For an idle connection: frees the cipher contexts and the reassembly buffer. The next record in each
-  // direction pays for keying a context again.
+  // For an idle connection: frees the cipher contexts and the reassembly buffer. The next records in
+  // each direction pay for keying a context again.
   void shrink() {
     if (records_) records_->shrink();
   }
+  bool can_shrink() const { return records_ && records_->can_shrink(); }
 
   // If so, a caller may skip open() and seal(), and their copy.
   bool is_plaintext() const { return !records_ && !tls_; }
@@ -70,7 +72,8 @@ class Transport {
   bool certificate_rejected() const { return tls_ && tls_->certificate_rejected(); }
 
  private:
-  std::unique_ptr<RecordStream> records_;
+  // In place, so that it leaves nothing in the heap of the thread that made it.
+  std::optional<RecordStream> records_;
   std::unique_ptr<TlsStream> tls_;
 };
 

@@ -46,6 +46,7 @@ channel::ControlReply Sessions::admit(const channel::Admit& request, Now now) {
                          config.limits.connections_per_principal, ')'));
   }
 
+  std::string().swap(current->password_hash);  // A session has no use for it, and may last for months.
   auto session = std::make_unique<Session>();
   session->recipient = {request.session, request.core};
   session->principal = std::make_shared<const auth::Principal>(std::move(*current));

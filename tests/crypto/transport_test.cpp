@@ -94,6 +94,29 @@ TEST_CASE("a stream survives any cut, a move and shrinking") {
   }
 }
 
+TEST_CASE("only a busy stream keeps its ciphers, and it may be moved with them") {
+  TransportPair pair = record_pair();
+  const auto exchange = [&] {
+    ByteBuffer sealed;
+    ByteBuffer opened;
+    pair.client.seal("ping", sealed);
+    REQUIRE(pair.broker.open(sealed.view(), opened));
+    CHECK(opened.view() == "ping");
+  };
+  for (int rest = 0; rest < 2; ++rest) {
+    exchange();
+    CHECK(!pair.client.can_shrink());
+    CHECK(!pair.broker.can_shrink());
+    for (int record = 0; record < 20; ++record) exchange();
+    CHECK(pair.client.can_shrink());
+    CHECK(pair.broker.can_shrink());
+    pair = TransportPair(std::move(pair));
+    exchange();
+    pair.client.shrink();
+    pair.broker.shrink();
+  }
+}
+
 TEST_CASE("an altered record yields nothing and ends the stream") {
   for (size_t at = kRecordLengthBytes; at < kRecordLengthBytes + 3 + kRecordTagBytes; ++at) {
     TransportPair pair = record_pair();

@@ -55,6 +55,22 @@ def test_strangers_at_max_pending_logins_hurt_neither_sessions_nor_management(ma
     eventually(feed.connect)
 
 
+def test_strangers_share_an_eighth_of_the_memory_budget(make_broker):
+    feed = Feed(make_broker(metrics=True, limits={"memory_budget_bytes": 8 << 20}))
+    unfinished_record = (60_000).to_bytes(4, "big") + bytes(50_000)
+    strangers = [feed.broker.open() for _ in range(40)]
+    for stranger in strangers:
+        stranger.send_raw(unfinished_record)
+    feed.broker.wait_for_log("their part of limits.memory_budget_bytes")
+    fitting = (1 << 20) // len(unfinished_record)
+    wait_until(lambda: 0 < feed.broker.metrics()["pssp_pending_logins"] <= fitting, "the rest to be cut")
+    assert feed.broker.metrics()["pssp_buffered_bytes"] > len(unfinished_record)
+    feed.connect().ping()
+    for stranger in strangers:
+        stranger.close()
+    wait_until(lambda: feed.broker.metrics()["pssp_buffered_bytes"] < len(unfinished_record), "the refund")
+
+
 @pytest.mark.threads
 @pytest.mark.parametrize("qos", [0, 1])
 def test_subscriptions_per_principal_counts_across_connections(make_broker, qos):

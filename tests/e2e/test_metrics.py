@@ -28,11 +28,6 @@ def fetch(broker, path, method="GET"):
         connection.close()
 
 
-def scrape(broker):
-    lines = [line for line in fetch(broker, "/metrics")[1].splitlines() if not line.startswith("#")]
-    return {series: float(value) for series, value in (line.rsplit(" ", 1) for line in lines)}
-
-
 def total(samples, name):
     return sum(value for series, value in samples.items() if name in (series, series.partition("{")[0]))
 
@@ -41,7 +36,7 @@ def wait_for_metrics(broker, expected):
     """A bare name stands for the sum of its series."""
 
     def matching():
-        samples = scrape(broker)
+        samples = broker.metrics()
         return all(total(samples, name) == value for name, value in expected.items()) and samples
 
     return wait_until(matching, str(expected))
@@ -94,7 +89,7 @@ def test_metrics_count_what_happened_and_name_no_device(make_broker):
 def test_promtool_accepts_the_metrics(make_broker):
     broker = make_broker(metrics=True)
     broker.provision(kind="worker", grants=[shared_grant("workers", 'a"\\b'), shared_grant("workers", "c")])
-    wait_until(lambda: 'pssp_group_members{group="workers"}' in scrape(broker), "the group's figures")
+    wait_until(lambda: 'pssp_group_members{group="workers"}' in broker.metrics(), "the group's figures")
     promtool("check", "metrics", text=fetch(broker, "/metrics")[1])
 
 

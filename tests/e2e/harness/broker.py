@@ -1,10 +1,12 @@
 """A real `pssp-broker` in a folder of its own."""
 
+import http.client
 import json
 import os
 import signal
 import subprocess
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional, Sequence, Union
@@ -17,6 +19,7 @@ from .connection import Connection
 from .management import Management
 from .process import ServerProcess
 from .programs import program, run
+from .waiting import DEADLINE_SECONDS
 from .wire import Json
 
 # Groups that the harness's service may grant, besides those in a broker's [[groups]].
@@ -247,6 +250,15 @@ class Broker(ServerProcess):
             return connection.call(op, **members)
         finally:
             connection.close()
+
+    def metrics(self) -> dict[str, float]:
+        """By series. The broker was made with metrics=True."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port("metrics"), timeout=DEADLINE_SECONDS)
+        with closing(connection):
+            connection.request("GET", "/metrics")
+            lines = connection.getresponse().read().decode().splitlines()
+        samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {series: float(value) for series, value in samples}
 
     def _default_settings(self) -> Json:
         def table(plane: str, **keys: Any) -> Json:
