@@ -6,7 +6,7 @@ from typing import Callable, Iterator, Sequence
 
 from .rows import P99, ROWS, Samples, median
 from .servers import SERVERS
-from .tables import Results, is_about_latency, short
+from .tables import Results, short
 
 Series = dict[str, list[tuple[float, float]]]
 
@@ -94,6 +94,6 @@ def draw(results: Results) -> Iterator[tuple[str, str]]:
         if row.key == "load" and (series := by_load(samples)):
             ticks = {x: short(x) for points in series.values() for x, _ in points}
             yield f"{name}-load.svg", chart(f"{row.work} (p99)", "messages a second", ticks, series)
-        elif is_about_latency(samples) and (series := by_percentile(samples)):
+        elif row.key.startswith("latency") and (series := by_percentile(samples)):
             ticks = {1: "0", 2: "50", 10: "90", 100: "99", 1000: "99.9"}
             yield f"{name}-percentiles.svg", chart(row.work, "percentile", ticks, series)

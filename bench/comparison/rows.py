@@ -59,6 +59,10 @@ class Row:
     targets: Sequence[Target] = ()
 
 
+def kib(size: float) -> str:
+    return f"{size / 1024:.1f} KiB"
+
+
 def on_each(servers: Sequence[str], load: str, setup: Setup = Setup()) -> list[Case]:
     return [Case(server, load, setup=setup) for server in servers]
 
@@ -167,16 +171,13 @@ ROWS = [
     Row(
         "devices",
         f"{DEVICES:,} devices",
-        [Case("PSSP", "connections", once=True)],
+        # The relay passes on as many messages as the devices send PINGs.
+        [Case("PSSP", "connections", once=True), Case("bare relay", f"--rate {DEVICES // 30} --payload 26")],
         [
             Target("back within 15 s of a restart", "secondsToConnect", at_most=15, show="{:.1f} s".format),
             Target("no session dropped", "sessionsDropped", at_most=0, show="{:.0f}".format),
-            Target(
-                "4 KiB of RSS each, idle",
-                "serverBytesPerConnection",
-                at_most=4096,
-                show=lambda size: f"{size / 1024:.1f} KiB",
-            ),
+            Target("4 KiB of RSS each, idle at QoS 1", "serverBytesPerConnection", at_most=4096, show=kib),
+            Target("the same, at QoS 0", "liveBytesPerConnection", at_most=4096, show=kib),
             Target("idle CPU under 1%, a PING each 30 s", "serverCpu", at_most=0.01, show="{:.2%}".format),
             Target("the same, a PING each hour", "silentServerCpu", at_most=0.01, show="{:.2%}".format),
         ],

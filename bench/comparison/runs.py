@@ -1,13 +1,15 @@
 """One measurement: a fresh server, and pssp-bench against it."""
 
 import json
+import os
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Sequence
 
-from .servers import SERVERS, Bed, Failure, Pssp, Server, Setup, output_of, pinned
+from .servers import SERVERS, Bed, Disk, Failure, Pssp, Server, Setup, output_of, pinned
 
 Report = dict[str, Any]
 
@@ -29,6 +31,12 @@ class Case:
     @property
     def name(self) -> str:
         return self.label or self.server
+
+
+def stolen_seconds() -> float:
+    """For how long a hypervisor has kept an average CPU from running."""
+    ticks = int(Path("/proc/stat").read_text().split()[8])
+    return ticks / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1)
 
 
 class Runner:
@@ -53,12 +61,16 @@ class Runner:
                 if server:
                     server.kill()
 
-    def generator(self, *arguments: object) -> list[str]:
-        return pinned(self.bed.generator_cpu, [self.bed.build / "pssp-bench", *arguments, "--json"])
+    def generator(self, *arguments: object, as_server: bool = False) -> list[str]:
+        cpu = self.bed.server_cpu if as_server else self.bed.generator_cpu
+        return pinned(cpu, [self.bed.build / "pssp-bench", *arguments, "--json"])
 
     def measure(self, server: Server, load: Sequence[object], warm_up: float, seconds: float) -> Report:
         timing = ["--warm-up", warm_up, "--seconds", seconds]
-        return dict(json.loads(output_of(self.generator(*load, *server.arguments(), *timing))))
+        command = self.generator(*load, *server.arguments(), *timing, as_server=isinstance(server, Disk))
+        started, stolen_before = time.monotonic(), stolen_seconds()
+        report: Report = json.loads(output_of(command))
+        return {**report, "stolenCpu": (stolen_seconds() - stolen_before) / (time.monotonic() - started)}
 
     def flow(self, server: Server, case: Case) -> Report:
         if case.preload:
@@ -76,27 +88,31 @@ class Runner:
         """Devices with their own principals and cursors come back after a crash, beside a running session."""
         devices = ["--count", DEVICES, "--devices", server.folder / "devices"]
         output_of(self.generator("provision", *devices), server.management_environment())
-        self.measure(server, ["connections", *devices], 0, 0.01)
+        connections = ["connections", *devices, "--qos", 1]
+        self.measure(server, connections, 0, 0.01)
         server.kill()
         server.start()
 
         session = self.generator("--qos", 1, "--rate", 20, "--seconds", 3600, *server.arguments())
         with subprocess.Popen(session, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as witness:
             try:
-                storm = self.measure(server, ["connections", *devices], 0, 0.01)
+                storm = self.measure(server, connections, 0, 0.01)
                 survived = witness.poll() is None
             finally:
                 witness.kill()
 
-        # From a fresh process again, since memory that was freed would be reused unseen.
-        server.kill()
-        server.start()
-        idle = self.measure(server, ["connections", *devices], SETTLING_SECONDS, 6 * self.seconds)
-        silent_load = ["connections", *devices, "--keepalive", 3600]
-        silent = self.measure(server, silent_load, SETTLING_SECONDS, 3 * self.seconds)
+        def idle(*load: object) -> Report:
+            # From a fresh process, since memory that was freed would be reused unseen.
+            server.kill()
+            server.start()
+            return self.measure(server, load, SETTLING_SECONDS, 6 * self.seconds)
+
+        pinging = idle(*connections)
+        silent = idle("connections", *devices, "--qos", 0, "--keepalive", 3600)
         return {
-            **idle,
+            **pinging,
             "secondsToConnect": storm["secondsToConnect"],
             "sessionsDropped": int(not survived),
             "silentServerCpu": silent["serverCpu"],
+            "liveBytesPerConnection": silent["serverBytesPerConnection"],
         }

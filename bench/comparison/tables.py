@@ -3,7 +3,7 @@
 import statistics
 from typing import Callable, Iterable, Sequence
 
-from .rows import COST, P50, P99, RATE, ROWS, Row, Samples, values
+from .rows import COST, P50, P99, RATE, ROWS, Row, Samples, median, values
 
 Results = dict[str, Samples]  # By the row's `work`.
 
@@ -77,9 +77,13 @@ def throughput(samples: Samples, name: str) -> list[str]:
 
 
 def latency(samples: Samples, name: str) -> list[str]:
-    if not is_about_latency(samples):
+    if not is_about_latency(samples) or not values(samples, name, P50):
         return []
-    return [spread(values(samples, name, figure), whole) for figure in (P50, P99)]
+    shares = (median(samples, name, figure) for figure in ("serverCpu", "stolenCpu"))
+    return [
+        *(spread(values(samples, name, figure), whole) for figure in (P50, P99)),
+        *("" if share is None else f"{share:.1%}" for share in shares),
+    ]
 
 
 def failures(results: Results) -> list[str]:
@@ -96,7 +100,7 @@ def markdown(results: Results) -> str:
     parts = [
         verdicts(results),
         details(results, ["Deliveries a second", "Server CPU, ns each", "Bottleneck"], throughput),
-        details(results, ["p50, µs", "p99, µs"], latency),
+        details(results, ["p50, µs", "p99, µs", "Server CPU", "CPU stolen"], latency),
         "\n".join(failures(results)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

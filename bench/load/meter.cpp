@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "base/bytes.h"
@@ -27,7 +28,8 @@ Usage Usage::read(uint64_t server_pid, Duration generator_cpu) {
 void report_usage(const Usage& from, const Usage& to, json::Object& report) {
   const double seconds = in_seconds(to.at - from.at);
   report.set("seconds", seconds);
-  report.set("generatorCpu", in_seconds(to.generator_cpu - from.generator_cpu) / seconds);
+  // A paced run subtracts the time that it spun, which includes any that a hypervisor took.
+  report.set("generatorCpu", std::max(in_seconds(to.generator_cpu - from.generator_cpu), 0.0) / seconds);
   if (to.server_resident_bytes == 0) return;
   report.set("serverCpu", in_seconds(to.server_cpu - from.server_cpu) / seconds);
   report.set("serverResidentBytes", to.server_resident_bytes);
