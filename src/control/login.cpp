@@ -7,7 +7,8 @@ namespace {
 
 // Far above any ClientHello or KEY.
 constexpr size_t kMaxQueuedHandshakeBytes = 32 * kKiB;
-// Above any handshake and CONNECT together.
+// Above any handshake and CONNECT together. It is outside the memory budget, so an ordinary login always
+// has room; max_pending_logins bounds it.
 constexpr size_t kOrdinaryLoginBytes = 8 * kKiB;
 // Logins have this part of the memory budget, so that strangers cannot take it from the sessions.
 constexpr size_t kLoginsBudgetDivisor = 8;
@@ -67,13 +68,15 @@ void Login::on_input(std::string_view bytes) {
   if (!std::exchange(is_queued_, true)) queues_.to_continue.push_back(weak_from_this());
 }
 
-// It holds at most what it has received.
 bool Login::charge(size_t bytes) {
-  charged_bytes_ += bytes;
-  context_.login_bytes += bytes;
-  context_.memory.charge(bytes);
-  return charged_bytes_ <= kOrdinaryLoginBytes ||
-         context_.login_bytes <= context_.memory.limit_bytes() / kLoginsBudgetDivisor;
+  input_bytes_ += bytes;
+  if (input_bytes_ <= kOrdinaryLoginBytes) return true;
+  const size_t excess = input_bytes_ - kOrdinaryLoginBytes - charged_bytes_;
+  if (context_.login_bytes + excess > context_.memory.limit_bytes() / kLoginsBudgetDivisor) return false;
+  charged_bytes_ += excess;
+  context_.login_bytes += excess;
+  context_.memory.charge(excess);
+  return true;
 }
 
 void Login::on_hangup(int error) {

@@ -61,6 +61,7 @@ class Login final : public FramedPeer, public std::enable_shared_from_this<Login
   const config::Security security_;
   Step step_ = Step::handshake;
   bool is_queued_ = false;
+  size_t input_bytes_ = 0;
   size_t charged_bytes_ = 0;
   std::optional<int> hangup_error_;  // It left while it was queued.
   std::unique_ptr<crypto::BrokerHandshake> handshake_;

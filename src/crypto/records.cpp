@@ -5,6 +5,7 @@
 #include <openssl/evp.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/failure.h"
 
@@ -34,10 +35,11 @@ size_t record_bytes(const char* length) {
 }  // namespace
 
 RecordCipher& RecordCipher::operator=(RecordCipher&& other) noexcept {
+  if (this == &other) return *this;
   context_ = std::move(other.context_);
   key_ = other.key_;
   counter_ = other.counter_;
-  role_ = other.role_;
+  role_ = std::exchange(other.role_, Role::none);
   records_until_keeping_ = other.records_until_keeping_;
   wipe(other.key_);
   return *this;
@@ -57,7 +59,10 @@ EVP_CIPHER_CTX* RecordCipher::begin_record(const char* length, const OSSL_PARAM*
   store_be(nonce.data() + 4, counter_++);
 
   const bool keyed = context_ != nullptr;
-  if (!keyed) context_.reset(EVP_CIPHER_CTX_new());
+  if (!keyed) {
+    PSSP_CHECK(role_ != Role::none);
+    context_.reset(EVP_CIPHER_CTX_new());
+  }
   PSSP_CHECK(EVP_CipherInit_ex2(context_.get(), keyed ? nullptr : aes_256_gcm(),
                                 keyed ? nullptr : key_.data(), as_unsigned(nonce.data()), role_ == Role::seal,
                                 parameters) == 1);

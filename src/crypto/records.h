@@ -14,7 +14,7 @@ inline constexpr uint64_t kRecordsPerKey = uint64_t{1} << 20;
 // The key and the record counter of one direction. It cannot be copied, so no nonce is used twice.
 class RecordCipher {
  public:
-  enum class Role { open, seal };
+  enum class Role { none, open, seal };
 
   // `key` is the one that the record before `counter` had.
   RecordCipher(Role role, const Key& key, uint64_t counter) : key_(key), counter_(counter), role_(role) {}
@@ -41,7 +41,7 @@ class RecordCipher {
   Owned<EVP_CIPHER_CTX> context_;
   Key key_{};
   uint64_t counter_ = 0;
-  Role role_ = Role::open;
+  Role role_ = Role::none;  // Also once it is moved from, when its key is all zeros.
   uint8_t records_until_keeping_ = kRecordsBeforeKeeping;
 };
 

@@ -74,7 +74,7 @@ void Database::start_writing() {
   set_pragma("secure_delete", "OFF", "0");
   set_pragma("foreign_keys", "ON", "1");
   set_pragma("temp_store", "MEMORY", "2");
-  // Enough for the largest commit. Rows have a cache of their own, and the kernel has the rest.
+  // Enough for an ordinary commit; a larger one spills to the WAL. Rows have a cache of their own.
   set_pragma("cache_size", "-2560", "-2560");
   page_bytes_ = integer("PRAGMA page_size");
   sync_size();

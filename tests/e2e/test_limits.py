@@ -1,5 +1,7 @@
 """Each limit refuses what is over it, names itself, and frees its room again."""
 
+import hashlib
+import random
 import resource
 import time
 
@@ -62,13 +64,24 @@ def test_strangers_share_an_eighth_of_the_memory_budget(make_broker):
     for stranger in strangers:
         stranger.send_raw(unfinished_record)
     feed.broker.wait_for_log("their part of limits.memory_budget_bytes")
-    fitting = (1 << 20) // len(unfinished_record)
+    fitting = (1 << 20) // (len(unfinished_record) - 8192)
     wait_until(lambda: 0 < feed.broker.metrics()["pssp_pending_logins"] <= fitting, "the rest to be cut")
     assert feed.broker.metrics()["pssp_buffered_bytes"] > len(unfinished_record)
     feed.connect().ping()
     for stranger in strangers:
         stranger.close()
     wait_until(lambda: feed.broker.metrics()["pssp_buffered_bytes"] < len(unfinished_record), "the refund")
+
+
+def test_many_small_strangers_take_nothing_from_the_memory_budget(make_broker):
+    feed = Feed(make_broker(metrics=True, limits={"memory_budget_bytes": 8 << 20}))
+    strangers = [feed.broker.open() for _ in range(200)]
+    for stranger in strangers:
+        stranger.send_raw((60_000).to_bytes(4, "big") + bytes(7000))
+    feed.connect().ping()
+    metrics = feed.broker.metrics()
+    assert metrics["pssp_pending_logins"] == len(strangers)
+    assert metrics["pssp_buffered_bytes"] < 7000
 
 
 @pytest.mark.threads
@@ -105,6 +118,18 @@ def test_max_topics_refuses_only_new_topics(make_broker):
         assert error["publishId"] == publish_id and "max_topics" in error["message"]
         assert feed.publish("again") == [sequence]
         feed.broker.restart()
+
+
+def test_messages_larger_than_the_page_cache_and_the_wal_survive_a_crash(make_broker):
+    feed = Feed(make_broker(limits={"max_payload_bytes": 12 << 20}))
+    payloads = [random.Random(size).randbytes(size) for size in (3 << 20, 12 << 20, 3)]
+    feed.publish(*payloads)
+    feed.broker.crash_and_restart()
+    viewer = feed.watch(start="earliest")
+    for payload in payloads:
+        message = viewer.next()
+        assert hashlib.sha256(message.payload).digest() == hashlib.sha256(payload).digest()
+        viewer.ack(message)
 
 
 def test_a_message_stored_under_a_larger_limit_is_still_delivered(make_broker):
