@@ -25,6 +25,12 @@ std::array<OSSL_PARAM, 2> tag_parameters(const char* tag) {
            {}}};
 }
 
+// Version 1.3 of its library writes to a global in every call, for which many cores with short records would
+// contend.
+bool suits_wide_gcm(size_t plaintext_bytes) {
+  return plaintext_bytes >= 8 * kKiB && wide_gcm::is_available();
+}
+
 // The size of the whole record that starts at `length`, or 0 if no record can have that length.
 size_t record_bytes(const char* length) {
   const size_t sealed = load_be<uint32_t>(length);
@@ -50,19 +56,21 @@ void RecordCipher::shrink() {
   records_until_keeping_ = kRecordsBeforeKeeping;
 }
 
-EVP_CIPHER_CTX* RecordCipher::begin_record(const char* length, const OSSL_PARAM* parameters) {
+RecordCipher::Nonce RecordCipher::take_nonce() {
+  PSSP_CHECK(role_ != Role::none);
   if (counter_ % kRecordsPerKey == 0 && counter_ != 0) [[unlikely]] {
     key_ = hmac_sha256(as_view(key_), "pssp/1 rekey\x01");
     context_.reset();
   }
-  std::array<char, 12> nonce{};
+  Nonce nonce{};
   store_be(nonce.data() + 4, counter_++);
+  return nonce;
+}
 
+EVP_CIPHER_CTX* RecordCipher::begin_record(const Nonce& nonce, const char* length,
+                                           const OSSL_PARAM* parameters) {
   const bool keyed = context_ != nullptr;
-  if (!keyed) {
-    PSSP_CHECK(role_ != Role::none);
-    context_.reset(EVP_CIPHER_CTX_new());
-  }
+  if (!keyed) context_.reset(EVP_CIPHER_CTX_new());
   PSSP_CHECK(EVP_CipherInit_ex2(context_.get(), keyed ? nullptr : aes_256_gcm(),
                                 keyed ? nullptr : key_.data(), as_unsigned(nonce.data()), role_ == Role::seal,
                                 parameters) == 1);
@@ -80,7 +88,12 @@ void RecordCipher::end_record() {
 void RecordCipher::seal(std::string_view plaintext, char* record) {
   char* ciphertext = store_be(record, static_cast<uint32_t>(plaintext.size() + kRecordTagBytes));
   char* tag = ciphertext + plaintext.size();
-  EVP_CIPHER_CTX* context = begin_record(record, nullptr);
+  const Nonce nonce = take_nonce();
+  if (suits_wide_gcm(plaintext.size())) {
+    std::ranges::copy(wide_gcm::seal(key_, nonce, {record, kRecordLengthBytes}, plaintext, ciphertext), tag);
+    return;
+  }
+  EVP_CIPHER_CTX* context = begin_record(nonce, record, nullptr);
   int size = 0;
   PSSP_CHECK(EVP_EncryptUpdate(context, as_unsigned(ciphertext), &size, as_unsigned(plaintext.data()),
                                static_cast<int>(plaintext.size())) == 1);
@@ -92,7 +105,12 @@ void RecordCipher::seal(std::string_view plaintext, char* record) {
 bool RecordCipher::open(std::string_view record, char* plaintext) {
   const char* ciphertext = record.data() + kRecordLengthBytes;
   const size_t bytes = record.size() - kRecordOverheadBytes;
-  EVP_CIPHER_CTX* context = begin_record(record.data(), tag_parameters(ciphertext + bytes).data());
+  const Nonce nonce = take_nonce();
+  if (suits_wide_gcm(bytes)) {
+    return wide_gcm::open(key_, nonce, {record.data(), kRecordLengthBytes}, {ciphertext, bytes},
+                          {ciphertext + bytes, kRecordTagBytes}, plaintext);
+  }
+  EVP_CIPHER_CTX* context = begin_record(nonce, record.data(), tag_parameters(ciphertext + bytes).data());
   int size = 0;
   PSSP_CHECK(EVP_DecryptUpdate(context, as_unsigned(plaintext), &size, as_unsigned(ciphertext),
                                static_cast<int>(bytes)) == 1);

@@ -3,6 +3,7 @@
 #include "base/byte_buffer.h"
 #include "crypto/openssl.h"
 #include "crypto/primitives.h"
+#include "crypto/wide_gcm.h"
 
 namespace pssp::crypto {
 
@@ -31,11 +32,15 @@ class RecordCipher {
   void shrink();
 
  private:
+  using Nonce = wide_gcm::Nonce;
+
   // A context takes over a kilobyte, and keying one costs several times a short record. So a login or a PING
   // leaves none behind, and a connection that has more to say keeps its own.
   static constexpr uint8_t kRecordsBeforeKeeping = 8;
 
-  EVP_CIPHER_CTX* begin_record(const char* length, const OSSL_PARAM* parameters);
+  // Also moves to the next key when that is due.
+  Nonce take_nonce();
+  EVP_CIPHER_CTX* begin_record(const Nonce& nonce, const char* length, const OSSL_PARAM* parameters);
   void end_record();
 
   Owned<EVP_CIPHER_CTX> context_;

@@ -1,6 +1,6 @@
 unit_tests += {
   'crypto': {
-    'sources': files('handshake_test.cpp', 'keys_test.cpp', 'transport_test.cpp'),
+    'sources': files('handshake_test.cpp', 'keys_test.cpp', 'records_test.cpp', 'transport_test.cpp'),
     'dependencies': [crypto_dep],
   },
 }
