@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/bytes.h"
+#include "base/failure.h"
 
 #ifdef PSSP_HAS_IPSEC_MB
 #define NO_COMPAT_IMB_API_053  // Its old macros have names such as SHA1.
@@ -20,8 +21,11 @@ enum class Direction { encrypt, decrypt };
 using Manager = std::unique_ptr<IMB_MGR, decltype(&free_mb_mgr)>;
 
 Manager make_manager() {
+  // Its structures grow between releases that have the same soname.
+  const bool is_as_built = imb_get_version() == IMB_VERSION_NUM;
   // The library asks only the CPU, not whether the kernel saves these registers.
-  Manager manager(__builtin_cpu_supports("avx512f") ? alloc_mb_mgr(0) : nullptr, free_mb_mgr);
+  const bool has_registers = __builtin_cpu_supports("avx512f");
+  Manager manager(is_as_built && has_registers ? alloc_mb_mgr(0) : nullptr, free_mb_mgr);
   if (manager && (manager->features & IMB_CPUFLAGS_AVX512_T2) == IMB_CPUFLAGS_AVX512_T2) {
     init_mb_mgr_avx512(manager.get());
     if (manager->imb_errno == 0) return manager;
@@ -36,6 +40,7 @@ const IMB_MGR* find_manager() {
   return manager;
 }
 
+// The tag is all zeros if the library refuses its arguments, which it has no other way to tell one thread.
 Tag transform(Direction direction, const Key& key, const Nonce& nonce, std::string_view associated,
               std::string_view input, char* output) {
   const IMB_MGR* manager = find_manager();
@@ -64,6 +69,10 @@ Tag transform(Direction, const Key&, const Nonce&, std::string_view, std::string
 
 #endif
 
+bool is_refusal(const Tag& tag) {
+  return constant_time_equal({tag.data(), tag.size()}, {Tag().data(), tag.size()});
+}
+
 }  // namespace
 
 bool is_available() {
@@ -72,13 +81,15 @@ bool is_available() {
 
 Tag seal(const Key& key, const Nonce& nonce, std::string_view associated, std::string_view plaintext,
          char* ciphertext) {
-  return transform(Direction::encrypt, key, nonce, associated, plaintext, ciphertext);
+  const Tag tag = transform(Direction::encrypt, key, nonce, associated, plaintext, ciphertext);
+  PSSP_CHECK(!is_refusal(tag));
+  return tag;
 }
 
 bool open(const Key& key, const Nonce& nonce, std::string_view associated, std::string_view ciphertext,
           std::string_view tag, char* plaintext) {
   const Tag expected = transform(Direction::decrypt, key, nonce, associated, ciphertext, plaintext);
-  return constant_time_equal({expected.data(), expected.size()}, tag);
+  return !is_refusal(expected) && constant_time_equal({expected.data(), expected.size()}, tag);
 }
 
 }  // namespace pssp::crypto::wide_gcm

@@ -9,7 +9,8 @@ namespace pssp::crypto::wide_gcm {
 using Nonce = std::array<char, 12>;
 using Tag = std::array<char, 16>;
 
-// False if the CPU lacks the instructions, or the build the library. The rest must then not be called.
+// False without the instructions, or the very release of the library that the build had. The rest must then
+// not be called.
 bool is_available();
 
 Tag seal(const Key& key, const Nonce& nonce, std::string_view associated, std::string_view plaintext,
