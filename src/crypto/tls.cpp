@@ -175,6 +175,10 @@ bool TlsStream::certificate_rejected() const {
 
 bool TlsStream::open(std::string_view from_socket, ByteBuffer& plaintext) {
   if (!error_.empty()) return false;
+  if (!established_ && SSL_is_server(ssl_.get()) == 1 && !hello_limit_.allows(from_socket)) {
+    error_ = concat("a ClientHello may have ", HelloLimit::kMaxBytes, " bytes");
+    return false;
+  }
   input_ = from_socket;
   bytes_under_key_ += from_socket.size();
   if (!established_) continue_handshake();

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/byte_buffer.h"
+#include "crypto/hello_limit.h"
 #include "crypto/openssl.h"
 
 namespace pssp::crypto {
@@ -67,6 +68,7 @@ class TlsStream {
   ByteBuffer replies_;              // What TLS itself has to send.
   ByteBuffer* output_ = &replies_;  // The caller's buffer during seal().
   std::string error_;
+  HelloLimit hello_limit_;
   uint64_t bytes_per_key_ = UINT64_MAX;
   uint64_t bytes_under_key_ = 0;  // On the socket, both ways.
   bool established_ = false;

@@ -165,6 +165,22 @@ TEST_CASE("TLS checks the chain and the name") {
   CHECK_THROWS_WITH(TlsContext::client(directory.file("none")), doctest::Contains("No such file"));
 }
 
+TEST_CASE("a ClientHello that announces too much is refused, however it is cut") {
+  using namespace std::string_view_literals;
+  const test::TemporaryDirectory directory;
+  const std::string pem = write_certificate(directory.file("pem"));
+  const TlsContext context = TlsContext::server(pem, pem);
+  for (const std::string_view start : {"\x16\3\1\0\4\1\0\x40"sv, "\x16\3\1\0\3\1\0\x40\x16\3\1\0\1"sv}) {
+    for (const char last : {'\0', '\1'}) {
+      TlsStream server(context);
+      ByteBuffer opened;
+      for (const char byte : start) REQUIRE(server.open({&byte, 1}, opened));
+      server.open({&last, 1}, opened);
+      CHECK(server.error() == (last == 0 ? "" : "a ClientHello may have 16384 bytes"));
+    }
+  }
+}
+
 TEST_CASE("a TLS client refuses another service that has the broker's certificate") {
   const test::TemporaryDirectory directory;
   const std::string pem = write_certificate(directory.file("pem"));
