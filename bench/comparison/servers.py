@@ -79,9 +79,9 @@ def allow_all_descriptors() -> int:
     return limit
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+def two_free_ports() -> tuple[int, int]:
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        return first.getsockname()[1], second.getsockname()[1]
 
 
 class Server:
@@ -91,7 +91,7 @@ class Server:
         self.bed = bed
         self.setup = setup
         self.folder = folder
-        self.port = free_port()
+        self.port, self.second_port = two_free_ports()
         self.process: Optional[subprocess.Popen[bytes]] = None
 
     def command(self) -> Sequence[object]:
@@ -145,7 +145,7 @@ class Pssp(Server):
         super().__init__(bed, setup, folder)
         self.program = bed.build / "pssp-broker"
         self.config = folder / "pssp.toml"
-        output_of([self.program, "init", folder, "--port", self.port, "--management-port", free_port()])
+        output_of([self.program, "init", folder, "--port", self.port, "--management-port", self.second_port])
         tables = {"runtime": setup.runtime, "retention": [f"max_bytes = {RETAINED_BYTES}"] * setup.retention}
         text = self.config.read_text()
         for name, lines in tables.items():
