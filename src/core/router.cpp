@@ -183,7 +183,7 @@ void Router::apply(uint32_t core, const MeshBatch& batch) {
 
 void Router::apply(const Forward& forward, std::string_view content) {
   if (forward.member == kNoMember) {
-    return broadcast(routes_.match(ByteReader(content).take_sized<uint16_t>()), content, forward.has_headers);
+    return broadcast(routes_.match(wire::topic_of(content)), content, forward.has_headers);
   }
   const Member& member = members_[forward.member];
   if (member.subscriber != nullptr) return offer(*member.subscriber, content, forward.has_headers);

@@ -50,8 +50,7 @@ Tag transform(Direction direction, const Key& key, const Nonce& nonce, std::stri
   manager->gcm256_pre(key.data(), &schedule);
   const auto run = direction == Direction::encrypt ? manager->gcm256_enc : manager->gcm256_dec;
   run(&schedule, &state, as_unsigned(output), as_unsigned(input.data()), input.size(),
-      as_unsigned(nonce.data()), as_unsigned(associated.data()), associated.size(), as_unsigned(tag.data()),
-      tag.size());
+      as_unsigned(nonce.data()), as_unsigned(associated.data()), associated.size(), tag.data(), tag.size());
   wipe(&schedule, sizeof schedule);
   wipe(&state, sizeof state);
   return tag;
@@ -70,7 +69,7 @@ Tag transform(Direction, const Key&, const Nonce&, std::string_view, std::string
 #endif
 
 bool is_refusal(const Tag& tag) {
-  return constant_time_equal({tag.data(), tag.size()}, {Tag().data(), tag.size()});
+  return constant_time_equal(as_view(tag), as_view(Tag{}));
 }
 
 }  // namespace
@@ -89,7 +88,7 @@ Tag seal(const Key& key, const Nonce& nonce, std::string_view associated, std::s
 bool open(const Key& key, const Nonce& nonce, std::string_view associated, std::string_view ciphertext,
           std::string_view tag, char* plaintext) {
   const Tag expected = transform(Direction::decrypt, key, nonce, associated, ciphertext, plaintext);
-  return !is_refusal(expected) && constant_time_equal({expected.data(), expected.size()}, tag);
+  return !is_refusal(expected) && constant_time_equal(as_view(expected), tag);
 }
 
 }  // namespace pssp::crypto::wide_gcm

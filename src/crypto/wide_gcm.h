@@ -7,7 +7,7 @@
 namespace pssp::crypto::wide_gcm {
 
 using Nonce = std::array<char, 12>;
-using Tag = std::array<char, 16>;
+using Tag = std::array<uint8_t, 16>;
 
 // False without the instructions, or the very release of the library that the build had. The rest must then
 // not be called.

@@ -17,10 +17,6 @@ constexpr size_t kRecordOverhead = store::Log::Append::kRecordOverheadBytes;
 constexpr size_t kMaxPubackEntries = 4096;
 constexpr auto kOwnMessagesRetry = std::chrono::milliseconds(250);
 
-std::string_view topic_of(std::string_view content) {
-  return ByteReader(content).take_sized<uint16_t>();
-}
-
 // Keeps a few publishes ahead of the one being numbered, so that the waits for their topics overlap.
 class TopicPrefetcher {
  public:
@@ -31,7 +27,7 @@ class TopicPrefetcher {
 
   void advance() {
     if (publishes_.empty()) return;
-    topics_.prefetch(topic_of(contents_.take(publishes_.front().content_bytes)));
+    topics_.prefetch(wire::topic_of(contents_.take(publishes_.front().content_bytes)));
     publishes_ = publishes_.subspan(1);
   }
 
@@ -148,7 +144,7 @@ void Ingest::number(const channel::PublishBatch& batch, store::Log::Append& appe
     if (!room.take(content.size() + kRecordOverhead, is_worker)) {
       outcome.fate = Fate::storage_full;
       session->resend_from = publish.publish_id;
-    } else if (const auto topic = append.topic(topic_of(content), max_topics)) {
+    } else if (const auto topic = append.topic(wire::topic_of(content), max_topics)) {
       outcome.sequence = append.add(*topic, content, publish.has_headers, publish.expiry_seconds);
     } else {
       outcome.fate = Fate::too_many_topics;

@@ -1,20 +1,15 @@
 #pragma once
 
 #include <absl/container/flat_hash_set.h>
-#include <absl/strings/string_view.h>
 
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "base/hashing.h"
 #include "wire/topic.h"
 
 namespace pssp::routing {
-
-// Where Abseil has a string_view of its own, it hashes the standard one twice.
-inline absl::string_view for_hashing(std::string_view text) {
-  return {text.data(), text.size()};
-}
 
 // Maps valid filters to values, and finds those that match a topic at a cost that follows the topic's levels
 // and the matches, not the number of filters. A value keeps its address until it is erased.

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/hashing.h"
 #include "store/database.h"
 
 namespace pssp::store {
@@ -70,11 +71,8 @@ class TopicTable {
                                           std::optional<SegmentId> sealing);
 
  private:
-  // Abseil's default hashes a standard string_view twice, where it has a string_view of its own.
   struct NameHash {
-    size_t operator()(std::string_view name) const {
-      return absl::HashOf(absl::string_view(name.data(), name.size()));
-    }
+    size_t operator()(std::string_view name) const { return absl::HashOf(for_hashing(name)); }
   };
 
   void load_counters();

@@ -93,6 +93,11 @@ inline std::optional<Content> parse_content(std::string_view encoded, bool has_h
   return std::optional<Content>(std::in_place, encoded, topic, headers, reader.rest(), has_headers);
 }
 
+// For encoded content that has been checked already.
+inline std::string_view topic_of(std::string_view content) {
+  return ByteReader(content).take_sized<uint16_t>();
+}
+
 // Empty `headers` are left out.
 void append_content(ByteBuffer& out, std::string_view topic, std::string_view headers,
                     std::string_view payload);

@@ -1,6 +1,5 @@
 """/metrics, /healthz and /readyz, and the dashboard and alerts that read them."""
 
-import http.client
 import json
 import re
 import shutil
@@ -16,16 +15,6 @@ from harness.programs import CHECKOUT
 
 ALERTS = CHECKOUT / "deploy/prometheus/alerts.yml"
 DASHBOARD = CHECKOUT / "deploy/grafana/pssp-broker.json"
-
-
-def fetch(broker, path, method="GET"):
-    connection = http.client.HTTPConnection("127.0.0.1", broker.port("metrics"), timeout=DEADLINE_SECONDS)
-    try:
-        connection.request(method, path)
-        response = connection.getresponse()
-        return response.status, response.read().decode()
-    finally:
-        connection.close()
 
 
 def total(samples, name):
@@ -90,7 +79,7 @@ def test_promtool_accepts_the_metrics(make_broker):
     broker = make_broker(metrics=True)
     broker.provision(kind="worker", grants=[shared_grant("workers", 'a"\\b'), shared_grant("workers", "c")])
     wait_until(lambda: 'pssp_group_members{group="workers"}' in broker.metrics(), "the group's figures")
-    promtool("check", "metrics", text=fetch(broker, "/metrics")[1])
+    promtool("check", "metrics", text=broker.fetch("/metrics")[1])
 
 
 def test_alert_rules_pass_their_tests():
@@ -109,7 +98,7 @@ def test_dashboard_queries_are_valid(tmp_path):
 
 
 def test_dashboard_alerts_and_manual_name_the_metrics_that_exist(make_broker):
-    text = fetch(make_broker(metrics=True), "/metrics")[1]
+    text = make_broker(metrics=True).fetch("/metrics")[1]
     declared = set(re.findall(r"^# TYPE (\w+)", text, re.M))
     existing = declared | set(re.findall(r"^\w+", text, re.M))
     for path in (ALERTS, DASHBOARD):
@@ -121,10 +110,10 @@ def test_dashboard_alerts_and_manual_name_the_metrics_that_exist(make_broker):
 def test_http_requests_good_and_bad(make_broker):
     broker = make_broker(metrics=True)
     idlers = [dial_http(broker) for _ in range(80)]
-    assert fetch(broker, "/healthz") == fetch(broker, "/readyz?verbose") == (200, "ok\n")
-    assert fetch(broker, "/metrics", "HEAD") == (200, "")
-    assert fetch(broker, "/metrics/x")[0] == 404
-    assert fetch(broker, "/metrics", "POST")[0] == 405
+    assert broker.fetch("/healthz") == broker.fetch("/readyz?verbose") == (200, "ok\n")
+    assert broker.fetch("/metrics", "HEAD") == (200, "")
+    assert broker.fetch("/metrics/x")[0] == 404
+    assert broker.fetch("/metrics", "POST")[0] == 405
     assert idlers[0].recv(1) == b"", "the oldest idle connection makes room"
     for request, status in [
         (b"PSSP\x01\x00", b"400"),
@@ -149,8 +138,8 @@ def test_a_stopping_broker_is_alive_but_not_ready(make_broker):
         disk.wait_for_stall()
         broker.send_signal(signal.SIGTERM)
         broker.wait_for_log("stopping")
-        assert fetch(broker, "/readyz") == (503, "the broker is stopping\n")
-        assert fetch(broker, "/healthz")[0] == 200
+        assert broker.fetch("/readyz") == (503, "the broker is stopping\n")
+        assert broker.fetch("/healthz")[0] == 200
     publisher.close()
     assert broker.wait_for_exit() == 0
 
@@ -164,5 +153,5 @@ def test_a_stalled_disk_ends_readiness_until_it_recovers(make_broker):
     with disk.syncs("stall"):
         publisher.send_publish(feed.topic, "stuck")
         wait_for_metrics(broker, {"pssp_ready": 0})
-        assert fetch(broker, "/readyz") == (503, "the persistence thread is stalled\n")
-    wait_until(lambda: fetch(broker, "/readyz")[0] == 200, "readiness")
+        assert broker.fetch("/readyz") == (503, "the persistence thread is stalled\n")
+    wait_until(lambda: broker.fetch("/readyz")[0] == 200, "readiness")

@@ -251,12 +251,17 @@ class Broker(ServerProcess):
         finally:
             connection.close()
 
-    def metrics(self) -> dict[str, float]:
-        """By series. The broker was made with metrics=True."""
+    def fetch(self, path: str, method: str = "GET") -> tuple[int, str]:
+        """The status and body from the metrics listener. The broker was made with metrics=True."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port("metrics"), timeout=DEADLINE_SECONDS)
         with closing(connection):
-            connection.request("GET", "/metrics")
-            lines = connection.getresponse().read().decode().splitlines()
+            connection.request(method, path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def metrics(self) -> dict[str, float]:
+        """By series."""
+        lines = self.fetch("/metrics")[1].splitlines()
         samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
         return {series: float(value) for series, value in samples}
 
