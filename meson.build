@@ -26,33 +26,13 @@ libcrypto_dep = dependency('libcrypto')
 libssl_dep = dependency('libssl')
 abseil_dep = declare_dependency(dependencies: [dependency('absl_flat_hash_map'), dependency('absl_btree')])
 
-# Each folder may use only those above it.
-subdir('src/base')
-subdir('src/console')
-subdir('src/wire')
-subdir('src/crypto')
-subdir('src/auth')
-subdir('src/config')
-subdir('src/routing')
-subdir('src/channel')
-subdir('src/io')
-subdir('src/store')
-subdir('src/recovery')
-subdir('src/delivery')
-subdir('src/push')
-subdir('src/management')
-subdir('src/persistence')
-subdir('src/core')
-subdir('src/control')
-subdir('src/broker')
+# tools/checks/boundaries says which folder may use which.
+subdir('src/common')
 subdir('src/client')
-subdir('src/brokercli')
+subdir('src/broker')
 if get_option('services')
-  subdir('src/websocket')
   subdir('src/pairing')
-  subdir('src/pairrelay')
-  subdir('src/paircli')
-  subdir('src/gateway')
+  subdir('src/push_gateway')
 endif
 subdir('src/cli')
 subdir('bench')
@@ -62,8 +42,8 @@ client_program = executable('pssp', 'src/cli/main.cpp', dependencies: cli_dep, i
 executable('pssp-bench', dependencies: load_dep, install: true)
 broker_program = executable(
   'pssp-broker',
-  'src/brokercli/main.cpp',
-  dependencies: [brokercli_dep, broker_dep],
+  'src/broker/commands/main.cpp',
+  dependencies: [commands_dep, broker_dep],
   install: true,
 )
 if get_option('services')

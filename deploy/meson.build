@@ -24,12 +24,12 @@ install_subdir(
   install_dir: doc_directory / 'examples',
   strip_directory: true,
   exclude_directories: ['debian', 'systemd'],
-  exclude_files: ['meson.build', 'completion.bash', 'sysusers.conf'],
+  exclude_files: ['meson.build', 'completion.bash', 'sysusers.conf', 'write-man-pages'],
 )
 
 if meson.can_run_host_binaries()
   meson.add_install_script(
-    find_program(meson.project_source_root() / 'tools/write-man-pages'),
+    find_program('write-man-pages'),
     get_option('bindir'),
     get_option('mandir'),
     meson.project_version(),

@@ -2,7 +2,7 @@ cpp.has_header('doctest/doctest.h', required: true)
 test_includes = include_directories('.')
 test_support_lib = static_library(
   'test_support',
-  files('support/main.cpp', 'support/files.cpp'),
+  files('unit/support/main.cpp', 'unit/support/files.cpp'),
   include_directories: test_includes,
   dependencies: base_dep,
 )
@@ -15,32 +15,10 @@ test_support_dep = declare_dependency(
 
 # Each folder adds: name: {'sources': files(...), 'dependencies': [...]}, and 'suite': 'threads' if it starts any.
 unit_tests = {}
-subdir('base')
-subdir('wire')
-subdir('auth')
-subdir('management')
-subdir('config')
-subdir('brokercli')
-subdir('channel')
-subdir('store')
-subdir('recovery')
+subdir('unit')
 subdir('simulation')
-subdir('routing')
-subdir('io')
-subdir('core')
-subdir('crypto')
-subdir('push')
-subdir('client')
-subdir('cli')
-if get_option('services')
-  subdir('gateway')
-endif
-
-subdir('e2e')
 subdir('fuzz')
-if get_option('services')
-  subdir('pairing')
-endif
+subdir('e2e/support')
 
 foreach name, unit : unit_tests
   program = executable(

@@ -5,8 +5,8 @@
 
 #include <system_error>
 
-#include "base/failure.h"
-#include "base/text.h"
+#include "common/base/failure.h"
+#include "common/base/text.h"
 #include "bench/load/fleet.h"
 
 namespace pssp::bench {

@@ -5,8 +5,8 @@
 #include "bench/load/options.h"
 #include "bench/load/payload.h"
 #include "bench/load/target.h"
-#include "crypto/transport.h"
-#include "io/event_loop.h"
+#include "common/crypto/transport.h"
+#include "common/io/event_loop.h"
 
 namespace pssp::bench {
 

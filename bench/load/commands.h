@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/json.h"
+#include "common/base/json.h"
 #include "bench/load/options.h"
 
 // Each returns its report (docs/performance.md), or throws a Failure.

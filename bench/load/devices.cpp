@@ -1,7 +1,7 @@
 // Many connections that do little. The devices file has one line for each: the client ID, a space, the
 // password.
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "bench/load/commands.h"
 #include "bench/load/fleet.h"
 #include "pssp/management.h"

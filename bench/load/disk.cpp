@@ -1,12 +1,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "base/file.h"
-#include "base/text.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
 #include "bench/load/commands.h"
 #include "bench/load/histogram.h"
 #include "bench/load/meter.h"
-#include "crypto/primitives.h"
+#include "common/crypto/primitives.h"
 
 namespace pssp::bench {
 

@@ -1,7 +1,7 @@
 #include "bench/load/fleet.h"
 
-#include "base/failure.h"
-#include "base/text.h"
+#include "common/base/failure.h"
+#include "common/base/text.h"
 
 namespace pssp::bench {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/text.h"
+#include "common/base/text.h"
 #include "bench/load/commands.h"
 #include "bench/load/fleet.h"
 #include "bench/load/histogram.h"

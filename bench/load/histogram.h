@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "base/clock.h"
-#include "base/json.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
 
 namespace pssp::bench {
 

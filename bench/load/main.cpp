@@ -2,9 +2,9 @@
 
 #include <cstdio>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "bench/load/commands.h"
-#include "console/console.h"
+#include "common/console/console.h"
 
 namespace pssp::bench {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <ctime>
 
-#include "base/bytes.h"
-#include "base/file.h"
-#include "base/text.h"
+#include "common/base/bytes.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
 
 namespace pssp::bench {
 

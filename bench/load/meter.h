@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/clock.h"
-#include "base/json.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
 
 namespace pssp::bench {
 

@@ -1,4 +1,4 @@
-#include "base/text.h"
+#include "common/base/text.h"
 #include "bench/load/fleet.h"
 
 namespace pssp::bench {

@@ -6,11 +6,11 @@
 #include <charconv>
 #include <vector>
 
-#include "base/bytes.h"
-#include "base/failure.h"
-#include "base/text.h"
+#include "common/base/bytes.h"
+#include "common/base/failure.h"
+#include "common/base/text.h"
 #include "bench/load/payload.h"
-#include "wire/topic.h"
+#include "common/wire/topic.h"
 
 namespace pssp::bench {
 namespace {

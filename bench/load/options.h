@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/clock.h"
+#include "common/base/clock.h"
 
 namespace pssp::bench {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/bytes.h"
-#include "base/clock.h"
+#include "common/base/bytes.h"
+#include "common/base/clock.h"
 
 namespace pssp::bench {
 

@@ -1,7 +1,7 @@
-#include "base/text.h"
+#include "common/base/text.h"
 #include "bench/load/fleet.h"
-#include "crypto/handshake.h"
-#include "wire/frame.h"
+#include "common/crypto/handshake.h"
+#include "common/wire/frame.h"
 
 namespace pssp::bench {
 namespace {

@@ -1,6 +1,6 @@
 #include <charconv>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "bench/load/fleet.h"
 
 namespace pssp::bench {

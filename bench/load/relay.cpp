@@ -3,11 +3,11 @@
 
 #include <list>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "bench/load/commands.h"
 #include "bench/load/fleet.h"
-#include "console/console.h"
-#include "io/acceptor.h"
+#include "common/console/console.h"
+#include "common/io/acceptor.h"
 
 namespace pssp::bench {
 namespace {

@@ -1,6 +1,6 @@
 #include "bench/load/target.h"
 
-#include "base/failure.h"
+#include "common/base/failure.h"
 #include "client/login.h"
 
 namespace pssp::bench {

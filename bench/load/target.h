@@ -3,10 +3,10 @@
 #include <optional>
 #include <vector>
 
-#include "base/address.h"
+#include "common/base/address.h"
 #include "bench/load/options.h"
-#include "crypto/primitives.h"
-#include "crypto/tls.h"
+#include "common/crypto/primitives.h"
+#include "common/crypto/tls.h"
 #include "pssp/profile.h"
 
 namespace pssp::bench {

@@ -4,11 +4,11 @@
 
 #include <thread>
 
-#include "base/text.h"
-#include "channel/pipe.h"
-#include "crypto/transport.h"
-#include "routing/filter_tree.h"
-#include "wire/frame.h"
+#include "common/base/text.h"
+#include "common/io/pipe.h"
+#include "common/crypto/transport.h"
+#include "broker/routing/filter_tree.h"
+#include "common/wire/frame.h"
 
 namespace pssp {
 namespace {

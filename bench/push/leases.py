@@ -19,8 +19,8 @@ from typing import Callable
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "e2e"))
 
-from harness import Broker, run, unique  # noqa: E402 (must follow the line above)
-from push_harness import BROKER_ID, App  # noqa: E402
+from support import Broker, run, unique  # noqa: E402 (must follow the line above)
+from support.push import BROKER_ID, App  # noqa: E402
 
 TARGET_RATIO = 0.95
 LEASES_PER_PRINCIPAL = 16

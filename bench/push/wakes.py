@@ -15,8 +15,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "e2e"))
 
-from harness import DEADLINE_SECONDS  # noqa: E402 (must follow the line above)
-from push_harness import Apns, App, Deployment, Postgres  # noqa: E402
+from support import DEADLINE_SECONDS  # noqa: E402 (must follow the line above)
+from support.push import Apns, App, Deployment, Postgres  # noqa: E402
 
 TARGET_PER_SECOND = 1000
 

@@ -3,13 +3,13 @@
 #include <future>
 #include <thread>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "broker/threads.h"
-#include "config/load.h"
-#include "control/controller.h"
-#include "control/listening.h"
-#include "core/core.h"
-#include "persistence/service.h"
+#include "broker/config/load.h"
+#include "broker/control/controller.h"
+#include "broker/control/listening.h"
+#include "broker/network/core.h"
+#include "broker/persistence/service.h"
 
 namespace pssp::broker {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "base/failure.h"
-#include "base/text.h"
+#include "common/base/failure.h"
+#include "common/base/text.h"
 
 namespace pssp::broker {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "config/cpus.h"
+#include "broker/config/cpus.h"
 
 namespace pssp::broker {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <thread>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "cli/arguments.h"
 #include "cli/report.h"
 #include "client/calls.h"

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "base/json.h"
+#include "common/base/json.h"
 #include "cli/columns.h"
 #include "pssp/management.h"
 

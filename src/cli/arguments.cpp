@@ -3,12 +3,12 @@
 #include <cstdlib>
 #include <ctime>
 
-#include "base/failure.h"
-#include "base/file.h"
-#include "base/json.h"
-#include "base/text.h"
+#include "common/base/failure.h"
+#include "common/base/file.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "cli/report.h"
-#include "console/console.h"
+#include "common/console/console.h"
 
 namespace pssp::cli {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "base/bytes.h"
-#include "base/clock.h"
-#include "base/text.h"
+#include "common/base/bytes.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
 
 namespace pssp::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <span>
 #include <string>
 
-#include "base/json.h"
-#include "console/console.h"
+#include "common/base/json.h"
+#include "common/console/console.h"
 
 // The broker's JSON as tables.
 namespace pssp::cli {

@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "cli/provision.h"
 
 // Groups of flags that several commands take. Only main.cpp includes this, since CLI11 is slow to compile.

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/failure.h"
-#include "base/file.h"
-#include "base/text.h"
+#include "common/base/failure.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
 #include "cli/message_output.h"
 
 namespace pssp::cli {

@@ -1,7 +1,7 @@
 #include "cli/message_output.h"
 
-#include "base/encoding.h"
-#include "base/text.h"
+#include "common/base/encoding.h"
+#include "common/base/text.h"
 
 namespace pssp::cli {
 namespace {

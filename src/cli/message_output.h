@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/json.h"
+#include "common/base/json.h"
 #include "pssp/subscription.h"
 
 namespace pssp::cli {

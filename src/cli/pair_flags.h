@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "base/failure.h"
+#include "common/base/failure.h"
 #include "cli/flags.h"
-#include "paircli/commands.h"
+#include "pairing/commands/commands.h"
 
 namespace pssp::cli {
 

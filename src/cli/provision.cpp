@@ -7,13 +7,13 @@
 #include <cstdlib>
 #include <memory>
 
-#include "base/failure.h"
-#include "base/file.h"
-#include "base/json.h"
-#include "base/text.h"
+#include "common/base/failure.h"
+#include "common/base/file.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "cli/arguments.h"
-#include "console/console.h"
-#include "wire/topic.h"
+#include "common/console/console.h"
+#include "common/wire/topic.h"
 
 namespace pssp::cli {
 namespace {

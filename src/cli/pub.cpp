@@ -4,15 +4,15 @@
 
 #include <atomic>
 
-#include "base/byte_buffer.h"
-#include "base/failure.h"
-#include "base/file.h"
-#include "base/json.h"
-#include "base/text.h"
+#include "common/base/byte_buffer.h"
+#include "common/base/failure.h"
+#include "common/base/file.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "cli/arguments.h"
 #include "cli/report.h"
 #include "client/publish_queue.h"
-#include "console/console.h"
+#include "common/console/console.h"
 
 namespace pssp::cli {
 namespace {

@@ -3,9 +3,9 @@
 #include <array>
 #include <memory>
 
-#include "base/text.h"
-#include "console/console.h"
-#include "wire/error.h"
+#include "common/base/text.h"
+#include "common/console/console.h"
+#include "common/wire/error.h"
 
 namespace pssp::cli {
 namespace {

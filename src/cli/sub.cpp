@@ -9,13 +9,13 @@
 #include <future>
 #include <mutex>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "cli/arguments.h"
 #include "cli/job.h"
 #include "cli/message_output.h"
 #include "cli/report.h"
 #include "client/link.h"
-#include "wire/topic.h"
+#include "common/wire/topic.h"
 
 namespace pssp::cli {
 namespace {

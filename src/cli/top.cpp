@@ -8,8 +8,8 @@
 #include <cmath>
 #include <thread>
 
-#include "base/file.h"
-#include "base/text.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
 #include "cli/columns.h"
 #include "cli/report.h"
 

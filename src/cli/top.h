@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
+#include "common/base/json.h"
 #include "pssp/management.h"
 
 namespace pssp::cli {

@@ -1,8 +1,8 @@
 #include "client/calls.h"
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "client/errors.h"
-#include "wire/frame.h"
+#include "common/wire/frame.h"
 
 namespace pssp::client {
 

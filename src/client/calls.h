@@ -2,8 +2,8 @@
 
 #include <variant>
 
-#include "base/byte_buffer.h"
-#include "base/json.h"
+#include "common/base/byte_buffer.h"
+#include "common/base/json.h"
 #include "pssp/error.h"
 #include "pssp/subscription.h"
 

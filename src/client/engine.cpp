@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "base/encoding.h"
-#include "base/text.h"
+#include "common/base/encoding.h"
+#include "common/base/text.h"
 #include "client/errors.h"
-#include "wire/topic.h"
+#include "common/wire/topic.h"
 
 namespace pssp::client {
 namespace {

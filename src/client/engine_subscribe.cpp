@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "client/engine.h"
 #include "client/errors.h"
 

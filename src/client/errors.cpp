@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/text.h"
-#include "wire/error.h"
+#include "common/base/text.h"
+#include "common/wire/error.h"
 
 namespace pssp {
 

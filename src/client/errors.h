@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/json.h"
+#include "common/base/json.h"
 #include "pssp/error.h"
 
 // The errors that the library adds to the protocol's.

@@ -10,7 +10,7 @@
 #include <climits>
 #include <system_error>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "client/errors.h"
 
 namespace pssp::client {

@@ -4,11 +4,11 @@
 #include <string>
 #include <string_view>
 
-#include "base/address.h"
-#include "base/clock.h"
-#include "base/file.h"
-#include "crypto/transport.h"
-#include "wire/frame.h"
+#include "common/base/address.h"
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/crypto/transport.h"
+#include "common/wire/frame.h"
 
 namespace pssp::client {
 

@@ -1,6 +1,6 @@
 #include "client/login.h"
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "client/errors.h"
 
 namespace pssp::client {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "client/link.h"
-#include "crypto/handshake.h"
+#include "common/crypto/handshake.h"
 #include "pssp/profile.h"
 
 // From an address to an authenticated link. Everything here blocks, and throws pssp::Error.

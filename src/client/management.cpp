@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "client/calls.h"
 #include "client/errors.h"
 #include "client/login.h"

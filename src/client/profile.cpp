@@ -2,13 +2,13 @@
 
 #include <cstdlib>
 
-#include "base/address.h"
-#include "base/file.h"
-#include "base/text.h"
+#include "common/base/address.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
 #include "client/errors.h"
-#include "config/table.h"
-#include "crypto/keys.h"
-#include "wire/topic.h"
+#include "common/toml/table.h"
+#include "common/crypto/keys.h"
+#include "common/wire/topic.h"
 
 namespace pssp {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "client/errors.h"
-#include "wire/topic.h"
+#include "common/wire/topic.h"
 
 namespace pssp::client {
 

@@ -3,8 +3,8 @@
 #include <deque>
 #include <vector>
 
-#include "base/byte_buffer.h"
-#include "base/clock.h"
+#include "common/base/byte_buffer.h"
+#include "common/base/clock.h"
 #include "client/login.h"
 #include "pssp/client.h"
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "client/calls.h"
 #include "client/errors.h"
-#include "wire/topic.h"
+#include "common/wire/topic.h"
 
 namespace pssp::client {
 namespace {

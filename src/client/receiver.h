@@ -5,9 +5,9 @@
 #include <variant>
 #include <vector>
 
-#include "base/clock.h"
+#include "common/base/clock.h"
 #include "pssp/subscription.h"
-#include "wire/frame.h"
+#include "common/wire/frame.h"
 
 namespace pssp::client {
 

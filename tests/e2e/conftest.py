@@ -11,9 +11,9 @@ import json
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("support")
 
-from harness import Broker, Feed, unique, vectors_folder  # noqa: E402 (must follow the line above)
+from support import Broker, Feed, unique, vectors_folder  # noqa: E402 (must follow the line above)
 
 SHARED_GROUPS = [
     {"name": "ordered", "dispatch": "by_topic"},

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "fuzz.h"
-#include "management/allow_list.h"
-#include "wire/topic.h"
+#include "broker/control/management/allow_list.h"
+#include "common/wire/topic.h"
 
 namespace pssp::fuzz {
 namespace {

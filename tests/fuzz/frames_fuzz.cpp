@@ -1,7 +1,7 @@
 // The binary frames that carry content: whatever parses is passed on unchanged.
 
 #include "fuzz.h"
-#include "wire/frame.h"
+#include "common/wire/frame.h"
 
 namespace pssp::fuzz {
 namespace {

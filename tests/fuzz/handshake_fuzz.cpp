@@ -1,6 +1,6 @@
 // KEY as the broker reads it, cut anywhere, and HELLO as a client reads it.
 
-#include "crypto/handshake.h"
+#include "common/crypto/handshake.h"
 #include "fuzz.h"
 
 namespace pssp::fuzz {

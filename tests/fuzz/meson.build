@@ -5,7 +5,7 @@ fuzz_targets = {
   'handshake': crypto_dep,
   'records': crypto_dep,
   'requests': management_dep,
-  'session': declare_dependency(dependencies: core_dep, include_directories: test_includes),
+  'session': declare_dependency(dependencies: network_dep, include_directories: test_includes),
 }
 if get_option('services')
   fuzz_targets += {'pairing_frames': pairrelay_dep, 'pairing_messages': parcel_dep, 'pairing_uri': pairing_dep}

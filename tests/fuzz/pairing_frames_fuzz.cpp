@@ -1,9 +1,9 @@
 // Both ends of NIP-01: each line goes to the relay as a client's message, and to a device as the relay's.
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "fuzz.h"
-#include "pairing/relay_link.h"
-#include "pairrelay/relay.h"
+#include "pairing/protocol/relay_link.h"
+#include "pairing/relay/relay.h"
 
 namespace pssp::fuzz {
 namespace {

@@ -1,10 +1,10 @@
 // What a peer can send: NIP-44 content, the message inside it, and the envelope inside a payload.
 
-#include "base/failure.h"
-#include "base/text.h"
+#include "common/base/failure.h"
+#include "common/base/text.h"
 #include "fuzz.h"
-#include "paircli/parcel.h"
-#include "pairing/nip44.h"
+#include "pairing/commands/parcel.h"
+#include "pairing/protocol/nip44.h"
 
 namespace pssp::fuzz {
 

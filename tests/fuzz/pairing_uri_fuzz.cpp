@@ -1,9 +1,9 @@
 // The pairing URI and the relay URLs in it.
 
-#include "base/failure.h"
-#include "base/text.h"
+#include "common/base/failure.h"
+#include "common/base/text.h"
 #include "fuzz.h"
-#include "pairing/invitation.h"
+#include "pairing/protocol/invitation.h"
 
 namespace pssp::fuzz {
 

@@ -1,6 +1,6 @@
 // Random bytes never pass the tag, so the input is sealed first, and then cut up and damaged.
 
-#include "crypto/records.h"
+#include "common/crypto/records.h"
 #include "fuzz.h"
 
 namespace pssp::fuzz {

@@ -2,9 +2,9 @@
 // escape a parser, and what it accepts is within the protocol's bounds.
 
 #include "fuzz.h"
-#include "management/operations.h"
-#include "wire/requests.h"
-#include "wire/topic.h"
+#include "broker/control/management/operations.h"
+#include "common/wire/requests.h"
+#include "common/wire/topic.h"
 
 namespace pssp::fuzz {
 namespace {

@@ -1,9 +1,9 @@
 // A logged-in client's byte stream, cut anywhere, through a real session and router with a second core.
 
 #define DOCTEST_CONFIG_DISABLE
-#include "core/rig.h"
+#include "unit/broker/network/rig.h"
 #include "fuzz.h"
-#include "wire/topic.h"
+#include "common/wire/topic.h"
 
 namespace pssp::fuzz {
 

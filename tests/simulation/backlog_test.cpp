@@ -1,9 +1,9 @@
-#include "delivery/backlog.h"
+#include "broker/persistence/delivery/backlog.h"
 
 #include <doctest/doctest.h>
 
-#include "base/file.h"
-#include "support/files.h"
+#include "common/base/file.h"
+#include "unit/support/files.h"
 
 // What the random histories reach too rarely, or cannot see from outside.
 namespace pssp::delivery {

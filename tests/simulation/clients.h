@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "base/clock.h"
-#include "channel/core_messages.h"
-#include "store/types.h"
+#include "common/base/clock.h"
+#include "broker/messages/core_messages.h"
+#include "broker/persistence/store/types.h"
 
 // What the simulated clients remember.
 namespace pssp::test {

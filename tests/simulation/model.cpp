@@ -1,6 +1,6 @@
 #include "simulation/model.h"
 
-#include "wire/topic.h"
+#include "common/wire/topic.h"
 
 namespace pssp::test {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "base/text.h"
-#include "channel/core_messages.h"
-#include "store/row.h"
+#include "common/base/text.h"
+#include "broker/messages/core_messages.h"
+#include "broker/persistence/store/row.h"
 
 namespace pssp::test {
 

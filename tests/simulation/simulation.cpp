@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/overloaded.h"
-#include "persistence/engine.h"
+#include "common/base/overloaded.h"
+#include "broker/persistence/engine.h"
 #include "simulation/clients.h"
 #include "simulation/model.h"
 

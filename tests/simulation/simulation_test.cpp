@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <ostream>
 
-#include "base/bytes.h"
-#include "base/log.h"
-#include "base/text.h"
+#include "common/base/bytes.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 
 namespace pssp::test {
 namespace {

@@ -5,8 +5,8 @@ import signal
 import subprocess
 from contextlib import suppress
 
-from harness import DEADLINE_SECONDS, program, run, unique, wait_until
-from harness.programs import assert_no_sanitizer_report
+from support import DEADLINE_SECONDS, program, run, unique, wait_until
+from support.programs import assert_no_sanitizer_report
 
 
 def environment(**variables):

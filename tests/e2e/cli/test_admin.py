@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Feed, Principal, Service, payloads, unique, wait_until
+from support import Feed, Principal, Service, payloads, unique, wait_until
 
 from .support import pssp, refusal
 

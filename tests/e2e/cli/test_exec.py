@@ -2,7 +2,7 @@
 
 import json
 
-from harness import payloads, wait_until
+from support import payloads, wait_until
 
 # Notes that it has started, and runs until the test creates `go`.
 GATED_JOB = 'touch "started-$PSSP_SEQUENCE"; until [ -e go ]; do sleep 0.02; done; cat'

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from harness import DEADLINE_SECONDS, Feed, run
-from harness.programs import BUILD_DIR, CHECKOUT
+from support import DEADLINE_SECONDS, Feed, run
+from support.programs import BUILD_DIR, CHECKOUT
 
 from .support import environment
 
@@ -14,7 +14,7 @@ from .support import environment
 def run_live_tests(broker, security, selection):
     feed = Feed(broker)
     variables = environment(PSSP_PROFILE=broker.profile(feed.owner, security), PSSP_TEST_ROOT=feed.root)
-    result = run("tests/client/live_test", selection, env=variables, status=None)
+    result = run("tests/unit/client/live_test", selection, env=variables, status=None)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     assert re.search(r"[1-9]\d* passed", result.stdout)
 
@@ -32,7 +32,7 @@ def test_the_lease_calls(make_broker):
 def test_the_documented_example(make_broker):
     broker = make_broker()
     variables = environment(PSSP_PROFILE=broker.profile(broker.admin), **broker.management_environment())
-    printed = run("tests/client/example", env=variables).stdout
+    printed = run("tests/unit/client/example", env=variables).stdout
     assert printed.splitlines() == [
         "stored as 3",
         "jobs/resize #1 a.png",

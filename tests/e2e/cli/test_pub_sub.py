@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import Feed, payloads, wait_until
+from support import Feed, payloads, wait_until
 
 from .support import pssp, refusal
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import program
+from support import program
 
 from .support import PYTHON, Program
 

@@ -5,8 +5,8 @@ import subprocess
 import sys
 import threading
 
-from harness import DEADLINE_SECONDS, Principal, wait_until
-from harness.programs import CHECKOUT, assert_no_sanitizer_report
+from support import DEADLINE_SECONDS, Principal, wait_until
+from support.programs import CHECKOUT, assert_no_sanitizer_report
 
 PYTHON_SDK = CHECKOUT / "tools/sdk/python"
 NODE_SDK = CHECKOUT / "tools/sdk/node"

@@ -6,8 +6,8 @@ import tomllib
 
 import pytest
 
-from harness import Service, payloads, shared_grant
-from harness.config import ReservedPort
+from support import Service, payloads, shared_grant
+from support.config import ReservedPort
 
 from .support import CHECKOUT, NODE_SDK, PYTHON, check_output, environment, principal_of
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import Feed, unique
+from support import Feed, unique
 
 from .support import NODE_SDK
 

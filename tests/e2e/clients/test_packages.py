@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness.programs import BUILD_DIR
+from support.programs import BUILD_DIR
 
 from .support import CHECKOUT, NODE_SDK, PYTHON_SDK, check_output
 

@@ -8,7 +8,7 @@ import time
 import pytest
 
 import pssp
-from harness import DEADLINE_SECONDS, Feed, Principal, unique, wait_until
+from support import DEADLINE_SECONDS, Feed, Principal, unique, wait_until
 
 from .support import PYTHON
 

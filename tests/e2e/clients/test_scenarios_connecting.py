@@ -5,9 +5,9 @@ import tomllib
 
 import pytest
 
-from harness import Feed, Principal, Service, crypto, make_certificates, unique, wait_until
-from harness.config import to_toml
-from harness.disks import FaultyDisk
+from support import Feed, Principal, Service, crypto, make_certificates, unique, wait_until
+from support.config import to_toml
+from support.disks import FaultyDisk
 
 from .driver import fails_with
 

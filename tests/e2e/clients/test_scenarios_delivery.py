@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from harness import Feed, payloads, wait_until
+from support import Feed, payloads, wait_until
 
 from .driver import fails_with
 

@@ -1,4 +1,4 @@
-"""Python and Node behind a link that takes their bytes slowly. tests/client has the same for C++."""
+"""Python and Node behind a link that takes their bytes slowly. tests/unit/client has the same for C++."""
 
 import socket
 import time
@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import DEADLINE_SECONDS, Type
-from harness.wire import frame, json_frame
+from support import DEADLINE_SECONDS, Type
+from support.wire import frame, json_frame
 
 KEEP_ALIVE_SECONDS = 2
 SIP_BYTES = 64 << 10

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness.programs import BUILD_DIR, assert_no_sanitizer_report
+from support.programs import BUILD_DIR, assert_no_sanitizer_report
 
 from .support import CHECKOUT, PYTHON, check_output
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import DEADLINE_SECONDS, BrokerError, Service, wait_until
+from support import DEADLINE_SECONDS, BrokerError, Service, wait_until
 
 from .support import CHECKOUT, principal_of
 

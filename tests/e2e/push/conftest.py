@@ -1,8 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite("push_harness")
+pytest.register_assert_rewrite("support.push")
 
-from push_harness import Apns, Deployment, Postgres  # noqa: E402 (must follow the line above)
+from support.push import Apns, Deployment, Postgres  # noqa: E402 (must follow the line above)
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cbor2
 import pytest
-from harness import DEADLINE_SECONDS, wait_until
-from push_harness import AttestationAuthority, Device
+from support import DEADLINE_SECONDS, wait_until
+from support.push import AttestationAuthority, Device
 
 CHALLENGES = "/v1/installations/challenges"
 ENROL = "/v1/installations"

@@ -6,8 +6,8 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import program, run, vectors_folder
-from harness.programs import CHECKOUT
+from support import program, run, vectors_folder
+from support.programs import CHECKOUT
 
 PROGRAM = "pssp-push-gateway"
 

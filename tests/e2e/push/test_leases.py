@@ -7,8 +7,8 @@ import time
 import uuid
 
 import pytest
-from harness import BrokerError, Service, shared_grant, unique, wait_until
-from push_harness import BROKER_ID, App
+from support import BrokerError, Service, shared_grant, unique, wait_until
+from support.push import BROKER_ID, App
 
 GATEWAY = Service("gateway", {"permissions": ["push.deliver"]})
 NO_GRANT = "subscription_delivery_not_authorized"

@@ -4,9 +4,9 @@ import base64
 import json
 
 import pytest
-from harness import wait_until
-from push_harness import App
-from push_harness.apns import write_provider_key
+from support import wait_until
+from support.push import App
+from support.push.apns import write_provider_key
 
 BODY = {"aps": {"alert": {"body": "You have new messages"}, "sound": "default", "mutable-content": 1}}
 

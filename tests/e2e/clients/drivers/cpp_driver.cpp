@@ -10,8 +10,8 @@
 #include <thread>
 #include <vector>
 
-#include "base/encoding.h"
-#include "base/json.h"
+#include "common/base/encoding.h"
+#include "common/base/json.h"
 #include "pssp/client.h"
 #include "pssp/management.h"
 

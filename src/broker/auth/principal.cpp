@@ -1,0 +1,138 @@
+#include "broker/auth/principal.h"
+
+#include <algorithm>
+#include <array>
+
+#include "common/base/text.h"
+#include "common/wire/topic.h"
+
+namespace pssp::auth {
+namespace {
+
+constexpr std::array<std::string_view, 4> kKindNames = {"device", "worker", "service", "administrator"};
+
+void check_name(std::string_view member, std::string_view name) {
+  if (!wire::is_valid_name(name)) {
+    throw wire::Refusal(wire::code::kInvalidRequest, concat(member, " must be ", wire::kNameRule));
+  }
+}
+
+void check_count(std::string_view member, size_t count) {
+  if (count > kMaxRules) {
+    throw wire::Refusal(wire::code::kLimitExceeded,
+                        concat(member, " may have at most ", kMaxRules, " entries"));
+  }
+}
+
+void check_filter(std::string_view member, std::string_view filter) {
+  if (!wire::is_valid_filter(filter)) {
+    throw wire::Refusal(wire::code::kInvalidFilter, concat(member, " has \"", printable(filter),
+                                                           "\", but a filter is ", wire::kFilterRule));
+  }
+}
+
+bool any_covers(const std::vector<std::string>& filters, std::string_view inner) {
+  return std::any_of(filters.begin(), filters.end(),
+                     [inner](const std::string& outer) { return wire::covers(outer, inner); });
+}
+
+}  // namespace
+
+std::string_view to_string(Kind kind) {
+  return kKindNames[static_cast<size_t>(kind)];
+}
+
+std::optional<Kind> parse_kind(std::string_view text) {
+  const auto* found = std::find(kKindNames.begin(), kKindNames.end(), text);
+  if (found == kKindNames.end()) return std::nullopt;
+  return static_cast<Kind>(found - kKindNames.begin());
+}
+
+void PrincipalSpec::validate() const {
+  check_name("clientId", client_id);
+  check_name("username", username);
+  check_count("publishTopics", publish_filters.size());
+  check_count("subscribeTopics", subscribe_filters.size());
+  check_count("deliveryGrants", grants.size());
+  for (const std::string& filter : publish_filters) check_filter("publishTopics", filter);
+  for (const std::string& filter : subscribe_filters) check_filter("subscribeTopics", filter);
+  for (const Grant& grant : grants) {
+    check_filter("deliveryGrants", grant.filter);
+    if (grant.is_shared()) check_name("shareGroup", grant.share_group);
+    if (!may_subscribe(grant.filter)) {
+      throw wire::Refusal(wire::code::kInvalidRequest, concat("deliveryGrants has ", grant.filter,
+                                                              ", which subscribeTopics does not cover"));
+    }
+  }
+}
+
+bool PrincipalSpec::may_publish(std::string_view topic) const {
+  return !wire::is_broker_topic(topic) && any_covers(publish_filters, topic);
+}
+
+bool PrincipalSpec::may_subscribe(std::string_view filter) const {
+  return any_covers(subscribe_filters, filter);
+}
+
+bool PrincipalSpec::has_shared_grant() const {
+  return std::any_of(grants.begin(), grants.end(), [](const Grant& grant) { return grant.is_shared(); });
+}
+
+bool PrincipalSpec::has_broadcast_grant(std::string_view filter) const {
+  bool only_shared = false;
+  for (const Grant& grant : grants) {
+    if (grant.filter != filter) continue;
+    if (!grant.is_shared()) return true;
+    only_shared = true;
+  }
+  return kind == Kind::administrator && !only_shared && may_subscribe(filter);
+}
+
+std::string PrincipalSpec::authorize(const wire::Subscribe& request) const {
+  if (!may_subscribe(request.filter)) {
+    throw wire::Refusal(wire::code::kSubscribeNotAuthorized,
+                        concat("no subscribe filter of ", client_id, " covers ", request.filter));
+  }
+  const bool names_group = !request.share_group.empty();
+  if (!names_group && has_broadcast_grant(request.filter)) return {};
+
+  std::vector<const Grant*> candidates;
+  for (const Grant& grant : grants) {
+    if (grant.filter == request.filter && (!names_group || grant.share_group == request.share_group)) {
+      candidates.push_back(&grant);
+    }
+  }
+  if (candidates.size() != 1) {
+    const std::string problem = names_group          ? concat("no grant in group ", request.share_group)
+                                : candidates.empty() ? "no delivery grant"
+                                                     : "grants in several groups, so shareGroup is needed,";
+    throw wire::Refusal(wire::code::kDeliveryNotAuthorized,
+                        concat(client_id, " has ", problem, " for exactly the filter ", request.filter));
+  }
+  wire::check_fits_group(request);
+  return candidates.front()->share_group;
+}
+
+json::Object PrincipalSpec::to_json() const {
+  json::Array grant_list;
+  for (const Grant& grant : grants) {
+    json::Object entry{{"filter", grant.filter}, {"mode", grant.is_shared() ? "shared" : "broadcast"}};
+    if (grant.is_shared()) entry.set("shareGroup", grant.share_group);
+    grant_list.emplace_back(std::move(entry));
+  }
+  return {{"clientId", client_id},
+          {"username", username},
+          {"kind", to_string(kind)},
+          {"publishTopics", publish_filters},
+          {"subscribeTopics", subscribe_filters},
+          {"deliveryGrants", std::move(grant_list)}};
+}
+
+std::vector<Grant> broadcast_grants(const std::vector<std::string>& filters) {
+  std::vector<Grant> grants;
+  grants.reserve(filters.size());
+  for (const std::string& filter : filters) grants.push_back({filter, ""});
+  return grants;
+}
+
+}  // namespace pssp::auth

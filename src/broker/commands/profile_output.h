@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+
+#include "broker/auth/principal.h"
+#include "common/base/file.h"
+#include "broker/config/config.h"
+
+namespace pssp::brokercli {
+
+struct ProfileOptions {
+  std::string path;     // Empty: no profile.
+  size_t listener = 1;  // Its place among the [[listeners]], from 1.
+  std::string ca_file;
+};
+
+// A client's profile. It is written beside its place before the database changes, so that a path that cannot
+// be written changes nothing, and moves into place afterwards.
+class ProfileOutput {
+ public:
+  // IfExists::replace replaces only a profile of the same client.
+  ProfileOutput(const config::Config& config, const ProfileOptions& options,
+                const auth::PrincipalSpec& principal, const std::string& password, IfExists if_exists);
+  ProfileOutput(const ProfileOutput&) = delete;
+  ProfileOutput& operator=(const ProfileOutput&) = delete;
+  ~ProfileOutput();
+
+  void publish();
+
+ private:
+  std::string path_;
+  std::string staged_path_;  // Empty unless that file is ours to remove.
+};
+
+}  // namespace pssp::brokercli

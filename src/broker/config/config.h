@@ -1,0 +1,175 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "broker/auth/principal.h"
+#include "common/base/address.h"
+#include "common/base/bytes.h"
+#include "common/base/log.h"
+
+// The broker's settings, checked and with their paths resolved (docs/configuration.md). Threads share them as
+// an immutable snapshot, and a reload makes a new one.
+namespace pssp::config {
+
+using Seconds = std::chrono::seconds;
+using Key = std::array<uint8_t, 32>;
+
+enum class Security { aes_only, tls, plaintext };
+
+// As the configuration and profiles spell it.
+constexpr std::string_view to_string(Security security) {
+  constexpr std::array<std::string_view, 3> kNames = {"aes-only", "tls", "plaintext"};
+  return kNames[static_cast<size_t>(security)];
+}
+
+struct Listener {
+  Address bind;
+  Address advertised_address;  // What goes into profiles.
+  Security security = Security::aes_only;
+  Key static_private_key{};
+  std::optional<Key> next_static_private_key;  // Its public key is pinned in profiles ahead of a rotation.
+  std::string certificate_file;
+  std::string private_key_file;
+
+  bool operator==(const Listener&) const = default;
+};
+
+struct Storage {
+  std::string sqlite_path;
+  std::string backup_directory;  // Empty: backups are off.
+
+  bool operator==(const Storage&) const = default;
+};
+
+enum class IoBackend { automatic, io_uring, epoll };
+
+struct Runtime {
+  std::vector<int> cores;        // One pinned network thread on each.
+  uint32_t network_threads = 0;  // Unpinned, instead of `cores`. With neither, the allowed CPUs decide.
+  uint32_t hash_workers = 0;     // 0: the allowed CPUs decide.
+  std::optional<int> persistence_core;
+  std::optional<int> control_core;
+  std::chrono::microseconds busy_poll{0};
+  IoBackend io = IoBackend::automatic;
+
+  bool operator==(const Runtime&) const = default;
+};
+
+enum class WhenFull { evict, refuse };
+
+struct Retention {
+  uint64_t max_bytes = 10240 * kMiB;
+  Seconds max_age = std::chrono::days(7);
+  WhenFull when_full = WhenFull::evict;
+  uint64_t carry_over_bytes = kMiB;  // For each cursor.
+  Seconds unused_cursor = std::chrono::days(30);
+  Seconds audit_max_age = std::chrono::days(365);
+  uint64_t audit_max_rows = 1'000'000;
+};
+
+struct Limits {
+  uint32_t max_payload_bytes = kMiB;
+  uint32_t max_unacked_publishes = 8192;
+  uint64_t max_unacked_bytes = 8 * kMiB;
+  uint32_t max_connections = 100'000;
+  uint32_t max_pending_logins = 16'384;
+  Seconds login_timeout{10};
+  uint32_t connections_per_principal = 1024;
+  uint32_t subscriptions_per_principal = 4096;
+  uint32_t cursors_per_principal = 1024;
+  uint32_t max_topics = 1'000'000;
+  uint64_t memory_budget_bytes = 1024 * kMiB;
+};
+
+struct HashCost {
+  uint32_t memory_kib = 0;
+  uint32_t passes = 0;
+};
+
+struct Passwords {
+  HashCost chosen{19 * 1024, 2};
+  HashCost generated{64, 1};
+};
+
+enum class Dispatch { round_robin, by_topic };
+
+struct Group {
+  std::string name;
+  Dispatch dispatch = Dispatch::round_robin;
+  Seconds ack_timeout{30};
+  Seconds max_processing{3600};
+  uint32_t max_attempts = 0;  // 0: no limit.
+};
+
+namespace permission {
+inline constexpr std::string_view kProvision = "principal.provision";
+inline constexpr std::string_view kDelete = "principal.delete";
+inline constexpr std::string_view kInspect = "broker.inspect";
+inline constexpr std::string_view kOperate = "broker.operate";
+inline constexpr std::string_view kPushDeliver = "push.deliver";
+}  // namespace permission
+
+struct Service {
+  std::string service_id;
+  bool enabled = true;
+  Key ed25519_public_key{};
+  std::vector<std::string> permissions;
+  std::vector<auth::Kind> principal_kinds;
+  std::vector<std::string> client_id_patterns;
+  std::vector<std::string> username_patterns;
+  bool allows_broadcast = false;
+  bool allows_shared = false;
+  std::vector<std::string> allowed_share_groups;
+  std::vector<std::string> publish_topic_patterns;
+  std::vector<std::string> subscribe_topic_patterns;
+};
+
+struct Management {
+  Address bind;
+  Key static_private_key{};
+  uint32_t max_request_bytes = 64 * kKiB;
+  Seconds authentication_timeout{10};
+  Seconds request_timeout{15};
+  std::vector<Service> allowed_services;
+};
+
+struct Push {
+  bool enabled = false;
+  std::string broker_id;
+  std::chrono::milliseconds grace{2000};
+  std::chrono::milliseconds claim{30'000};
+  std::chrono::milliseconds retry{2000};  // The first delay, which doubles.
+  uint32_t max_attempts = 8;
+
+  bool operator==(const Push&) const = default;
+};
+
+struct Config {
+  std::vector<Listener> listeners;
+  Storage storage;
+  Runtime runtime;
+  Retention retention;
+  Limits limits;
+  Passwords passwords;
+  std::vector<Group> groups;
+  std::optional<Management> management;  // Absent when it is not enabled.
+  std::optional<Address> metrics_bind;
+  std::vector<auth::Kind> presence_kinds;
+  Push push;
+  log::Level log_level = log::Level::info;
+  log::Format log_format = log::Format::text;
+
+  // The group's entry, or the defaults.
+  Group group(std::string_view name) const {
+    for (const Group& entry : groups) {
+      if (entry.name == name) return entry;
+    }
+    return {.name = std::string(name)};
+  }
+};
+
+}  // namespace pssp::config

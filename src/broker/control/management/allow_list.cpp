@@ -1,0 +1,127 @@
+#include "broker/control/management/allow_list.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "common/base/text.h"
+#include "common/wire/topic.h"
+
+namespace pssp::management {
+namespace {
+
+template <typename T, typename Item>
+bool lists(const std::vector<T>& list, const Item& item) {
+  return std::find(list.begin(), list.end(), item) != list.end();
+}
+
+bool any_glob_matches(const std::vector<std::string>& patterns, std::string_view name) {
+  return std::any_of(patterns.begin(), patterns.end(),
+                     [name](const std::string& pattern) { return glob_matches(pattern, name); });
+}
+
+bool is_concrete(std::string_view level) {
+  return !level.empty() && !level.starts_with('$') && level.find_first_of("+#*") == std::string_view::npos;
+}
+
+bool allows_kind(const config::Service& service, auth::Kind kind) {
+  return kind != auth::Kind::administrator && lists(service.principal_kinds, kind);
+}
+
+wire::Error outside(const config::Service& service, std::string_view what, std::string_view setting) {
+  return wire::make_error(wire::code::kManagementNotAuthorized,
+                          concat(what, " is outside the ", setting, " of service ", service.service_id));
+}
+
+std::optional<wire::Error> check_topics(const config::Service& service, std::string_view member,
+                                        const std::vector<std::string>& filters, std::string_view setting,
+                                        const std::vector<std::string>& patterns) {
+  for (const std::string& filter : filters) {
+    const auto holds = [&](const std::string& pattern) { return is_within_topic_pattern(pattern, filter); };
+    if (std::none_of(patterns.begin(), patterns.end(), holds)) {
+      return outside(service, concat(member, " entry ", filter), setting);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<wire::Error> check_grant(const config::Service& service, const auth::Grant& grant) {
+  if (!(grant.is_shared() ? service.allows_shared : service.allows_broadcast)) {
+    return outside(service, concat("deliveryGrants mode ", grant.is_shared() ? "shared" : "broadcast"),
+                   "allowed_delivery_modes");
+  }
+  if (grant.is_shared() && !lists(service.allowed_share_groups, grant.share_group)) {
+    return outside(service, concat("deliveryGrants shareGroup ", grant.share_group), "allowed_share_groups");
+  }
+  // Being covered by an allowed filter is not enough: each filter of a group has a cursor of its own, which
+  // holds on to messages.
+  return check_topics(service, "deliveryGrants", {grant.filter}, "subscribe_topic_patterns",
+                      service.subscribe_topic_patterns);
+}
+
+}  // namespace
+
+bool glob_matches(std::string_view pattern, std::string_view name) {
+  std::string only_stars;
+  for (const char character : pattern) {
+    if (character != '*') only_stars += '\\';
+    only_stars += character;
+  }
+  return fnmatch(only_stars.c_str(), std::string(name).c_str(), 0) == 0;
+}
+
+bool is_within_topic_pattern(std::string_view pattern, std::string_view filter) {
+  wire::Levels allowed(pattern);
+  wire::Levels requested(filter);
+  while (!allowed.done() && !requested.done()) {
+    const std::string_view expected = allowed.next();
+    const std::string_view level = requested.next();
+    if (level == "#" || !(expected == "*" ? is_concrete(level) : expected == level)) return false;
+  }
+  return allowed.done() && requested.done();
+}
+
+std::optional<wire::Error> check_permission(const config::Service& service, std::string_view permission) {
+  if (lists(service.permissions, permission)) return std::nullopt;
+  return outside(service, concat("op needs the permission ", permission, ", which"), "permissions");
+}
+
+std::optional<wire::Error> check_client_id(const config::Service& service, std::string_view client_id) {
+  if (any_glob_matches(service.client_id_patterns, client_id)) return std::nullopt;
+  return outside(service, concat("clientId ", client_id), "client_id_patterns");
+}
+
+std::optional<wire::Error> check_requested(const config::Service& service, const auth::PrincipalSpec& spec) {
+  if (!allows_kind(service, spec.kind)) {
+    return outside(service, concat("kind ", auth::to_string(spec.kind)), "principal_kinds");
+  }
+  if (auto error = check_client_id(service, spec.client_id)) return error;
+  if (!any_glob_matches(service.username_patterns, spec.username)) {
+    return outside(service, concat("username ", spec.username), "username_patterns");
+  }
+  if (auto error = check_topics(service, "publishTopics", spec.publish_filters, "publish_topic_patterns",
+                                service.publish_topic_patterns)) {
+    return error;
+  }
+  if (auto error = check_topics(service, "subscribeTopics", spec.subscribe_filters,
+                                "subscribe_topic_patterns", service.subscribe_topic_patterns)) {
+    return error;
+  }
+  for (const auth::Grant& grant : spec.grants) {
+    if (auto error = check_grant(service, grant)) return error;
+  }
+  return std::nullopt;
+}
+
+std::optional<wire::Error> check_stored(const config::Service& service, const auth::PrincipalSpec& stored) {
+  if (!allows_kind(service, stored.kind)) {
+    return outside(service, concat("the stored kind of clientId ", stored.client_id), "principal_kinds");
+  }
+  if (!any_glob_matches(service.username_patterns, stored.username)) {
+    return outside(service, concat("the stored username of clientId ", stored.client_id),
+                   "username_patterns");
+  }
+  return std::nullopt;
+}
+
+}  // namespace pssp::management

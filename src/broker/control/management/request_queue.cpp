@@ -1,0 +1,204 @@
+#include "broker/control/management/request_queue.h"
+
+#include "common/base/overloaded.h"
+#include "common/base/text.h"
+#include "broker/control/management/inspection.h"
+#include "broker/control/management/allow_list.h"
+
+namespace pssp::control {
+namespace {
+
+constexpr std::chrono::minutes kStatsAuditInterval{1};
+
+channel::Audit audit_entry(const management::Decision& decision, const wire::Outcome& outcome) {
+  const auto* error = std::get_if<wire::Error>(&outcome);
+  if (error == nullptr) return {decision.operation, decision.target, "ok", ""};
+  return {decision.operation, decision.target, error->code, error->message};
+}
+
+wire::Error timeout_error(bool started) {
+  return wire::make_error(
+      wire::code::kRequestTimeout,
+      concat("the request was not finished within request_timeout_seconds; ",
+             started ? "its outcome is unknown" : "it had not been started", ", and a retry is safe"));
+}
+
+}  // namespace
+
+RequestQueue::RequestQueue(Context& context, std::string service_id,
+                           std::function<void(std::string_view)> respond)
+    : context_(context),
+      service_id_(std::move(service_id)),
+      respond_(std::move(respond)),
+      wake_up_(context.timers) {}
+
+RequestQueue::~RequestQueue() {
+  for (const EntryPtr& entry : entries_) {
+    if (entry->hash_job) context_.hashes.cancel(*entry->hash_job);
+  }
+}
+
+void RequestQueue::add(const wire::Request& request) {
+  using namespace management;
+  Entry& entry = *entries_.emplace_back(std::make_shared<Entry>());
+  entry.id = request.id;
+  entry.decision = decide(*context_.settings.find_service(service_id_), request.body);
+  entry.deadline = context_.now() + context_.config().management->request_timeout;
+
+  const Action& action = entry.decision.action;
+  entry.is_barrier = std::holds_alternative<Stats>(action) ||
+                     std::holds_alternative<ListConnections>(action) ||
+                     std::holds_alternative<CloseConnection>(action);
+  if (const auto* forwarded = std::get_if<Forward>(&action)) entry.is_out_of_turn = forwarded->waits_for_work;
+  if (std::holds_alternative<ProvisionPrincipal>(action)) prepare_password(entry);
+}
+
+// Even with keepPassword, since only the transaction finds out whether the principal is new.
+void RequestQueue::prepare_password(Entry& entry) {
+  entry.password = auth::generate_password();
+  HashJob job{.password = entry.password, .cost = context_.config().passwords.generated};
+  entry.hash_job =
+      context_.hashes.submit(HashPool::Priority::management, std::move(job), [&entry](HashResult result) {
+        entry.hash_job.reset();
+        entry.password_hash = std::move(result.hash);
+        if (!entry.password_hash.empty()) return;
+        entry.decision.action = wire::make_error(wire::code::kServerBusy, "the password could not be hashed");
+      });
+}
+
+void RequestQueue::poll() {
+  do {
+    start_eligible();
+  } while (answer_finished());
+  if (entries_.empty()) return wake_up_.cancel();
+  if (!wake_up_.is_set()) wake_up_.set(entries_.front()->deadline, [] {});
+}
+
+bool RequestQueue::answer_finished() {
+  ByteBuffer frames;
+  bool in_turn = true;
+  for (auto position = entries_.begin(); position != entries_.end();) {
+    Entry& entry = **position;
+    if (!entry.outcome && context_.now() >= entry.deadline) {
+      if (entry.hash_job) context_.hashes.cancel(*std::exchange(entry.hash_job, std::nullopt));
+      entry.outcome = timeout_error(std::exchange(entry.started, true));
+    }
+    if (!entry.outcome || !in_turn) {
+      in_turn = in_turn && entry.is_out_of_turn;
+      ++position;
+      continue;
+    }
+    const auto* error = std::get_if<wire::Error>(&*entry.outcome);
+    ++context_.figures.management_requests[error != nullptr ? error->code : "ok"];
+    wire::append_response(frames, entry.id, *entry.outcome);
+    position = entries_.erase(position);
+  }
+  if (frames.empty()) return false;
+  respond_(frames.view());
+  return true;
+}
+
+// The persistence thread keeps the order of what it is sent, so only barriers wait for earlier answers.
+void RequestQueue::start_eligible() {
+  bool earlier_unfinished = false;
+  for (const EntryPtr& entry : entries_) {
+    if (!entry->started) {
+      if (entry->hash_job || (entry->is_barrier && earlier_unfinished)) return;
+      start(entry);
+    }
+    if (entry->outcome || entry->is_out_of_turn) continue;
+    if (entry->is_barrier) return;
+    earlier_unfinished = true;
+  }
+}
+
+void RequestQueue::start(const EntryPtr& entry) {
+  using namespace management;
+  entry->started = true;
+  if (context_.storage.is_overloaded()) {
+    entry->outcome = wire::make_error(wire::code::kServerBusy, "storage is not keeping up");
+    return;
+  }
+  std::visit(
+      Overloaded{[&](const wire::Error& refusal) { conclude(entry, refusal); },
+                 [&](ProvisionPrincipal& request) { provision(entry, request); },
+                 [&](const DeletePrincipal& request) {
+                   forward(entry, channel::DeletePrincipal{request.client_id, stored_principal_check()});
+                 },
+                 [&](Forward& request) { forward(entry, channel::Operation{std::move(request.request)}); },
+                 [&](const Stats&) { report_stats_to(entry); },
+                 [&](const ListConnections& request) {
+                   conclude(entry, report_connections(context_.sessions, request));
+                 },
+                 [&](const CloseConnection& request) { close_connection(entry, request.connection_id); }},
+      entry->decision.action);
+}
+
+void RequestQueue::provision(const EntryPtr& entry, management::ProvisionPrincipal& request) {
+  channel::Provision action{std::move(request.spec), std::move(entry->password_hash), request.keep_password,
+                            request.fail_if_exists, stored_principal_check()};
+  auto on_done = [weak = std::weak_ptr(entry), keep = request.keep_password](wire::Outcome outcome) {
+    const EntryPtr waiting = weak.lock();
+    if (!waiting) return;
+    auto* result = std::get_if<json::Object>(&outcome);
+    if (result != nullptr && (!keep || result->boolean("created")))
+      result->set("password", waiting->password);
+    waiting->outcome = std::move(outcome);
+  };
+  context_.storage.manage(service_id_, std::move(action), std::move(on_done));
+}
+
+void RequestQueue::close_connection(const EntryPtr& entry, channel::SessionId session) {
+  if (!context_.sessions.all().contains(session)) {
+    return conclude(entry,
+                    wire::make_error(wire::code::kNotFound, concat("there is no connection ", session)));
+  }
+  const channel::Cut cut{
+      {session}, wire::make_error(wire::code::kClosedByOperator, "an operator closed this connection")};
+  const wire::Outcome closed = json::Object{{"closed", true}};
+  channel::Audit audit = audit_entry(entry->decision, closed);
+  audit.detail = concat("clientId ", context_.sessions.all().at(session).principal->client_id);
+  // The audit entry is due even if this queue has gone by then.
+  context_.sessions.cut(
+      cut, [&storage = context_.storage, actor = service_id_, audit, closed, weak = std::weak_ptr(entry)] {
+        storage.manage(actor, audit, [closed, weak](const wire::Outcome&) {
+          if (const EntryPtr waiting = weak.lock()) waiting->outcome = closed;
+        });
+      });
+}
+
+// `pssp top` polls this, which would bury everything else in the audit trail.
+void RequestQueue::report_stats_to(const EntryPtr& entry) {
+  Instant& next_audit = context_.next_stats_audit[service_id_];
+  if (context_.now() < next_audit) {
+    entry->outcome = report_stats(context_);
+    return;
+  }
+  next_audit = context_.now() + kStatsAuditInterval;
+  conclude(entry, report_stats(context_));
+}
+
+void RequestQueue::forward(const EntryPtr& entry, StorageClient::Action action) {
+  context_.storage.manage(service_id_, std::move(action),
+                          [weak = std::weak_ptr(entry)](wire::Outcome outcome) {
+                            if (const EntryPtr waiting = weak.lock()) waiting->outcome = std::move(outcome);
+                          });
+}
+
+void RequestQueue::conclude(const EntryPtr& entry, wire::Outcome outcome) {
+  channel::Audit audit = audit_entry(entry->decision, outcome);
+  context_.storage.manage(
+      service_id_, std::move(audit),
+      [weak = std::weak_ptr(entry), answer = std::move(outcome)](const wire::Outcome&) mutable {
+        if (const EntryPtr waiting = weak.lock()) waiting->outcome = std::move(answer);
+      });
+}
+
+channel::StoredPrincipalCheck RequestQueue::stored_principal_check() const {
+  // It runs on the persistence thread, so it keeps its snapshot of the configuration alive.
+  const std::shared_ptr<const config::Service> service(context_.settings.config,
+                                                       context_.settings.find_service(service_id_));
+  return [service](const auth::Principal& stored) { return management::check_stored(*service, stored); };
+}
+
+}  // namespace pssp::control

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "broker/control/context.h"
+#include "broker/control/management/operations.h"
+
+namespace pssp::control {
+
+// Carries out the requests of one management connection. They overlap, but take effect and are answered in
+// the order in which they came; only one that waits for work steps out of that order. Destroying the queue
+// withdraws the requests that have not started.
+class RequestQueue {
+ public:
+  static constexpr size_t kMaxRequests = 128;
+
+  // `respond` gets RESPONSE frames. It is called only from poll(), and does not destroy the queue.
+  RequestQueue(Context& context, std::string service_id, std::function<void(std::string_view)> respond);
+  RequestQueue(const RequestQueue&) = delete;
+  RequestQueue& operator=(const RequestQueue&) = delete;
+  ~RequestQueue();
+
+  // Not when it is full.
+  void add(const wire::Request& request);
+  bool is_full() const { return entries_.size() >= kMaxRequests; }
+  bool is_empty() const { return entries_.empty(); }
+
+  // Each turn: starts what may start, and answers what is finished or overdue.
+  void poll();
+
+ private:
+  struct Entry {
+    int64_t id = 0;
+    management::Decision decision;
+    Instant deadline;
+    bool is_barrier = false;  // It reads or changes this thread's state, so it runs alone.
+    bool is_out_of_turn = false;
+    bool started = false;
+    std::optional<HashPool::JobId> hash_job;
+    std::string password;
+    std::string password_hash;
+    std::optional<wire::Outcome> outcome;
+  };
+  // Callbacks hold weak references, since an entry goes when it times out or its connection ends.
+  using EntryPtr = std::shared_ptr<Entry>;
+
+  void prepare_password(Entry& entry);
+  bool answer_finished();
+  void start_eligible();
+  void start(const EntryPtr& entry);
+  void provision(const EntryPtr& entry, management::ProvisionPrincipal& request);
+  void close_connection(const EntryPtr& entry, channel::SessionId session);
+  void report_stats_to(const EntryPtr& entry);
+  void forward(const EntryPtr& entry, StorageClient::Action action);
+  // Audits `outcome`, and makes it the answer once that is stored.
+  void conclude(const EntryPtr& entry, wire::Outcome outcome);
+  channel::StoredPrincipalCheck stored_principal_check() const;
+
+  Context& context_;
+  const std::string service_id_;
+  const std::function<void(std::string_view)> respond_;
+  std::list<EntryPtr> entries_;
+  Timer wake_up_;
+};
+
+}  // namespace pssp::control

@@ -1,0 +1,36 @@
+subdir('management')
+
+control_deps = [
+  config_dep,
+  crypto_dep,
+  io_dep,
+  management_dep,
+  messages_dep,
+  cpp.find_library('http_parser', has_headers: 'http_parser.h'),
+]
+control_lib = static_library(
+  'control',
+  files(
+    'controller.cpp',
+    'endings.cpp',
+    'hash_pool.cpp',
+    'listening.cpp',
+    'peer.cpp',
+    'reloader.cpp',
+    'service_manager.cpp',
+    'sessions.cpp',
+    'settings.cpp',
+    'signals.cpp',
+    'storage_client.cpp',
+    'login/data_listeners.cpp',
+    'login/login.cpp',
+    'management/inspection.cpp',
+    'management/management_listener.cpp',
+    'management/management_peer.cpp',
+    'management/request_queue.cpp',
+    'metrics/metrics.cpp',
+    'metrics/metrics_listener.cpp',
+  ),
+  dependencies: control_deps,
+)
+control_dep = declare_dependency(link_with: control_lib, dependencies: control_deps)

@@ -1,0 +1,113 @@
+#include "broker/control/peer.h"
+
+#include <cstring>
+
+namespace pssp::control {
+namespace {
+
+constexpr std::chrono::seconds kLinger{2};
+
+}  // namespace
+
+Peer::Peer(Context& context, Arrival arrival)
+    : context_(context),
+      id_(arrival.id),
+      address_(std::move(arrival.address)),
+      socket_(context.loop.attach(std::move(arrival.socket), *this)),
+      deadline_(context.timers),
+      closed_(arrival.closed) {}
+
+void Peer::close() {
+  if (std::exchange(is_closed_, true)) return;
+  mark_ended();
+  deadline_.cancel();
+  socket_.reset();
+  closed_.push_back(id_);
+}
+
+void Peer::finish(Duration patience) {
+  mark_ended();
+  if (!input_ended_) socket_->resume_reading();
+  socket_->finish_sending();
+  deadline_.set(context_.now() + patience, [this] { close(); });
+  close_if_finished();
+}
+
+void Peer::on_received(std::string_view bytes) {
+  if (!ended_) on_input(bytes);
+}
+
+void Peer::on_input_ended(int error) {
+  input_ended_ = true;
+  ended_ ? close_if_finished() : on_hangup(error);
+}
+
+void Peer::on_sent(size_t /*bytes*/) {
+  if (ended_) close_if_finished();
+}
+
+void Peer::mark_ended() {
+  if (!std::exchange(ended_, true)) on_ending();
+}
+
+void Peer::close_if_finished() {
+  if (input_ended_ && socket_->unsent_bytes() == 0) close();
+}
+
+void FramedPeer::fail(const wire::Error& error, std::string_view detail) {
+  if (has_ended()) return;
+  if (detail.empty()) detail = error.message;
+  if (!transport_ || !transport_->established()) return drop(error.code, detail);
+  ByteBuffer frame;
+  wire::append_error(frame, error, wire::Severity::fatal);
+  send(frame.view());
+  say_goodbye(error.code, detail);
+}
+
+void FramedPeer::drop(std::string_view reason, std::string_view detail) {
+  context_.endings.record(context_.now(), stage_, reason, detail, identity());
+  close();
+}
+
+void FramedPeer::drop_as_lost(int error) {
+  drop(core::reason::kConnectionLost, error == 0 ? "closed by the other side" : std::strerror(error));
+}
+
+void FramedPeer::say_goodbye(std::string_view reason, std::string_view detail) {
+  context_.endings.record(context_.now(), stage_, reason, detail, identity());
+  transport_->close(socket_->output());
+  finish(kLinger);
+}
+
+void FramedPeer::send_unsealed(std::string_view bytes) {
+  socket_->output().append(bytes);
+  socket_->flush();
+}
+
+void FramedPeer::send(std::string_view frames) {
+  transport_->seal(frames, socket_->output());
+  socket_->flush();
+}
+
+bool FramedPeer::open(std::string_view from_socket) {
+  const bool opened = transport_->open(from_socket, opened_);
+  const bool has_reply = transport_->has_output();
+  if (has_reply) send({});
+  if (opened) return true;
+  const std::string_view reason = transport_->established() ? core::reason::kBadRecord : kBadHandshake;
+  context_.endings.record(context_.now(), stage_, reason, transport_->error(), identity());
+  has_reply ? finish(kLinger) : close();  // A TLS alert tells the client what was wrong.
+  return false;
+}
+
+std::optional<wire::FrameHeader> FramedPeer::next_header() const {
+  if (opened_.size() < wire::kFrameHeaderBytes) return std::nullopt;
+  return wire::read_frame_header(opened_.data());
+}
+
+std::optional<std::string_view> FramedPeer::next_body(const wire::FrameHeader& header) const {
+  if (opened_.size() - wire::kFrameHeaderBytes < header.body_bytes) return std::nullopt;
+  return opened_.view().substr(wire::kFrameHeaderBytes, header.body_bytes);
+}
+
+}  // namespace pssp::control

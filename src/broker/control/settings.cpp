@@ -1,0 +1,34 @@
+#include "broker/control/settings.h"
+
+namespace pssp::control {
+
+Settings::Settings(config::Config from) : config(std::make_shared<const config::Config>(std::move(from))) {
+  for (const config::Listener& listener : config->listeners) {
+    ListenerIdentity& identity = listeners.emplace_back();
+    if (listener.security == config::Security::aes_only) {
+      identity.static_key.emplace(listener.static_private_key);
+    } else if (listener.security == config::Security::tls) {
+      identity.tls = crypto::TlsContext::server(listener.certificate_file, listener.private_key_file);
+    }
+  }
+  if (config->management) management_key.emplace(config->management->static_private_key);
+}
+
+const config::Service* Settings::find_service(std::string_view service_id) const {
+  for (const config::Service& service : config->management->allowed_services) {
+    if (service.service_id == service_id) return &service;
+  }
+  return nullptr;
+}
+
+const config::Service* Settings::find_enabled_service(std::string_view service_id) const {
+  const config::Service* service = find_service(service_id);
+  return service != nullptr && service->enabled ? service : nullptr;
+}
+
+std::string_view security_name(config::Security security) {
+  if (security == config::Security::aes_only) return "aes-only";
+  return security == config::Security::tls ? "tls" : "plaintext";
+}
+
+}  // namespace pssp::control

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "broker/messages/storage_links.h"
+#include "broker/control/sessions.h"
+
+namespace pssp::control {
+
+// The control thread's side of the persistence thread. Each question's callback is called once, from a later
+// turn, unless storage fails. The cuts that answers carry are made here, even if the asker has gone.
+class StorageClient {
+ public:
+  using OnFound = std::function<void(channel::PrincipalPtr)>;
+  using Admission = std::variant<channel::Admitted, wire::Error>;
+  using OnAdmission = std::function<void(Admission)>;
+  using Action = decltype(channel::Manage::action);
+  using OnDone = std::function<void(wire::Outcome)>;
+
+  StorageClient(channel::StorageLinks& links, Sessions& sessions) : links_(links), sessions_(sessions) {}
+
+  void find_principal(channel::FindPrincipal question, OnFound on_found);
+  // If storage fails, this one is refused.
+  void admit(channel::Admit question, OnAdmission on_admission);
+  // `on_done` comes after the cores have confirmed the answer's cut.
+  void manage(std::string actor, Action action, OnDone on_done);
+  void tell(channel::ControlRequest message) { links_.requests.send(std::move(message)); }
+
+  // The disk has stalled for so long that new logins and requests are to be refused rather than queued.
+  bool is_overloaded() const { return finds_.size() + managed_.size() >= kMaxUnanswered; }
+  bool is_admitting() const { return !admissions_.empty(); }
+  bool has_unsent() const { return links_.requests.is_backed_up(); }
+
+  // Each turn. Returns the cause, once, if storage has failed.
+  std::optional<std::string> poll(Instant now);
+  void flush() { links_.requests.flush(); }
+
+  const channel::StorageStats& stats() const { return stats_; }
+  Instant last_heard() const { return last_heard_; }
+  size_t queue_depth() const { return links_.requests.depth(); }
+
+ private:
+  static constexpr size_t kMaxUnanswered = 65'536;
+
+  void on_done(channel::Done done);
+  void refuse_admissions();
+
+  channel::StorageLinks& links_;
+  Sessions& sessions_;
+  std::map<channel::SessionId, OnFound> finds_;
+  std::map<channel::SessionId, OnAdmission> admissions_;
+  std::map<channel::Ticket, OnDone> managed_;
+  channel::Ticket last_ticket_ = 0;
+  channel::StorageStats stats_;
+  Instant last_heard_ = Clock::now();
+};
+
+// What every client is told once storage has failed. The cause is for the log alone.
+wire::Error storage_failed_error();
+
+}  // namespace pssp::control

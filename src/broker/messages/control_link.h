@@ -1,0 +1,89 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/base/file.h"
+#include "broker/messages/control_messages.h"
+#include "common/io/pipe.h"
+#include "broker/messages/stats.h"
+#include "broker/messages/terms.h"
+#include "common/crypto/transport.h"
+
+// What the control thread and a network core say to each other.
+namespace pssp::core {
+
+// ---- Control to core
+
+// An admitted session. From here on the core ends it: it tells the persistence thread, and sends
+// SessionClosed.
+struct Adopt {
+  Terms terms;
+  UniqueFd socket;
+  crypto::Transport transport;
+  ByteBuffer unsent;    // Sealed already. It goes out first.
+  ByteBuffer greeting;  // The CONNACK frame, not yet sealed.
+  ByteBuffer opened;    // What the transport has yielded beyond CONNECT.
+  ByteBuffer received;  // From the socket, and not yet given to the transport.
+};
+
+// Ends those of the sessions that are on this core with a fatal error. Answered by CutConfirmed.
+struct CutSessions {
+  channel::Ticket ticket;
+  channel::Cut cut;
+};
+
+// Ends every session with `error`. Answered by Stopped. No Adopt follows it, but a second StopCore may, if
+// storage fails meanwhile.
+struct StopCore {
+  wire::Error error;
+  // If so, the PUBACKs that are due go out first, and the persistence thread must run until Stopped.
+  bool storage_works;
+};
+
+using CoreOrder = std::variant<std::unique_ptr<Adopt>, CutSessions, StopCore>;
+
+// ---- Core to control
+
+namespace reason {
+inline constexpr std::string_view kDisconnect = "disconnect";
+inline constexpr std::string_view kConnectionLost = "connection_lost";
+inline constexpr std::string_view kBadRecord = "bad_record";
+}  // namespace reason
+
+// The remains of an Adopt, for the thread that allocated them to free. glibc would reuse them for what the
+// core keeps, and that would hold the pages of a storm of logins resident.
+struct Adopted {
+  std::unique_ptr<Adopt> remains;
+};
+
+// One for each Adopt. The socket may linger for two seconds more.
+struct SessionClosed {
+  channel::SessionId session;
+  std::string_view reason;  // Static text: one of the above, or the code of the fatal error.
+  std::string detail;       // For the log. It may be empty.
+};
+
+// They can no longer publish or receive. It follows their SessionClosed.
+struct CutConfirmed {
+  channel::Ticket ticket;
+};
+
+// The last report. Every socket is closed, the pipes are flushed, and Core::run() returns.
+struct Stopped {};
+
+// CoreStats come once a second.
+using CoreReport = std::variant<Adopted, SessionClosed, CutConfirmed, CoreStats, Stopped>;
+
+// The control thread calls orders.flush() and drains `reports` each turn.
+struct ControlLink {
+  ControlLink(channel::Doorbell& control, channel::Doorbell& core)
+      : orders(256, control, core), reports(256, core, control) {}
+
+  channel::Pipe<CoreOrder> orders;
+  channel::Pipe<CoreReport> reports;
+};
+
+}  // namespace pssp::core

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "broker/auth/principal.h"
+#include "broker/messages/core_messages.h"
+#include "broker/config/config.h"
+
+// What the control thread and the persistence thread say to each other.
+//
+// Sessions are cut by the control thread alone. It hands sessions to the cores, so its order to cut one
+// cannot overtake the session itself.
+namespace pssp::channel {
+
+// Pairs an answer with its question. The control thread chooses it.
+using Ticket = uint64_t;
+
+using PrincipalPtr = std::shared_ptr<const auth::Principal>;
+
+// ---- Control to persistence
+
+// The first step of a login. Answered by PrincipalFound.
+struct FindPrincipal {
+  SessionId session;
+  std::string client_id;
+};
+
+// The last step, once the password is verified. Answered by Admitted or NotAdmitted.
+struct Admit {
+  SessionId session;
+  PrincipalPtr verified;  // If its password has changed since, the login fails.
+  std::string producer_id;
+  uint32_t core;
+};
+
+// An admitted session that will never reach its core. One that does is ended by the core.
+struct Abandon {
+  SessionId session;
+};
+
+// These two passed the service's allow-list, and are answered by Done. `may_touch` is asked about a principal
+// that exists, on the persistence thread and in the same transaction: it returns the error, if there is one.
+using StoredPrincipalCheck = std::function<std::optional<wire::Error>(const auth::Principal&)>;
+
+struct Provision {
+  auth::PrincipalSpec spec;   // Valid.
+  std::string password_hash;  // Unused if the principal exists and keep_password is set.
+  bool keep_password = false;
+  bool fail_if_exists = false;
+  StoredPrincipalCheck may_touch;
+};
+
+struct DeletePrincipal {
+  std::string client_id;
+  StoredPrincipalCheck may_touch;
+};
+
+// Any other permitted operation whose state is on the persistence thread. Answered by Done.
+struct Operation {
+  json::Object request;  // The whole REQUEST.
+};
+
+// For what the control thread refused or did itself. Answered by Done, with an empty result, once it is
+// stored.
+struct Audit {
+  std::string action;
+  std::string target;
+  std::string outcome;  // "ok", or an error code.
+  std::string detail;
+};
+
+// The persistence thread audits the first three itself, whatever their outcome.
+struct Manage {
+  Ticket ticket;
+  std::string actor;  // The service_id.
+  std::variant<Provision, DeletePrincipal, Operation, Audit> action;
+};
+
+struct Reconfigure {
+  std::shared_ptr<const config::Config> config;
+};
+
+// Sent once the cores have ended every session and flushed their pipes. What is queued is stored,
+// acknowledgements are saved, and the thread returns.
+struct Stop {};
+
+using ControlRequest = std::variant<FindPrincipal, Admit, Abandon, Manage, Reconfigure, Stop>;
+
+// ---- Persistence to control
+
+// Sessions that can no longer publish or receive at QoS 1, and that their cores must end with this fatal
+// error.
+struct Cut {
+  std::vector<SessionId> sessions;
+  wire::Error error;
+};
+
+struct PrincipalFound {
+  SessionId session;
+  PrincipalPtr principal;  // Null if there is none.
+};
+
+struct Admitted {
+  SessionId session;
+  PrincipalPtr principal;                   // As it is now.
+  std::optional<uint64_t> last_publish_id;  // With a producerId.
+  Cut replaced;                             // The producer's older connection.
+};
+
+struct NotAdmitted {
+  SessionId session;
+  wire::Error error;
+};
+
+// The RESPONSE goes out once the cores have confirmed `cut`.
+struct Done {
+  Ticket ticket;
+  // Provision: {clientId, username, created}, to which the control thread adds the password unless it was
+  // kept. DeletePrincipal: {deleted}.
+  wire::Outcome outcome;
+  Cut cut;
+};
+
+// Nothing more will be stored or acknowledged, and the thread has returned. The broker ends its sessions with
+// storage_failed, and exits with the cause.
+struct StorageFailed {
+  std::string cause;
+};
+
+using ControlReply = std::variant<PrincipalFound, Admitted, NotAdmitted, Done, StorageFailed>;
+
+}  // namespace pssp::channel

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/base/byte_buffer.h"
+#include "common/io/pipe.h"
+
+// What the cores say to each other: QoS 0 messages, and who wants them.
+namespace pssp::core {
+
+// Names a member of a group on its core. It is reused only once every other core has confirmed its leaving.
+using MemberId = uint32_t;
+inline constexpr MemberId kNoMember = UINT32_MAX;
+
+// A QoS 0 message, for one member of a group or, with kNoMember, for every broadcast subscription it matches.
+struct Forward {
+  MemberId member;
+  uint32_t first;  // A range of MeshBatch::contents, which several may share.
+  uint32_t bytes;
+  bool has_headers;
+};
+
+// Messages that a group missed, for this member to report.
+struct Missed {
+  MemberId member;
+  uint64_t messages;
+};
+
+// About the sender's subscriptions.
+struct RouteChange {
+  enum class Kind : uint8_t { added, removed, congested, relieved };
+
+  Kind kind;
+  std::string filter;
+  std::string share_group;  // Empty for the broadcast subscriptions, which count as one.
+  MemberId member;
+};
+
+// Handled in the order of its members, so `confirmed` follows whatever was routed by the older state.
+struct MeshBatch {
+  ByteBuffer contents;
+  std::vector<Forward> forwards;
+  std::vector<Missed> missed;
+  std::vector<RouteChange> changes;
+  uint64_t confirmed = 0;  // How many of the receiver's changes the sender has applied in all.
+};
+
+// A pipe from each core to each other one.
+class Mesh {
+ public:
+  static constexpr size_t kPipeBatches = 16;
+
+  explicit Mesh(const std::vector<channel::Doorbell*>& doorbells) : cores_(doorbells.size()) {
+    for (channel::Doorbell* from : doorbells) {
+      for (channel::Doorbell* to : doorbells) {
+        pipes_.push_back(from == to ? nullptr : std::make_unique<Pipe>(kPipeBatches, *from, *to));
+      }
+    }
+  }
+
+  using Pipe = channel::Pipe<MeshBatch>;
+
+  size_t cores() const { return cores_; }
+  Pipe& pipe(size_t from, size_t to) { return *pipes_[from * cores_ + to]; }
+
+ private:
+  size_t cores_;
+  std::vector<std::unique_ptr<Pipe>> pipes_;
+};
+
+}  // namespace pssp::core

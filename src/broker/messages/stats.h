@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "broker/messages/core_messages.h"
+
+namespace pssp::core {
+
+// Totals since the start, in plain integers that only the core touches.
+struct Counters {
+  uint64_t messages_in = 0;   // PUBLISH frames.
+  uint64_t messages_out = 0;  // MESSAGE frames.
+  uint64_t bytes_in = 0;      // On the sockets.
+  uint64_t bytes_out = 0;
+  uint64_t dropped = 0;    // QoS 0 messages, once for each subscription that missed one.
+  uint64_t refused = 0;    // Publishes with a bad topic or header, or without permission.
+  uint64_t forwarded = 0;  // QoS 0 messages passed to another core.
+  uint64_t pauses = 0;     // Times that a socket was no longer read.
+};
+
+struct SlowSubscriber {
+  channel::SessionId session;
+  uint64_t queued_bytes;
+  uint64_t dropped;
+};
+
+inline constexpr size_t kSlowestReported = 10;
+
+struct CoreStats {
+  Counters totals;
+  uint64_t busy_microseconds = 0;  // A total too.
+  uint64_t connections = 0;
+  uint64_t paused_connections = 0;
+  // In batches.
+  uint64_t command_queue_depth = 0;
+  uint64_t publish_queue_depth = 0;
+  uint64_t event_queue_depth = 0;
+  uint64_t mesh_queue_depth = 0;        // From all other cores.
+  std::vector<SlowSubscriber> slowest;  // Those with most queued first.
+};
+
+}  // namespace pssp::core

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "broker/auth/principal.h"
+#include "broker/messages/core_messages.h"
+
+namespace pssp::core {
+
+// Who a session is, and what its CONNACK promised. It holds for the session's life, across reloads.
+struct Terms {
+  channel::SessionId session = 0;
+  std::shared_ptr<const auth::Principal> principal;
+  std::chrono::seconds keep_alive{};
+  uint32_t max_payload_bytes = 0;
+  uint32_t max_unacked_publishes = 0;
+  uint64_t max_unacked_bytes = 0;
+};
+
+}  // namespace pssp::core

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+
+#include "broker/messages/storage_links.h"
+#include "broker/messages/core_links.h"
+#include "common/io/event_loop.h"
+
+namespace pssp::core {
+
+class Reactor;
+
+// A network core (docs/cores.md). It is made, run and destroyed on its own thread, after that has been
+// pinned.
+class Core {
+ public:
+  // Throws a Failure if the event loop cannot be set up.
+  Core(size_t index, const io::LoopOptions& options, CoreLinks& links, channel::CoreLink& storage);
+  ~Core();
+
+  // Returns once it has sent Stopped.
+  void run();
+
+ private:
+  std::unique_ptr<Reactor> reactor_;
+};
+
+}  // namespace pssp::core

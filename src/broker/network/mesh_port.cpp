@@ -1,0 +1,91 @@
+#include "broker/network/mesh_port.h"
+
+#include <algorithm>
+
+namespace pssp::core {
+
+MeshPort::MeshPort(Mesh& mesh, size_t core, Resources& resources)
+    : resources_(resources), peers_(mesh.cores()) {
+  for (size_t other = 0; other < peers_.size(); ++other) {
+    if (other == core) continue;
+    peers_[other].out = &mesh.pipe(core, other);
+    peers_[other].in = &mesh.pipe(other, core);
+  }
+}
+
+bool MeshPort::forward(size_t core, MemberId member, std::string_view content, bool has_headers) {
+  Peer& peer = peers_[core];
+  if (member == kNoMember && std::exchange(peer.broadcast_message, message_) == message_) return true;
+  if (std::exchange(peer.copied_message, message_) != message_) {
+    if (peer.batch.contents.size() >= kBatchBytes) send(peer);
+    if (peer.batch.contents.empty()) peer.batch.contents.reserve(peer.last_batch_bytes);
+    peer.batch.contents.append(content);
+    resources_.memory.charge(content.size());
+    ++resources_.counters.forwarded;
+  }
+  const auto first = static_cast<uint32_t>(peer.batch.contents.size() - content.size());
+  peer.batch.forwards.push_back({member, first, static_cast<uint32_t>(content.size()), has_headers});
+  peer.has_news = true;
+  return !peer.out->is_backed_up();
+}
+
+void MeshPort::report_missed(size_t core, Missed missed) {
+  Peer& peer = peers_[core];
+  peer.batch.missed.push_back(missed);
+  peer.has_news = true;
+}
+
+ChangeNumber MeshPort::announce(const RouteChange& change) {
+  for (Peer& peer : peers_) {
+    if (peer.out == nullptr) continue;
+    peer.batch.changes.push_back(change);
+    peer.has_news = true;
+  }
+  return ++last_change_;
+}
+
+bool MeshPort::is_in_force(ChangeNumber change) const {
+  return std::all_of(peers_.begin(), peers_.end(),
+                     [&](const Peer& peer) { return peer.out == nullptr || peer.confirmed >= change; });
+}
+
+bool MeshPort::is_backed_up() const {
+  return std::any_of(peers_.begin(), peers_.end(),
+                     [](const Peer& peer) { return peer.out != nullptr && peer.out->is_backed_up(); });
+}
+
+std::optional<MeshBatch> MeshPort::receive(size_t core) {
+  Peer& peer = peers_[core];
+  if (peer.in == nullptr) return std::nullopt;
+  std::optional<MeshBatch> batch = peer.in->receive();
+  if (!batch) return std::nullopt;
+  resources_.memory.refund(batch->contents.size());
+  peer.confirmed = batch->confirmed;
+  peer.applied += batch->changes.size();
+  peer.has_news |= !batch->changes.empty();
+  return batch;
+}
+
+void MeshPort::flush() {
+  for (Peer& peer : peers_) {
+    if (peer.out == nullptr) continue;
+    peer.out->flush();
+    // Behind a full pipe the batch goes on growing, so that the backlog is a few large ones.
+    if (peer.has_news && !peer.out->is_backed_up()) send(peer);
+  }
+}
+
+void MeshPort::send(Peer& peer) {
+  peer.batch.confirmed = peer.applied;
+  peer.last_batch_bytes = std::min(peer.batch.contents.size(), 2 * kBatchBytes);
+  peer.has_news = false;
+  peer.out->send(std::exchange(peer.batch, {}));
+}
+
+size_t MeshPort::inbound_depth() const {
+  size_t depth = 0;
+  for (const Peer& peer : peers_) depth += peer.in != nullptr ? peer.in->depth() : 0;
+  return depth;
+}
+
+}  // namespace pssp::core

@@ -1,0 +1,18 @@
+network_deps = [messages_dep, crypto_dep, io_dep, routing_dep]
+network_lib = static_library(
+  'network',
+  files(
+    'connection.cpp',
+    'core.cpp',
+    'mesh_port.cpp',
+    'outbox.cpp',
+    'reactor.cpp',
+    'router.cpp',
+    'storage_feed.cpp',
+    'pssp/publisher.cpp',
+    'pssp/session.cpp',
+    'pssp/subscriptions.cpp',
+  ),
+  dependencies: network_deps,
+)
+network_dep = declare_dependency(link_with: network_lib, dependencies: network_deps)

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "common/io/buffer_pool.h"
+#include "common/wire/frame.h"
+
+namespace pssp::core {
+
+// Consecutive QoS 0 messages for the same subscribers, as MESSAGE frames. They are encoded once, and each
+// subscriber takes them in one piece.
+class MessageRun {
+ public:
+  // Enough for all the messages of one record, and little enough to stay in the cache.
+  static constexpr size_t kMaxBytes = 128 * kKiB;
+
+  // An empty one takes anything.
+  bool has_room_for(std::string_view content) const {
+    return frames_.size() + kContentAt + content.size() <= kMaxBytes || empty();
+  }
+
+  void add(std::string_view content, bool has_headers) {
+    wire::append_message(frames_, subscription_id_, {}, content, has_headers);
+    ++count_;
+  }
+
+  void clear() {
+    if (frames_.capacity() > io::BufferPool::kMaxBufferBytes) frames_ = {};
+    frames_.clear();
+    count_ = 0;
+  }
+
+  bool empty() const { return count_ == 0; }
+  size_t count() const { return count_; }
+  size_t bytes() const { return frames_.size(); }
+
+  // Good until the next call.
+  std::string_view frames_for(uint32_t subscription_id) {
+    if (std::exchange(subscription_id_, subscription_id) != subscription_id) {
+      for_each_frame([&](char* frame, const wire::FrameHeader& /*header*/) {
+        store_be(frame + wire::kFrameHeaderBytes, subscription_id);
+      });
+    }
+    return frames_.view();
+  }
+
+  // Calls visit(content, has_headers).
+  template <typename Visitor>
+  void for_each_message(Visitor visit) {
+    for_each_frame([&](const char* frame, const wire::FrameHeader& header) {
+      visit(std::string_view(frame + kContentAt, header.body_bytes - sizeof subscription_id_),
+            (header.flags & wire::flag::kHeaders) != 0);
+    });
+  }
+
+ private:
+  static constexpr size_t kContentAt = wire::kFrameHeaderBytes + sizeof(uint32_t);
+
+  template <typename Visitor>
+  void for_each_frame(Visitor visit) {
+    for (char *frame = frames_.data(), *end = frame + frames_.size(); frame != end;) {
+      const wire::FrameHeader header = wire::read_frame_header(frame);
+      visit(frame, header);
+      frame += wire::kFrameHeaderBytes + header.body_bytes;
+    }
+  }
+
+  ByteBuffer frames_;
+  size_t count_ = 0;
+  uint32_t subscription_id_ = 0;  // What the frames hold now.
+};
+
+}  // namespace pssp::core

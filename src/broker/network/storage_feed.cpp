@@ -1,0 +1,43 @@
+#include "broker/network/storage_feed.h"
+
+#include <algorithm>
+
+namespace pssp::core {
+
+void StorageFeed::add_ack(channel::SessionId session, const channel::Ack& ack) {
+  if (!commands_.empty() && commands_.back().session == session) {
+    auto* last = std::get_if<channel::Ack>(&commands_.back().action);
+    if (last != nullptr && last->subscription_id == ack.subscription_id &&
+        last->first_delivery_id + last->count == ack.first_delivery_id &&
+        ack.count <= UINT32_MAX - last->count) {
+      last->count += ack.count;
+      return;
+    }
+  }
+  add_command(session, ack);
+}
+
+void StorageFeed::flush() {
+  link_.commands.flush();
+  link_.publishes.flush();
+  send_commands();
+  if (!publishes_.publishes.empty()) send_publishes();
+}
+
+void StorageFeed::begin_publishes() {
+  publishes_.publishes.reserve(last_publishes_);
+  publishes_.contents.reserve(last_content_bytes_);
+}
+
+void StorageFeed::send_commands() {
+  if (!commands_.empty()) link_.commands.send(std::exchange(commands_, {}));
+}
+
+void StorageFeed::send_publishes() {
+  send_commands();
+  last_publishes_ = publishes_.publishes.size();
+  last_content_bytes_ = std::min(publishes_.contents.size(), 2 * channel::kPublishBatchBytes);
+  link_.publishes.send(std::exchange(publishes_, {}));
+}
+
+}  // namespace pssp::core

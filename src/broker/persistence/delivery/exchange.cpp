@@ -1,0 +1,343 @@
+#include "broker/persistence/delivery/exchange.h"
+
+#include <algorithm>
+
+#include "common/base/text.h"
+
+namespace pssp::delivery {
+namespace {
+
+// A turn sends this many beyond what was just committed, so readers that are behind gain on the log.
+constexpr int64_t kCatchUpBudget = 8192;
+constexpr int64_t kMaxTurnBudget = 65'536;
+
+store::CursorKey key_of(const Subscriber& subscriber, const wire::Subscribe& request) {
+  if (!request.share_group.empty()) return {0, request.filter, request.share_group};
+  return {subscriber.principal->id, request.filter, request.worker_id};
+}
+
+wire::Error taken_over() {
+  return wire::make_error(wire::code::kSubscriptionTakenOver,
+                          "a newer subscription has the same clientId, workerID, filter and group");
+}
+
+}  // namespace
+
+Exchange::Exchange(store::Store& store, std::shared_ptr<const config::Config> config, Outbox& outbox,
+                   channel::StorageStats& stats, Now now)
+    : store_(store),
+      config_(std::move(config)),
+      outbox_(outbox),
+      stats_(stats),
+      cursors_(store, *config_, now),
+      scheduler_(store.log.topics()) {}
+
+void Exchange::reconfigure(std::shared_ptr<const config::Config> config) {
+  config_ = std::move(config);
+  cursors_.reconfigure(*config_);
+  for (Cursor* group : cursors_.of_principal(0)) touch(*group);
+}
+
+void Exchange::subscribe(Subscriber& subscriber, const wire::Subscribe& request, Now now) {
+  Subscription* rival = find_rival(subscriber, request);
+  if (rival != nullptr) confirm_early(*rival);
+  try {
+    if (rival == nullptr) {
+      check_limits(subscriber, request);
+    } else if (rival->subscriber.recipient.session > subscriber.recipient.session) {
+      throw wire::Refusal(taken_over());
+    } else {
+      cancel(*rival, taken_over(), now);
+    }
+  } catch (const wire::Refusal& refusal) {
+    return refuse(subscriber, request.subscription_id, refusal.error());
+  }
+
+  const bool resumed = request.qos == 1 && cursors_.find(key_of(subscriber, request)) != nullptr;
+  const bool adopts = !resumed && find_waiting_cursor(subscriber, request) != nullptr;
+  Cursor& cursor = claim_cursor(subscriber, request);
+  const bool moves = request.qos == 1 && request.from.kind != wire::Position::Kind::resume;
+  if (moves) cursor.move_to(locate(cursor, request.from, subscriber.principal.get()));
+  cursor.is_awaiting_disk |= request.qos == 1 && (!resumed || moves);
+  confirming_needs_save_ |= cursor.is_awaiting_disk;
+
+  auto& subscription = subscriber.subscriptions[request.subscription_id];
+  subscription = std::make_unique<Subscription>(subscriber, cursor, request);
+  using Origin = Subscription::Origin;
+  subscription->origin = resumed ? Origin::resumed : adopts ? Origin::adopted : Origin::created;
+  ++subscriptions_by_principal_[subscriber.principal->id];
+  if (cursor.members().empty()) scheduler_.attach(cursor);
+  cursor.join(*subscription);
+  if (!cursor.is_group()) cursor.idle_since_unix_ms = 0;
+  cursors_.mark_unsaved(cursor);
+  confirming_.push_back(subscription.get());
+}
+
+Subscription* Exchange::find_rival(const Subscriber& subscriber, const wire::Subscribe& request) {
+  const Cursor* cursor = request.qos == 1 ? cursors_.find(key_of(subscriber, request)) : nullptr;
+  if (cursor == nullptr) return nullptr;
+  for (Subscription* member : cursor->members()) {
+    if (member->subscriber.principal->id == subscriber.principal->id &&
+        member->worker_id == request.worker_id) {
+      return member;
+    }
+  }
+  return nullptr;
+}
+
+Cursor* Exchange::find_waiting_cursor(const Subscriber& subscriber, const wire::Subscribe& request) {
+  if (request.qos == 0 || !request.share_group.empty()) return nullptr;
+  return cursors_.find({subscriber.principal->id, request.filter, ""});
+}
+
+void Exchange::check_limits(const Subscriber& subscriber, const wire::Subscribe& request) {
+  const config::Limits& limits = config_->limits;
+  const auto check = [&](size_t count, uint32_t limit, std::string_view name) {
+    if (count < limit) return;
+    throw wire::Refusal(wire::code::kLimitExceeded, concat(subscriber.principal->client_id,
+                                                           " has reached limits.", name, " (", limit, ')'));
+  };
+  const auto subscriptions = subscriptions_by_principal_.find(subscriber.principal->id);
+  if (subscriptions != subscriptions_by_principal_.end()) {
+    check(subscriptions->second, limits.subscriptions_per_principal, "subscriptions_per_principal");
+  }
+  const bool adds_cursor = request.qos == 1 && request.share_group.empty() &&
+                           cursors_.find(key_of(subscriber, request)) == nullptr &&
+                           find_waiting_cursor(subscriber, request) == nullptr;
+  if (adds_cursor) {
+    check(cursors_.of_principal(subscriber.principal->id).size(), limits.cursors_per_principal,
+          "cursors_per_principal");
+  }
+}
+
+Cursor& Exchange::claim_cursor(const Subscriber& subscriber, const wire::Subscribe& request) {
+  store::CursorKey key = key_of(subscriber, request);
+  const Offset latest = store_.log.end();
+  if (request.qos == 0) {
+    return cursors_.add(cursors_.describe_new(std::move(key), latest, 0), Cursor::Kind::live, *config_);
+  }
+  if (Cursor* existing = cursors_.find(key)) return *existing;
+  if (Cursor* waiting = find_waiting_cursor(subscriber, request)) {
+    cursors_.rename(*waiting, request.worker_id);
+    return *waiting;
+  }
+  Cursor& cursor =
+      cursors_.add(cursors_.describe_new(std::move(key), latest, 0), Cursor::Kind::durable, *config_);
+  if (request.earliest_if_new && !cursor.is_group()) {
+    cursor.move_to(locate(cursor, {wire::Position::Kind::earliest}, subscriber.principal.get()));
+  }
+  return cursor;
+}
+
+Offset Exchange::locate(Cursor& cursor, const wire::Position& position, const auth::Principal* owner) {
+  using Kind = wire::Position::Kind;
+  store::Log& log = store_.log;
+  Offset offset = position.kind == Kind::earliest ? 1 : log.end();
+  if (position.kind == Kind::offset) offset = std::clamp<Offset>(position.value, 1, log.end());
+  if (position.kind == Kind::time) {
+    const uint64_t unix_us = std::min<uint64_t>(position.value, INT64_MAX / 1000) * 1000;
+    offset = store_.carried.find_time(cursor.id(), unix_us).value_or(log.find_time(unix_us));
+  }
+  if (cursor.feed().carried_bytes() == 0) offset = std::max(offset, log.begin());
+  const bool is_device = owner != nullptr && owner->kind == auth::Kind::device;
+  return is_device ? std::max(offset, owner->first_offset) : offset;
+}
+
+void Exchange::confirm_subscriptions(Now now) {
+  bool is_saved = true;
+  try {
+    if (std::exchange(confirming_needs_save_, false)) cursors_.save();
+  } catch (const store::StorageFull&) {
+    is_saved = false;
+  }
+  for (Subscription* subscription : std::exchange(confirming_, {})) {
+    if (is_saved || !subscription->cursor.is_awaiting_disk) {
+      confirm(*subscription);
+    } else {
+      withdraw(*subscription, now);
+    }
+  }
+}
+
+// For a subscription that ends in the turn in which it began. Its SUBACK must come first, and still waits in
+// the outbox for the turn's one save.
+void Exchange::confirm_early(Subscription& subscription) {
+  if (subscription.phase != Subscription::Phase::confirming) return;
+  std::erase(confirming_, &subscription);
+  confirm(subscription);
+}
+
+// The cursor must not look resumed to the next attempt, or the client would not learn that it is a new one.
+void Exchange::withdraw(Subscription& subscription, Now now) {
+  Cursor& cursor = subscription.cursor;
+  const Subscription::Origin origin = subscription.origin;
+  cancel(subscription, wire::make_error(wire::code::kStorageFull, "there is no room for the cursor"), now);
+  if (origin == Subscription::Origin::adopted) cursors_.rename(cursor, "");
+  if (origin == Subscription::Origin::created && !cursor.is_group()) cursors_.forget(cursor);
+}
+
+void Exchange::confirm(Subscription& subscription) {
+  Cursor& cursor = subscription.cursor;
+  subscription.phase = Subscription::Phase::receiving;
+  scheduler_.activate(cursor);
+  json::Object body{{"subscriptionId", subscription.id},
+                    {"qos", cursor.is_live() ? 0 : 1},
+                    {"mode", cursor.is_group() ? "shared" : "broadcast"},
+                    {"resumed", subscription.origin == Subscription::Origin::resumed}};
+  if (cursor.is_group()) {
+    body.set("shareGroup", cursor.key().name).set("ackTimeoutSeconds", cursor.policy().ack_timeout.count());
+  }
+  const Recipient to = subscription.subscriber.recipient;
+  outbox_.send(to,
+               channel::Subscribed{subscription.id, outbox_.encode_json(to, wire::FrameType::suback, body)});
+}
+
+Subscription* Exchange::find(Subscriber& subscriber, uint32_t subscription_id) {
+  const auto found = subscriber.subscriptions.find(subscription_id);
+  return found == subscriber.subscriptions.end() ? nullptr : found->second.get();
+}
+
+void Exchange::apply(Subscriber& subscriber, const channel::Unsubscribe& command, Now now) {
+  Subscription* subscription = find(subscriber, command.subscription_id);
+  if (subscription == nullptr) {
+    return outbox_.send(subscriber.recipient, channel::Unsubscribed{command.subscription_id});
+  }
+  confirm_early(*subscription);
+  subscription->phase = Subscription::Phase::draining;
+  ++subscription->drain_requests;
+  subscription->forget_after_drain |= command.forget;
+  if (!command.drain || subscription->outstanding().empty()) finish_drain(*subscription, now);
+}
+
+void Exchange::apply(Subscriber& subscriber, const channel::Ack& command, Now now) {
+  Subscription* subscription = find(subscriber, command.subscription_id);
+  if (subscription == nullptr) return;
+  stats_.acknowledged += subscription->cursor.acknowledge(*subscription, command, now.steady);
+  touch(subscription->cursor);
+  if (subscription->has_drained()) finish_drain(*subscription, now);
+}
+
+void Exchange::apply(Subscriber& subscriber, const channel::Nack& command, Now now) {
+  Subscription* subscription = find(subscriber, command.subscription_id);
+  if (subscription == nullptr) return;
+  subscription->cursor.refuse(*subscription, command, now.steady);
+  touch(subscription->cursor);
+  if (subscription->has_drained()) finish_drain(*subscription, now);
+}
+
+void Exchange::apply(Subscriber& subscriber, const channel::Wait& command, Now now) {
+  if (Subscription* subscription = find(subscriber, command.subscription_id)) {
+    subscription->extend(command.delivery_id, now.steady);
+  }
+}
+
+void Exchange::apply(Subscriber& subscriber, const channel::Credit& command, Now) {
+  const bool was_starved = !subscriber.has_credit();
+  subscriber.unsent_bytes -= std::min(subscriber.unsent_bytes, command.bytes);
+  if (!was_starved) return;
+  for (const auto& [id, subscription] : subscriber.subscriptions) scheduler_.activate(subscription->cursor);
+}
+
+void Exchange::apply(Subscriber& subscriber, const channel::ReadingPaused& command, Now now) {
+  if (command.paused == subscriber.paused_since.has_value()) return;
+  const std::optional<Instant> paused_since =
+      std::exchange(subscriber.paused_since, command.paused ? std::optional(now.steady) : std::nullopt);
+  if (!paused_since) return;
+  for (const auto& [id, subscription] : subscriber.subscriptions) {
+    subscription->resume(*paused_since, now.steady);
+    scheduler_.watch(subscription->cursor);
+  }
+}
+
+void Exchange::end_all(Subscriber& subscriber, bool lost, Now now) {
+  while (!subscriber.subscriptions.empty()) end(*subscriber.subscriptions.begin()->second, lost, now);
+}
+
+void Exchange::refuse(const Subscriber& subscriber, uint32_t subscription_id, wire::Error error) {
+  error.subscription_id = subscription_id;
+  const Recipient to = subscriber.recipient;
+  outbox_.send(to, channel::Refused{subscription_id, outbox_.encode_error(to, error)});
+}
+
+void Exchange::cancel(Subscription& subscription, wire::Error error, Now now) {
+  refuse(subscription.subscriber, subscription.id, std::move(error));
+  subscription.forget_after_drain = false;
+  finish_drain(subscription, now);
+}
+
+void Exchange::finish_drain(Subscription& subscription, Now now) {
+  const Recipient to = subscription.subscriber.recipient;
+  const channel::Unsubscribed answer{subscription.id};
+  const uint32_t answers = subscription.drain_requests;
+  Cursor& cursor = subscription.cursor;
+  const bool forgets = subscription.forget_after_drain && !cursor.is_group() && !cursor.is_live();
+  end(subscription, false, now);
+  if (forgets) {
+    cursors_.forget(cursor);
+    confirming_needs_save_ = true;
+  }
+  for (uint32_t i = 0; i < answers; ++i) outbox_.send(to, answer);
+}
+
+void Exchange::end(Subscription& subscription, bool lost, Now now) {
+  Subscriber& subscriber = subscription.subscriber;
+  Cursor& cursor = subscription.cursor;
+  if (subscription.phase == Subscription::Phase::confirming) std::erase(confirming_, &subscription);
+  cursor.leave(subscription, lost, now.steady);
+  if (--subscriptions_by_principal_[subscriber.principal->id] == 0) {
+    subscriptions_by_principal_.erase(subscriber.principal->id);
+  }
+  subscriber.subscriptions.erase(uint32_t{subscription.id});
+
+  if (cursor.members().empty()) {
+    scheduler_.detach(cursor);
+    if (cursor.is_live()) return cursors_.remove(cursor);
+    if (!cursor.is_group()) cursor.idle_since_unix_ms = now.unix_ms();
+  }
+  touch(cursor);
+}
+
+void Exchange::touch(Cursor& cursor) {
+  cursors_.mark_unsaved(cursor);
+  wake(cursor);
+}
+
+void Exchange::wake(Cursor& cursor) {
+  cursors_.note_dead(cursor);
+  if (!cursor.members().empty()) scheduler_.activate(cursor);
+}
+
+void Exchange::erase(store::Transaction& transaction, Cursor& cursor, Now now) {
+  cursors_.erase(cursor.id());
+  transaction.after_commit([this, &cursor, now] {
+    while (!cursor.members().empty()) {
+      cancel(*cursor.members().back(), wire::make_error(wire::code::kNotFound, "the cursor was deleted"),
+             now);
+    }
+    cursors_.remove(cursor);
+  });
+}
+
+void Exchange::run_timers(Now now) {
+  while (Cursor* cursor = scheduler_.take_due(now.steady)) {
+    cursor->expire(now.steady);
+    touch(*cursor);
+    for (Subscription* member : std::vector(cursor->members())) {
+      if (member->has_drained()) finish_drain(*member, now);
+    }
+  }
+}
+
+void Exchange::dispatch(Now now) {
+  const Turn turn{now, outbox_, stats_};
+  Budget budget(std::min<int64_t>(kCatchUpBudget + std::exchange(offers_, 0), kMaxTurnBudget));
+  while (!budget.is_spent()) {
+    Cursor* cursor = scheduler_.take_active();
+    if (cursor == nullptr) break;
+    if (cursor->dispatch(turn, budget)) cursors_.mark_unsaved(*cursor);
+    scheduler_.watch(*cursor);
+    if (budget.is_spent()) scheduler_.activate(*cursor);
+  }
+}
+
+}  // namespace pssp::delivery

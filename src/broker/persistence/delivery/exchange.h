@@ -1,0 +1,89 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <memory>
+#include <vector>
+
+#include "broker/persistence/delivery/cursor_set.h"
+#include "broker/persistence/delivery/scheduler.h"
+
+namespace pssp::delivery {
+
+// Subscriptions from start to end: it gives each its cursor, applies its commands, and has cursors send.
+class Exchange {
+ public:
+  // All but `config` outlive this.
+  Exchange(store::Store& store, std::shared_ptr<const config::Config> config, Outbox& outbox,
+           channel::StorageStats& stats, Now now);
+
+  void reconfigure(std::shared_ptr<const config::Config> config);
+  const config::Config& config() const { return *config_; }
+  CursorSet& cursors() { return cursors_; }
+
+  // ---- A session's commands
+
+  void subscribe(Subscriber& subscriber, const wire::Subscribe& request, Now now);
+  // Puts the cursors of the subscriptions since the last call on disk, all in one transaction, and answers
+  // them.
+  void confirm_subscriptions(Now now);
+
+  void apply(Subscriber& subscriber, const channel::Unsubscribe& command, Now now);
+  void apply(Subscriber& subscriber, const channel::Ack& command, Now now);
+  void apply(Subscriber& subscriber, const channel::Nack& command, Now now);
+  void apply(Subscriber& subscriber, const channel::Wait& command, Now now);
+  void apply(Subscriber& subscriber, const channel::Credit& command, Now now);
+  void apply(Subscriber& subscriber, const channel::ReadingPaused& command, Now now);
+
+  // With `lost`, each subscription's oldest delivery is charged an attempt.
+  void end_all(Subscriber& subscriber, bool lost, Now now);
+
+  // ---- Sending
+
+  // Straight after their commit.
+  void offer(std::span<const Posting> postings) { offers_ += scheduler_.offer(postings); }
+  // Only when every answer that has arrived has been applied, so that a slow sync times nobody out.
+  void run_timers(Now now);
+  // Sends for a bounded while.
+  void dispatch(Now now);
+  // In the past if there is more to send.
+  Instant next_deadline() const { return scheduler_.has_active() ? Instant() : scheduler_.next_deadline(); }
+
+  // ---- Changes to cursors from elsewhere
+
+  // The cursor's progress changed: it is saved soon, and may have something to send.
+  void touch(Cursor& cursor);
+  // The same for a change that is saved already.
+  void wake(Cursor& cursor);
+  // Where `position` is for this cursor, within what `owner` (null for a group) may see.
+  Offset locate(Cursor& cursor, const wire::Position& position, const auth::Principal* owner);
+  // Once the transaction has committed, the cursor is gone and its subscriptions have been told so.
+  void erase(store::Transaction& transaction, Cursor& cursor, Now now);
+
+ private:
+  Subscription* find(Subscriber& subscriber, uint32_t subscription_id);
+  Subscription* find_rival(const Subscriber& subscriber, const wire::Subscribe& request);
+  Cursor* find_waiting_cursor(const Subscriber& subscriber, const wire::Subscribe& request);
+  void check_limits(const Subscriber& subscriber, const wire::Subscribe& request);
+  Cursor& claim_cursor(const Subscriber& subscriber, const wire::Subscribe& request);
+  void confirm(Subscription& subscription);
+  void confirm_early(Subscription& subscription);
+  void withdraw(Subscription& subscription, Now now);
+  void refuse(const Subscriber& subscriber, uint32_t subscription_id, wire::Error error);
+  void cancel(Subscription& subscription, wire::Error error, Now now);
+  void finish_drain(Subscription& subscription, Now now);
+  void end(Subscription& subscription, bool lost, Now now);
+
+  store::Store& store_;
+  std::shared_ptr<const config::Config> config_;
+  Outbox& outbox_;
+  channel::StorageStats& stats_;
+  CursorSet cursors_;
+  Scheduler scheduler_;
+  absl::flat_hash_map<int64_t, uint32_t> subscriptions_by_principal_;
+  std::vector<Subscription*> confirming_;
+  bool confirming_needs_save_ = false;
+  size_t offers_ = 0;
+};
+
+}  // namespace pssp::delivery

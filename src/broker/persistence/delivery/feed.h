@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "broker/persistence/store/store.h"
+
+// Who is owed which stored message, and sending it (docs/guarantees.md). It runs on the persistence thread,
+// takes commands and the time, and puts what follows from them into an Outbox.
+namespace pssp::delivery {
+
+using store::Offset;
+using store::Posting;
+using store::TopicId;
+
+inline constexpr std::string_view kDeadPrefix = "$dead/";
+
+// The work that one turn may still do, counted in deliveries. It keeps catching up from delaying commits.
+class Budget {
+ public:
+  static constexpr int64_t kSearchCost = 32;
+  static constexpr int64_t kRowLoadCost = 32;
+
+  explicit Budget(int64_t units) : units_(units) {}
+
+  void spend(int64_t units) { units_ -= units; }
+  bool is_spent() const { return units_ <= 0; }
+
+ private:
+  int64_t units_;
+};
+
+// The log as one cursor sees it: what was carried over for it, then the retained messages that match its
+// filter.
+class Feed {
+ public:
+  // `filter` outlives this.
+  Feed(store::Store& store, store::CursorId cursor, std::string_view filter, uint64_t carried_bytes)
+      : store_(store), cursor_(cursor), filter_(filter), carried_bytes_(carried_bytes) {}
+
+  Offset end() const { return store_.log.end(); }
+
+  // As Log::scan, over the filter or over one of its topics.
+  Offset scan(std::optional<TopicId> topic, Offset from, size_t limit, std::vector<Posting>& out,
+              Budget& budget);
+
+  // The row that holds the message, valid until the next call; null if it is damaged.
+  const store::RowPtr& row_of(Offset offset, Budget& budget);
+
+  bool is_dead_letter(TopicId topic) const {
+    return store_.log.topics()[topic].name.starts_with(kDeadPrefix);
+  }
+
+  uint64_t carried_bytes() const { return carried_bytes_; }
+  void set_carried_bytes(uint64_t bytes) { carried_bytes_ = bytes; }
+
+ private:
+  store::Store& store_;
+  store::CursorId cursor_;
+  std::string_view filter_;
+  uint64_t carried_bytes_;
+  store::RowPtr carried_row_;
+};
+
+}  // namespace pssp::delivery

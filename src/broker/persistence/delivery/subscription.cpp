@@ -1,0 +1,96 @@
+#include "broker/persistence/delivery/subscription.h"
+
+#include <algorithm>
+
+namespace pssp::delivery {
+namespace {
+
+constexpr uint32_t kBroadcastWindow = 256;
+constexpr uint32_t kGroupWindow = 16;
+constexpr size_t kMaxUnconfirmedGaps = 64;
+
+}  // namespace
+
+Subscription::Subscription(Subscriber& subscriber, Cursor& cursor, const wire::Subscribe& request)
+    : subscriber(subscriber),
+      cursor(cursor),
+      id(request.subscription_id),
+      worker_id(request.worker_id),
+      max_inflight_(
+          request.max_inflight.value_or(request.share_group.empty() ? kBroadcastWindow : kGroupWindow)),
+      max_inflight_bytes_(request.max_inflight_bytes) {}
+
+uint64_t Subscription::add(Outstanding delivery, Instant now) {
+  if (outstanding_.empty()) restart_timer(now);
+  outstanding_.emplace_hint(outstanding_.end(), ++last_delivery_id_, delivery);
+  outstanding_bytes_ += delivery.payload_bytes;
+  return last_delivery_id_;
+}
+
+std::optional<store::Offset> Subscription::remove_first(uint64_t first, uint64_t end, Instant now) {
+  if (outstanding_.empty()) return std::nullopt;
+  const bool is_oldest = outstanding_.begin()->first >= first;
+  const auto found = is_oldest ? outstanding_.begin() : outstanding_.lower_bound(first);
+  if (found == outstanding_.end() || found->first >= end) return std::nullopt;
+  const Outstanding delivery = found->second;
+  outstanding_.erase(found);
+  outstanding_bytes_ -= delivery.payload_bytes;
+  if (is_oldest) restart_timer(now);
+  return delivery.offset;
+}
+
+void Subscription::remember_late(uint64_t delivery_id, store::Offset offset) {
+  late_.emplace(delivery_id, offset);
+  if (late_.size() > max_inflight_) late_.erase(late_.begin());
+}
+
+std::optional<store::Offset> Subscription::remove_first_late(uint64_t first, uint64_t end) {
+  const auto found = late_.lower_bound(first);
+  if (found == late_.end() || found->first >= end) return std::nullopt;
+  return late_.extract(found).mapped();
+}
+
+void Subscription::forget_offsets() {
+  for (auto& [delivery_id, delivery] : outstanding_) delivery.offset = 0;
+  for (auto& [delivery_id, offset] : late_) offset = 0;
+}
+
+void Subscription::restart_timer(Instant now) {
+  oldest_since_ = timer_started_ = now;
+  has_acknowledged_lately_ = false;
+}
+
+Instant Subscription::deadline(const config::Group& policy) const {
+  if (outstanding_.empty() || subscriber.paused_since) return kNever;
+  return std::min(timer_started_ + policy.ack_timeout,
+                  oldest_since_ + std::max(policy.max_processing, policy.ack_timeout));
+}
+
+void Subscription::extend(uint64_t delivery_id, Instant now) {
+  if (!outstanding_.empty() && outstanding_.begin()->first == delivery_id) timer_started_ = now;
+}
+
+void Subscription::resume(Instant paused_since, Instant now) {
+  oldest_since_ += now - std::max(paused_since, oldest_since_);
+  timer_started_ += now - std::max(paused_since, timer_started_);
+}
+
+void Subscription::note_gap(const store::Gap& gap) {
+  if (gaps_.empty() || (gaps_.back().first != last_delivery_id_ && gaps_.size() < kMaxUnconfirmedGaps)) {
+    gaps_.emplace_back();
+  }
+  gaps_.back().first = last_delivery_id_;
+  gaps_.back().second.add(gap);
+}
+
+void Subscription::confirm_gaps(uint64_t acknowledged_delivery_id) {
+  std::erase_if(gaps_, [=](const auto& gap) { return gap.first < acknowledged_delivery_id; });
+}
+
+store::Gap Subscription::unconfirmed_gap() const {
+  store::Gap total;
+  for (const auto& [delivery_id, gap] : gaps_) total.add(gap);
+  return total;
+}
+
+}  // namespace pssp::delivery

@@ -1,0 +1,131 @@
+#include "broker/persistence/directory.h"
+
+#include <algorithm>
+
+#include "common/base/text.h"
+
+namespace pssp::persistence {
+namespace {
+
+// The most that one principal can add to the database.
+constexpr size_t kMaxPrincipalBytes = kMiB;
+
+store::CursorKey group_key_of(const auth::Grant& grant) {
+  return {0, grant.filter, grant.share_group};
+}
+
+}  // namespace
+
+std::optional<auth::Principal> Directory::find_touchable(const std::string& client_id,
+                                                         const channel::StoredPrincipalCheck& may_touch) {
+  std::optional<auth::Principal> principal = store_.principals.find(client_id);
+  if (principal && may_touch) {
+    if (std::optional<wire::Error> error = may_touch(*principal)) throw wire::Refusal(std::move(*error));
+  }
+  return principal;
+}
+
+channel::Done Directory::provision(const channel::Provision& request, store::AuditEntry entry, Now now) {
+  const auth::PrincipalSpec& spec = request.spec;
+  const std::optional<auth::Principal> before = find_touchable(spec.client_id, request.may_touch);
+  if (before && request.fail_if_exists) {
+    throw wire::Refusal(wire::code::kAlreadyExists,
+                        concat("the principal ", spec.client_id, " already exists"));
+  }
+  // Rotating a leaked password may use the reserve, as deleting does.
+  if (!before && !store_.database.make_room(kMaxPrincipalBytes)) throw store::StorageFull("the disk is full");
+
+  const bool keeps_password = before && request.keep_password;
+  auth::Principal wanted{spec, 0, request.password_hash, store_.log.end(), now.unix_ms()};
+  if (before) wanted.id = before->id;
+  if (keeps_password) wanted.password_hash = before->password_hash;
+
+  channel::Done done{.outcome = json::Object{
+                         {"clientId", spec.client_id}, {"username", spec.username}, {"created", !before}}};
+  store::Transaction transaction(store_.database);
+  transaction.after_commit([&] {
+    wire::Error error =
+        keeps_password ? wire::make_error(wire::code::kPermissionsChanged, "the permissions were changed")
+                       : wire::make_error(wire::code::kCredentialsChanged, "the password was changed");
+    done.cut = sessions_.cut_all(spec.client_id, std::move(error), now);
+  });
+  const auth::Principal after = store_.principals.write(wanted);
+  if (before) drop_cursors(transaction, *before, &after, now);
+  add_cursors(transaction, before ? &*before : nullptr, after, now);
+  entry.detail = concat(!before          ? "created "
+                        : keeps_password ? "changed "
+                                         : "rotated ",
+                        after.to_json().dump());
+  store_.audit.add(entry);
+  transaction.commit();
+  return done;
+}
+
+channel::Done Directory::erase(const channel::DeletePrincipal& request, store::AuditEntry entry, Now now) {
+  const std::optional<auth::Principal> before = find_touchable(request.client_id, request.may_touch);
+  channel::Done done{.outcome = json::Object{{"deleted", before.has_value()}}};
+  store::Transaction transaction(store_.database);
+  if (before) {
+    transaction.after_commit([&] {
+      done.cut = sessions_.cut_all(
+          request.client_id, wire::make_error(wire::code::kCredentialsChanged, "the principal was deleted"),
+          now);
+    });
+    store_.principals.erase(before->id);
+    drop_cursors(transaction, *before, nullptr, now);
+  }
+  entry.detail = before ? "deleted" : "there was none";
+  store_.audit.add(entry);
+  transaction.commit();
+  if (before && on_erased) on_erased(before->id);
+  return done;
+}
+
+void Directory::add_cursors(store::Transaction& transaction, const auth::Principal* before,
+                            const auth::Principal& after, Now now) {
+  for (const auth::Grant& grant : after.grants) {
+    if (!grant.is_shared()) {
+      const bool is_new = before == nullptr || !before->has_broadcast_grant(grant.filter);
+      if (is_new && after.kind == auth::Kind::device) {
+        create_cursor(transaction, {after.id, grant.filter, ""}, now.unix_ms());
+      }
+    } else if (delivery::Cursor* group = exchange_.cursors().find(group_key_of(grant))) {
+      if (group->idle_since_unix_ms != 0) set_idle_since(transaction, *group, 0);
+    } else {
+      create_cursor(transaction, group_key_of(grant), 0);
+    }
+  }
+}
+
+void Directory::drop_cursors(store::Transaction& transaction, const auth::Principal& before,
+                             const auth::Principal* after, Now now) {
+  for (delivery::Cursor* cursor : exchange_.cursors().of_principal(before.id)) {
+    if (after == nullptr || !after->has_broadcast_grant(cursor->key().filter)) {
+      exchange_.erase(transaction, *cursor, now);
+    }
+  }
+  for (const auth::Grant& grant : before.grants) {
+    delivery::Cursor* group = grant.is_shared() ? exchange_.cursors().find(group_key_of(grant)) : nullptr;
+    if (group != nullptr && !store_.principals.is_granted(grant))
+      set_idle_since(transaction, *group, now.unix_ms());
+  }
+}
+
+void Directory::create_cursor(store::Transaction& transaction, store::CursorKey key,
+                              uint64_t idle_since_unix_ms) {
+  store::SavedCursor saved =
+      exchange_.cursors().describe_new(std::move(key), store_.log.end(), idle_since_unix_ms);
+  store_.cursors.write(saved);
+  transaction.after_commit([this, saved = std::move(saved)] {
+    exchange_.cursors().add(saved, delivery::Cursor::Kind::durable, exchange_.config());
+  });
+}
+
+void Directory::set_idle_since(store::Transaction& transaction, delivery::Cursor& group, uint64_t unix_ms) {
+  store::SavedCursor saved = group.snapshot();
+  saved.idle_since_unix_ms = unix_ms;
+  exchange_.cursors().write(transaction, group, std::move(saved));
+  transaction.after_commit([&group, unix_ms] { group.idle_since_unix_ms = unix_ms; });
+}
+
+}  // namespace pssp::persistence

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "broker/persistence/sessions.h"
+
+namespace pssp::persistence {
+
+// Creates, changes and deletes principals. One transaction holds the principal, the cursors that its grants
+// bring or take away, and the audit entry. Both methods throw a wire::Refusal or StorageFull, having changed
+// nothing.
+class Directory {
+ public:
+  Directory(store::Store& store, delivery::Exchange& exchange, Sessions& sessions)
+      : store_(store), exchange_(exchange), sessions_(sessions) {}
+
+  // `entry` says who asks, and is completed here. The result has no ticket yet.
+  // Hears the ID of each principal whose deletion has committed.
+  std::function<void(int64_t)> on_erased;
+
+  channel::Done provision(const channel::Provision& request, store::AuditEntry entry, Now now);
+  channel::Done erase(const channel::DeletePrincipal& request, store::AuditEntry entry, Now now);
+
+ private:
+  std::optional<auth::Principal> find_touchable(const std::string& client_id,
+                                                const channel::StoredPrincipalCheck& may_touch);
+  void add_cursors(store::Transaction& transaction, const auth::Principal* before,
+                   const auth::Principal& after, Now now);
+  void drop_cursors(store::Transaction& transaction, const auth::Principal& before,
+                    const auth::Principal* after, Now now);
+  void create_cursor(store::Transaction& transaction, store::CursorKey key, uint64_t idle_since_unix_ms);
+  void set_idle_since(store::Transaction& transaction, delivery::Cursor& group, uint64_t unix_ms);
+
+  store::Store& store_;
+  delivery::Exchange& exchange_;
+  Sessions& sessions_;
+};
+
+}  // namespace pssp::persistence

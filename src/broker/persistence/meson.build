@@ -1,0 +1,21 @@
+subdir('store')
+subdir('recovery')
+subdir('delivery')
+subdir('push')
+
+persistence_lib = static_library(
+  'persistence',
+  files(
+    'directory.cpp',
+    'engine.cpp',
+    'ingest.cpp',
+    'offline.cpp',
+    'operations.cpp',
+    'presence.cpp',
+    'service.cpp',
+    'sessions.cpp',
+    'upkeep.cpp',
+  ),
+  dependencies: [push_dep, recovery_dep],
+)
+persistence_dep = declare_dependency(link_with: persistence_lib, dependencies: [push_dep, recovery_dep])

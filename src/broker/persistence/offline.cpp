@@ -1,0 +1,115 @@
+#include "broker/persistence/offline.h"
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "broker/persistence/engine.h"
+#include "broker/persistence/store/draft.h"
+
+namespace pssp::persistence {
+namespace {
+
+constexpr size_t kOfflinePageSize = 500;
+
+std::unique_ptr<Engine> open_engine(const config::Config& config) {
+  return std::make_unique<Engine>(std::make_shared<const config::Config>(config), 0, Now::read());
+}
+
+template <typename Action>
+json::Object run_action(Engine& engine, const std::string& actor, Action action) {
+  channel::Done done = engine.manage({0, actor, std::move(action)}, Now::read());
+  if (const auto* error = std::get_if<wire::Error>(&done.outcome)) throw wire::Refusal(*error);
+  return std::get<json::Object>(std::move(done.outcome));
+}
+
+void add_principal(Engine& engine, const std::string& actor, const auth::PrincipalSpec& spec,
+                   const std::string& password_hash) {
+  spec.validate();
+  run_action(engine, actor,
+             channel::Provision{.spec = spec, .password_hash = password_hash, .fail_if_exists = true});
+}
+
+}  // namespace
+
+void OfflineStore::create(const config::Config& config, const auth::PrincipalSpec& administrator,
+                          const std::string& password_hash, const std::string& actor) {
+  const std::string& path = config.storage.sqlite_path;
+  const store::Lock lock(path);
+  store::Draft draft(path);
+  config::Config draft_config = config;
+  draft_config.storage.sqlite_path = draft.path();
+  store::Store::initialize(draft.path(), {});
+  {
+    const std::unique_ptr<Engine> engine = open_engine(draft_config);
+    add_principal(*engine, actor, administrator, password_hash);
+    if (!engine->store().database.finish())
+      throw Failure(concat("the disk that holds ", printable(path), " is full"));
+  }
+  draft.publish();
+}
+
+OfflineStore::OfflineStore(const config::Config& config, std::string actor)
+    : lock_(store::Lock::of_existing(config.storage.sqlite_path)),
+      engine_(open_engine(config)),
+      actor_(std::move(actor)) {}
+
+OfflineStore::~OfflineStore() {
+  if (has_failed_) return;
+  try {
+    engine_->store().database.finish();
+  } catch (const store::StorageError& error) {
+    // Every change is committed, and the next start finds it in the WAL.
+    log::warning("the last checkpoint failed", {{"cause", error.what()}});
+  }
+}
+
+// Nothing more may be written after a failed sync, not even the last checkpoint.
+template <typename Change>
+auto OfflineStore::guarded(Change change) {
+  try {
+    return change();
+  } catch (const store::StorageError&) {
+    has_failed_ = true;
+    throw;
+  }
+}
+
+void OfflineStore::add(const auth::PrincipalSpec& spec, const std::string& password_hash) {
+  guarded([&] { add_principal(*engine_, actor_, spec, password_hash); });
+}
+
+bool OfflineStore::rotate(const std::string& client_id, const std::string& password_hash) {
+  const std::optional<auth::Principal> principal = find(client_id);
+  if (!principal) return false;
+  const auth::PrincipalSpec& spec = *principal;
+  guarded([&] {
+    run_action(*engine_, actor_, channel::Provision{.spec = spec, .password_hash = password_hash});
+  });
+  return true;
+}
+
+bool OfflineStore::remove(const std::string& client_id) {
+  return guarded(
+      [&] { return run_action(*engine_, actor_, channel::DeletePrincipal{client_id}).boolean("deleted"); });
+}
+
+std::optional<auth::Principal> OfflineStore::find(const std::string& client_id) {
+  return engine_->store().principals.find(client_id);
+}
+
+void OfflineStore::for_each_principal(const std::function<void(const auth::Principal&)>& visit) {
+  store::PrincipalTable& principals = engine_->store().principals;
+  for (auto page = principals.client_ids("", kOfflinePageSize); !page.empty();
+       page = principals.client_ids(page.back(), kOfflinePageSize)) {
+    for (const std::string& client_id : page) visit(principals.find(client_id).value());
+  }
+}
+
+void OfflineStore::for_each_audit_entry(const std::function<void(const json::Object&)>& visit) {
+  store::AuditTrail& audit = engine_->store().audit;
+  for (auto page = audit.oldest_after(0, kOfflinePageSize); !page.empty();
+       page = audit.oldest_after(page.back().id, kOfflinePageSize)) {
+    for (const store::AuditEntry& entry : page) visit(entry.to_json());
+  }
+}
+
+}  // namespace pssp::persistence

@@ -1,0 +1,178 @@
+#include "broker/persistence/push/leases.h"
+
+#include <algorithm>
+
+#include "common/base/encoding.h"
+#include "common/base/text.h"
+#include "common/crypto/primitives.h"
+#include "common/wire/error.h"
+
+namespace pssp::push {
+namespace {
+
+constexpr std::string_view kStaleGeneration = "stale_generation";
+constexpr std::string_view kCapabilityInUse = "capability_in_use";
+
+constexpr size_t kSubjectBytes = 16;
+constexpr size_t kMaxLeaseRowBytes = 32 * kKiB;
+constexpr size_t kRowsPerTransaction = 2048;
+
+std::string_view state_of(const Lease& lease, uint64_t unix_ms) {
+  if (lease.terms.is_tombstone()) return "revoked";
+  if (!lease.is_active(unix_ms)) return "expired";
+  return lease.wake.is_token_dead ? "disabled" : "active";
+}
+
+void check_among_siblings(const Terms& terms, const std::vector<const Lease*>& owned, uint64_t unix_ms) {
+  size_t active = 0;
+  for (const Lease* other : owned) {
+    if (other->terms.installation_id == terms.installation_id || !other->is_active(unix_ms)) continue;
+    if (other->terms.capability == terms.capability) {
+      throw wire::Refusal(kCapabilityInUse, "another active lease of this principal has that capability");
+    }
+    ++active;
+  }
+  if (active >= kMaxActiveLeases) {
+    throw wire::Refusal(wire::code::kLimitExceeded,
+                        concat("a principal may have ", kMaxActiveLeases, " active push leases; revoke one"));
+  }
+}
+
+}  // namespace
+
+Leases::Leases(store::Database& database, CursorInboxes& inboxes, Outbox& outbox, const Now& now)
+    : database_(database), table_(database), inboxes_(inboxes), outbox_(outbox) {
+  table_.for_each([&](Lease lease) { insert(std::move(lease), now); });
+}
+
+std::string Leases::subject(int64_t principal) {
+  std::string subject = table_.subject(principal);
+  if (!subject.empty()) return subject;
+  subject = to_base64url(crypto::random_bytes(kSubjectBytes));
+  require_room();
+  store::Transaction transaction(database_);
+  table_.add_subject(principal, subject);
+  transaction.commit();
+  return subject;
+}
+
+void Leases::check(const auth::Principal& owner, const Terms& terms, const Now& now) const {
+  for (const std::string& filter : terms.filters) {
+    if (may_watch(owner, filter)) continue;
+    throw wire::Refusal(wire::code::kDeliveryNotAuthorized,
+                        concat("a push lease needs a broadcast grant for ", printable(filter)));
+  }
+  const Lease* old = find(owner.id, terms.installation_id);
+  if (old != nullptr && terms.generation <= old->terms.generation && terms != old->terms) {
+    throw wire::Refusal(kStaleGeneration, concat("generation must be above ", old->terms.generation));
+  }
+  const std::vector<const Lease*> owned = owned_by(owner.id);
+  if (old == nullptr && owned.size() >= kMaxInstallations) {
+    throw wire::Refusal(wire::code::kLimitExceeded,
+                        concat("a principal may have ", kMaxInstallations, " installation IDs on record"));
+  }
+  if (!terms.is_tombstone()) check_among_siblings(terms, owned, now.unix_ms());
+}
+
+void Leases::put(const auth::Principal& owner, const Terms& terms, const Now& now) {
+  check(owner, terms, now);
+  const Lease* old = find(owner.id, terms.installation_id);
+  if (old != nullptr && terms == old->terms) return;
+
+  // The watermark outlives every earlier request that could still be accepted.
+  const uint64_t last_use =
+      terms.is_tombstone() ? now.unix_ms() + kMaxLeaseSeconds * 1000 : terms.expires_unix_ms;
+  Lease lease{
+      .principal = owner.id,
+      .terms = terms,
+      .keep_until_unix_ms = std::max(last_use + kClockSkewMs, old != nullptr ? old->keep_until_unix_ms : 0)};
+  // The old generation's wake ends here, but the messages behind it pass to the new one.
+  lease.wake.from = old != nullptr && old->is_active(now.unix_ms()) ? old->wake.from : inboxes_.end();
+
+  // Opting out must work on a full disk, and frees space.
+  if (old == nullptr || !terms.is_tombstone()) require_room();
+  store::Transaction transaction(database_);
+  inboxes_.open(transaction, lease, now);
+  lease.id = table_.write(lease);
+  transaction.commit();
+  if (old != nullptr) erase({owner.id, terms.installation_id});
+  insert(std::move(lease), now);
+}
+
+json::Array Leases::describe(int64_t principal, const Now& now) const {
+  json::Array items;
+  for (const Lease* lease : owned_by(principal)) {
+    const Terms& terms = lease->terms;
+    json::Object item{
+        {"installationId", terms.installation_id},
+        {"generation", terms.generation},
+        {"state", state_of(*lease, now.unix_ms())},
+        {"expiresAt", terms.is_tombstone() ? lease->keep_until_unix_ms : terms.expires_unix_ms}};
+    if (!terms.is_tombstone()) item.set("workerID", terms.worker_id).set("filters", terms.filters);
+    items.emplace_back(std::move(item));
+  }
+  return items;
+}
+
+void Leases::forget_principal(int64_t principal) {
+  for (const Lease* lease : owned_by(principal)) erase({principal, lease->terms.installation_id});
+}
+
+bool Leases::save_wakes() {
+  auto& unsaved = outbox_.unsaved();
+  if (unsaved.empty()) return false;
+  const auto end =
+      std::next(unsaved.begin(), static_cast<ptrdiff_t>(std::min(unsaved.size(), kRowsPerTransaction)));
+  store::Transaction transaction(database_);
+  std::for_each(unsaved.begin(), end, [&](const Lease* lease) { table_.write_wake(lease->id, lease->wake); });
+  transaction.commit();
+  unsaved.erase(unsaved.begin(), end);
+  return !unsaved.empty();
+}
+
+bool Leases::sweep(const Now& now) {
+  std::vector<Key> obsolete;
+  auto entry = leases_.lower_bound(sweep_from_);
+  for (size_t seen = 0; entry != leases_.end() && seen < kRowsPerTransaction; ++entry, ++seen) {
+    if (entry->second.keep_until_unix_ms <= now.unix_ms()) obsolete.push_back(entry->first);
+  }
+  const bool has_more = entry != leases_.end();
+  sweep_from_ = has_more ? entry->first : Key();
+  if (obsolete.empty()) return has_more;
+  store::Transaction transaction(database_);
+  for (const Key& key : obsolete) table_.erase(leases_.at(key).id);
+  transaction.commit();
+  for (const Key& key : obsolete) erase(key);
+  return has_more;
+}
+
+std::vector<const Lease*> Leases::owned_by(int64_t principal) const {
+  std::vector<const Lease*> owned;
+  for (auto entry = leases_.lower_bound({principal, ""}); entry != leases_.end(); ++entry) {
+    if (entry->first.first != principal) break;
+    owned.push_back(&entry->second);
+  }
+  return owned;
+}
+
+const Lease* Leases::find(int64_t principal, const std::string& installation_id) const {
+  const auto found = leases_.find({principal, installation_id});
+  return found == leases_.end() ? nullptr : &found->second;
+}
+
+void Leases::insert(Lease lease, const Now& now) {
+  Key key{lease.principal, lease.terms.installation_id};
+  outbox_.add(leases_.emplace(std::move(key), std::move(lease)).first->second, now);
+}
+
+void Leases::erase(const Key& key) {
+  outbox_.remove(leases_.at(key));
+  leases_.erase(key);
+}
+
+void Leases::require_room() {
+  if (!database_.make_room(kMaxLeaseRowBytes))
+    throw store::StorageFull("the disk has no room for a push lease");
+}
+
+}  // namespace pssp::push

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+
+#include "broker/auth/principal.h"
+#include "broker/persistence/push/cursor_inboxes.h"
+#include "broker/persistence/push/lease_table.h"
+#include "broker/persistence/push/outbox.h"
+
+namespace pssp::push {
+
+// Every lease, in memory and on disk, and the rules for replacing one. What is refused throws a
+// wire::Refusal, or store::StorageFull, and changes nothing.
+class Leases {
+ public:
+  // Loads them into the outbox.
+  Leases(store::Database& database, CursorInboxes& inboxes, Outbox& outbox, const Now& now);
+
+  // What the gateway knows a principal by. The first call for a principal makes it, and stores it.
+  std::string subject(int64_t principal);
+  // Empty if it never asked for one, in which case no capability is its own.
+  std::string known_subject(int64_t principal) { return table_.subject(principal); }
+
+  // A lease or a tombstone. It is on disk when this returns.
+  void put(const auth::Principal& owner, const Terms& terms, const Now& now);
+  json::Array describe(int64_t principal, const Now& now) const;
+  // After the principal's deletion has committed.
+  void forget_principal(int64_t principal);
+
+  // Each is one transaction of bounded size, and returns whether more remains.
+  bool save_wakes();
+  bool sweep(const Now& now);
+
+ private:
+  using Key = std::pair<int64_t, std::string>;  // The principal and the installation ID.
+
+  void check(const auth::Principal& owner, const Terms& terms, const Now& now) const;
+  std::vector<const Lease*> owned_by(int64_t principal) const;
+  const Lease* find(int64_t principal, const std::string& installation_id) const;
+  void insert(Lease lease, const Now& now);
+  void erase(const Key& key);
+  void require_room();
+
+  store::Database& database_;
+  LeaseTable table_;
+  CursorInboxes& inboxes_;
+  Outbox& outbox_;
+  std::map<Key, Lease> leases_;
+  Key sweep_from_;
+};
+
+}  // namespace pssp::push

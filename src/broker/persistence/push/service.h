@@ -1,0 +1,66 @@
+#pragma once
+
+#include <list>
+#include <span>
+
+#include "broker/persistence/push/leases.h"
+#include "broker/persistence/push/requests.h"
+
+namespace pssp::push {
+
+inline constexpr std::string_view kPushDisabled = "push_disabled";
+
+bool is_lease_operation(std::string_view op);
+bool is_delivery_operation(std::string_view op);
+
+// Push as the persistence thread sees it: the operations, and the work that falls due. It exists only while
+// push is on. An operation that is refused throws json::Error, wire::Refusal or store::StorageFull.
+class Service {
+ public:
+  using Ticket = uint64_t;
+  using Reply = std::function<void(Ticket, json::Object)>;
+
+  // `reply` gives the result of a claim that had to wait.
+  Service(store::Store& store, delivery::Exchange& exchange, Reply reply, const Now& now);
+
+  json::Object handle_lease_operation(const auth::Principal& caller, const json::Object& request,
+                                      const Now& now);
+  // Nothing if the result comes later.
+  std::optional<json::Object> handle_delivery_operation(Ticket ticket, const json::Object& request,
+                                                        const Now& now);
+
+  // After their commit. It writes nothing.
+  void on_stored(std::span<const store::Posting> postings, const Now& now);
+  void forget_principal(int64_t principal) { leases_.forget_principal(principal); }
+
+  void tick(const Now& now);
+  Instant next_due() const;
+  // For a clean stop.
+  void save();
+
+ private:
+  struct WaitingClaim {
+    Ticket ticket;
+    size_t limit;
+    Instant deadline;
+  };
+
+  std::optional<json::Object> claim_or_wait(Ticket ticket, const json::Object& request, const Now& now);
+  std::optional<json::Object> try_claim(const WaitingClaim& claim, const Now& now);
+  json::Object revalidate(const json::Object& request, const Now& now);
+  json::Object finish(const json::Object& request, const Now& now);
+  void keep_house(const Now& now);
+
+  const config::Push settings_;
+  const Duration longest_wait_;
+  Reply reply_;
+  const store::TopicTable& topics_;
+  CursorInboxes inboxes_;
+  Outbox outbox_;
+  Leases leases_;
+  std::list<WaitingClaim> waiting_;
+  Instant next_save_ = kNever;
+  Instant next_sweep_;
+};
+
+}  // namespace pssp::push

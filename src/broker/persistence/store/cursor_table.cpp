@@ -1,0 +1,85 @@
+#include "broker/persistence/store/cursor_table.h"
+
+#include "common/base/text.h"
+#include "broker/persistence/store/checksum.h"
+
+// All varints:
+// body       next ‖ sentBefore ‖ gapMessages ‖ gapThrough ‖ gapIsDamage ‖ carriedBytes
+//            ‖ n ‖ n unsettled ‖ m ‖ m lanes
+// unsettled  offset − the one before ‖ topic ‖ bytes ‖ expiresUnixMilliseconds ‖ failedAttempts × 2 + wasSent
+// lane       topic ‖ next
+namespace pssp::store {
+namespace {
+
+ByteBuffer pack_progress(CursorId id, const Progress& progress) {
+  ByteBuffer blob;
+  const auto put = [&blob](auto... values) { (blob.append_varint(static_cast<uint64_t>(values)), ...); };
+  begin_blob(blob);
+  put(progress.next, progress.sent_before, progress.gap.messages, progress.gap.through,
+      progress.gap.is_damage, progress.carried_bytes);
+  put(progress.unsettled.size());
+  Offset previous = 0;
+  for (const auto& [posting, failed_attempts, was_sent] : progress.unsettled) {
+    put(posting.offset - std::exchange(previous, posting.offset), posting.topic, posting.bytes,
+        posting.expires_unix_ms, failed_attempts * 2 + static_cast<int>(was_sent));
+  }
+  put(progress.lanes.size());
+  for (const Progress::Lane& lane : progress.lanes) put(lane.topic, lane.next);
+  finish_blob(blob, id);
+  return blob;
+}
+
+}  // namespace
+
+std::optional<Progress> CursorTable::parse_progress(CursorId id, std::string_view blob) {
+  Progress progress;
+  if (blob.empty()) return progress;
+  const std::optional<std::string_view> body = open_blob(blob, id);
+  if (!body) return std::nullopt;
+  ByteReader reader(*body);
+  progress.next = reader.read_varint();
+  progress.sent_before = reader.read_varint();
+  progress.gap = {reader.read_varint(), reader.read_varint(), reader.read_varint() != 0};
+  progress.carried_bytes = reader.read_varint();
+  Offset offset = 0;
+  for (uint64_t count = reader.read_varint(); count > 0 && reader.ok(); --count) {
+    offset += reader.read_varint();
+    const Posting posting{offset, static_cast<TopicId>(reader.read_varint()),
+                          static_cast<uint32_t>(reader.read_varint()), reader.read_varint()};
+    const uint64_t history = reader.read_varint();
+    progress.unsettled.push_back({posting, static_cast<uint16_t>(history / 2), history % 2 != 0});
+  }
+  for (uint64_t count = reader.read_varint(); count > 0 && reader.ok(); --count) {
+    progress.lanes.push_back({static_cast<TopicId>(reader.read_varint()), reader.read_varint()});
+  }
+  return reader.ok() ? std::optional(std::move(progress)) : std::nullopt;
+}
+
+void CursorTable::for_each(const std::function<void(SavedCursor)>& visit) {
+  Query query = database_.query("SELECT id, principal, filter, name, idle_since_ms, state FROM cursors");
+  while (query.next()) {
+    const CursorId id = query.integer(0);
+    std::optional<Progress> progress = parse_progress(id, query.bytes(5));
+    if (!progress) throw Damage(concat("cursor ", id));
+    visit({id,
+           {static_cast<int64_t>(query.integer(1)), query.text(2), query.text(3)},
+           query.integer(4),
+           std::move(*progress)});
+  }
+}
+
+CursorId CursorTable::last_id() {
+  return database_.integer("SELECT seq FROM sqlite_sequence WHERE name = 'cursors'");
+}
+
+void CursorTable::write(const SavedCursor& cursor) {
+  const ByteBuffer state = pack_progress(cursor.id, cursor.progress);
+  database_.run("INSERT OR REPLACE INTO cursors VALUES (?, ?, ?, ?, ?, ?)", cursor.id, cursor.key.principal,
+                cursor.key.filter, cursor.key.name, cursor.idle_since_unix_ms, Blob{state.view()});
+}
+
+void CursorTable::erase(CursorId id) {
+  database_.run("DELETE FROM cursors WHERE id = ?", id);
+}
+
+}  // namespace pssp::store

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "broker/persistence/store/database.h"
+
+namespace pssp::store {
+
+struct CursorKey {
+  int64_t principal = 0;  // 0 for a group.
+  std::string filter;
+  std::string name;  // The worker ID or the group. Empty while the cursor waits for its device.
+
+  bool is_group() const { return principal == 0; }
+  auto operator<=>(const CursorKey&) const = default;
+};
+
+// Messages that a cursor lost, and that no subscriber has yet confirmed hearing of.
+struct Gap {
+  uint64_t messages = 0;
+  Offset through = 0;
+  bool is_damage = false;  // Some were lost to damage, not to retention.
+
+  void add(const Gap& other) {
+    messages += other.messages;
+    through = std::max(through, other.through);
+    is_damage |= other.is_damage;
+  }
+};
+
+// A cursor is owed every matching message from `next` on, those in `unsettled`, and for each of `lanes` its
+// topic's messages from that lane's `next` on. The rest are settled.
+struct Progress {
+  struct Unsettled {
+    Posting posting;
+    uint16_t failed_attempts = 0;
+    bool was_sent = false;
+  };
+  struct Lane {
+    TopicId topic = 0;
+    Offset next = 0;
+  };
+
+  Offset next = 1;
+  Offset sent_before = 0;            // What is owed from `next` up to here has been sent before.
+  std::vector<Unsettled> unsettled;  // In offset order.
+  std::vector<Lane> lanes;
+  Gap gap;
+  uint64_t carried_bytes = 0;
+};
+
+struct SavedCursor {
+  CursorId id = 0;
+  CursorKey key;
+  uint64_t idle_since_unix_ms = 0;  // 0 while it is in use.
+  Progress progress;
+};
+
+class CursorTable {
+ public:
+  explicit CursorTable(Database& database) : database_(database) {}
+
+  // Throws Damage.
+  void for_each(const std::function<void(SavedCursor)>& visit);
+  // The highest that was ever written.
+  CursorId last_id();
+
+  // Inside a transaction.
+  void write(const SavedCursor& cursor);
+  void erase(CursorId id);
+
+  // Null if it is damaged.
+  static std::optional<Progress> parse_progress(CursorId id, std::string_view blob);
+
+ private:
+  Database& database_;
+};
+
+}  // namespace pssp::store

@@ -1,0 +1,192 @@
+#include <algorithm>
+
+#include "common/base/text.h"
+#include "broker/persistence/store/log.h"
+#include "common/wire/topic.h"
+
+namespace pssp::store {
+namespace {
+
+// A filter with at most this many topics to read is served through their chains, at a cost that follows what
+// it is owed. Any other reads each segment's index, but still only the rows that match.
+constexpr size_t kFewTopics = 16;
+// Looking for them stops at one name for this many messages, or at a few milliseconds.
+constexpr size_t kMessagesPerNameTried = 16;
+constexpr size_t kMinNamesTried = 256;
+constexpr size_t kMaxNamesTried = 65'536;
+// Up to here, testing each message is cheaper than looking for the topics.
+constexpr size_t kShortStretch = 256;
+
+}  // namespace
+
+Log::SegmentIterator Log::first_segment_ending_after(Offset offset) const {
+  return std::partition_point(segments_.begin(), segments_.end(),
+                              [offset](const Segment& segment) { return segment.end_offset <= offset; });
+}
+
+Log::SegmentIterator Log::find_segment(SegmentId id) const {
+  const auto found = std::partition_point(segments_.begin(), segments_.end(),
+                                          [id](const Segment& segment) { return segment.id < id; });
+  if (found == segments_.end() || found->id != id) throw Damage(concat("segment ", id, " is missing"));
+  return found;
+}
+
+TopicRun Log::chained_run(SegmentId segment, TopicId topic) {
+  const std::optional<TopicRun> run = postings_.find(segment, topic);
+  if (!run || run->previous_segment >= segment) throw Damage(concat("the index of segment ", segment));
+  return *run;
+}
+
+Offset Log::scan(std::string_view filter, Offset from, size_t limit, std::vector<Posting>& out) {
+  from = std::max(from, begin());
+  if (from >= end()) return end();
+  if (from < state_.tail_offset || end() - from > kShortStretch) {
+    if (const auto topics = few_topics_matching(filter, from)) return scan_topics(*topics, from, limit, out);
+  }
+  return scan_every_topic(filter, from, limit, out);
+}
+
+std::optional<std::vector<TopicId>> Log::few_topics_matching(std::string_view filter, Offset from) {
+  std::vector<TopicId> found;
+  const size_t wildcard = filter.find_first_of("+#");
+  if (wildcard == std::string_view::npos) {
+    if (const std::optional<TopicId> id = topics_.find(filter)) found.push_back(*id);
+    return found;
+  }
+  // "a/#" also matches "a".
+  if (filter[wildcard] == '#' && wildcard > 0) {
+    if (const std::optional<TopicId> id = topics_.find(filter.substr(0, wildcard - 1))) found.push_back(*id);
+  }
+  const auto segment = first_segment_ending_after(from);
+  const SegmentId first_segment = segment == segments_.end() ? state_.next_segment : segment->id;
+  const size_t max_tried = std::clamp((end() - from) / kMessagesPerNameTried, kMinNamesTried, kMaxNamesTried);
+  size_t tried = 0;
+  const bool complete = topics_.for_each_starting_with(filter.substr(0, wildcard), [&](TopicId id) {
+    const Topic& topic = topics_[id];
+    const bool has_more = topic.is_in_tail() || topic.last_segment >= first_segment;
+    if (has_more && wire::matches(filter, topic.name)) found.push_back(id);
+    return found.size() <= kFewTopics && ++tried < max_tried;
+  });
+  postings_examined_ += tried;
+  return complete ? std::optional(std::move(found)) : std::nullopt;
+}
+
+Offset Log::scan_topics(std::span<const TopicId> topics, Offset from, size_t limit,
+                        std::vector<Posting>& out) {
+  const size_t first = out.size();
+  const size_t share = std::max<size_t>(1, limit / std::max<size_t>(1, topics.size()));
+  Offset next = end();
+  for (const TopicId topic : topics) next = std::min(next, scan(topic, from, share, out));
+  if (topics.size() < 2) return next;
+  std::sort(out.begin() + first, out.end(),
+            [](const Posting& a, const Posting& b) { return a.offset < b.offset; });
+  // Past the place where one topic stopped, the others' postings would have holes between them.
+  while (out.size() > first && (out.back().offset >= next || out.size() - first > limit)) {
+    next = std::min(next, out.back().offset);
+    out.pop_back();
+  }
+  return next;
+}
+
+Offset Log::scan_every_topic(std::string_view filter, Offset from, size_t limit, std::vector<Posting>& out) {
+  const auto segment = first_segment_ending_after(from);
+  const bool in_tail = segment == segments_.end();
+  const Offset first = in_tail ? state_.tail_offset : segment->first_offset;
+  const std::span<const Posting> postings = in_tail ? tail_ : postings_.all(*segment);
+
+  TopicId last_topic = UINT32_MAX;
+  bool matched = false;
+  for (const Posting& posting : postings.subspan(std::max(from, first) - first)) {
+    ++postings_examined_;
+    if (std::exchange(last_topic, posting.topic) != posting.topic) {
+      matched = wire::matches(filter, topics_[posting.topic].name);
+    }
+    if (!matched) continue;
+    if (limit-- == 0) return posting.offset;
+    out.push_back(posting);
+  }
+  return first + postings.size();
+}
+
+Offset Log::scan(TopicId topic, Offset from, size_t limit, std::vector<Posting>& out) {
+  const size_t max_size = out.size() + limit;
+  scan_segments(topic, from, max_size, out);
+  for (uint32_t index = topics_[topic].first_in_tail; index != Topic::kNotInTail && out.size() < max_size;
+       index = next_of_topic_[index]) {
+    if (tail_[index].offset >= from) out.push_back(tail_[index]);
+  }
+  return out.size() == max_size ? out.back().offset + 1 : end();
+}
+
+// A busy topic is in nearly every segment, so it is read forwards. Where that comes up empty, the chain is
+// followed back from its head instead, which touches only the segments that have the topic.
+void Log::scan_segments(TopicId topic, Offset from, size_t max_size, std::vector<Posting>& out) {
+  constexpr int kMaxMisses = 2;
+  const SegmentId head = topics_[topic].last_segment;
+  auto segment = first_segment_ending_after(from);
+  const auto has_more = [&] {
+    return segment != segments_.end() && segment->id <= head && out.size() < max_size;
+  };
+
+  for (int misses = 0; misses < kMaxMisses && has_more(); ++segment) {
+    const std::optional<TopicRun> run = postings_.find(segment->id, topic);
+    misses = run ? 0 : misses + 1;
+    if (run) run->unpack(*segment, from, max_size, out);
+  }
+  if (!has_more()) return;
+
+  std::vector<SegmentId> chain;
+  for (SegmentId id = head; id >= segment->id; id = chained_run(id, topic).previous_segment)
+    chain.push_back(id);
+  for (auto id = chain.rbegin(); id != chain.rend() && out.size() < max_size; ++id) {
+    chained_run(*id, topic).unpack(*find_segment(*id), from, max_size, out);
+  }
+}
+
+Offset Log::find_time(uint64_t unix_us) {
+  const auto segment = std::partition_point(segments_.begin(), segments_.end(), [unix_us](const Segment& s) {
+    return s.last_stored_unix_us < unix_us;
+  });
+  Offset low = segment == segments_.end() ? state_.tail_offset : segment->first_offset;
+  Offset high = segment == segments_.end() ? end() : segment->end_offset;
+  while (low < high) {
+    const Offset middle = low + (high - low) / 2;
+    const RowPtr& row = row_of(middle);
+    // A damaged row has no time. Counting it as late enough starts too early at worst.
+    if (row && row->stored_unix_us() < unix_us) {
+      low = row->end_offset();
+    } else {
+      high = row ? row->first_offset() : middle;
+    }
+  }
+  return low;
+}
+
+std::optional<Posting> Log::find_sequence(TopicId id, uint64_t sequence) {
+  const Topic& topic = topics_[id];
+  std::vector<Posting> postings;
+  // Within the tail, or one segment, a topic's sequences have no holes.
+  const auto pick = [&](uint64_t last_sequence) -> std::optional<Posting> {
+    if (sequence > last_sequence || last_sequence - sequence >= postings.size()) return std::nullopt;
+    return postings[postings.size() - 1 - (last_sequence - sequence)];
+  };
+
+  if (sequence > topic.sealed_sequence) {
+    scan(id, state_.tail_offset, tail_.size() + 1, postings);
+    return pick(topic.last_sequence);
+  }
+  for (SegmentId segment = topic.last_segment; !segments_.empty() && segment >= segments_.front().id;) {
+    const TopicRun run = chained_run(segment, id);
+    if (run.last_sequence < sequence) break;
+    // A run has fewer postings than bytes, which rules most of them out without unpacking.
+    if (run.last_sequence - sequence < run.packed.size()) {
+      postings.clear();
+      run.unpack(*find_segment(segment), 0, SIZE_MAX, postings);
+      if (const std::optional<Posting> posting = pick(run.last_sequence)) return posting;
+    }
+    segment = run.previous_segment;
+  }
+  return std::nullopt;
+}
+
+}  // namespace pssp::store

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/base/byte_buffer.h"
+#include "broker/persistence/store/database.h"
+
+// The index of sealed segments: for each segment and topic, where the topic's messages are. Entries are
+// packed into small chunks keyed by segment and first topic, so a seal appends a few dozen rows and a look-up
+// reads one.
+namespace pssp::store {
+
+struct Segment {
+  SegmentId id = 0;
+  Offset first_offset = 0;
+  Offset end_offset = 0;
+  uint64_t last_stored_unix_us = 0;
+  uint64_t bytes = 0;
+};
+
+// One topic in one segment.
+struct TopicRun {
+  TopicId topic = 0;
+  uint64_t last_sequence = 0;
+  // The segment before that has this topic, or 0. A reader follows these, and so skips the segments between.
+  SegmentId previous_segment = 0;
+  std::string_view packed;  // Valid until the PostingsTable is next used.
+
+  // Appends the postings at or after `from`, until `out` has `max_size`.
+  void unpack(const Segment& segment, Offset from, size_t max_size, std::vector<Posting>& out) const;
+};
+
+// Writes one segment's postings, inside a transaction.
+class PostingsWriter {
+ public:
+  PostingsWriter(Database& database, const Segment& segment) : database_(database), segment_(segment) {}
+
+  // Topics come in rising order, each after its postings, which come in offset order.
+  void add_posting(const Posting& posting);
+  void end_topic(TopicId topic, uint64_t last_sequence, SegmentId previous_segment);
+  // Returns the bytes written in all.
+  uint64_t finish();
+
+ private:
+  void write_chunk();
+
+  Database& database_;
+  const Segment& segment_;
+  ByteBuffer chunk_;
+  ByteBuffer run_;
+  TopicId first_topic_ = 0;
+  TopicId last_topic_ = 0;
+  Offset last_offset_ = segment_.first_offset;
+  uint64_t bytes_ = 0;
+};
+
+// Readers throw Damage.
+class PostingsTable {
+ public:
+  explicit PostingsTable(Database& database) : database_(database) {}
+
+  std::optional<TopicRun> find(SegmentId segment, TopicId topic);
+  void for_each_run(SegmentId segment, const std::function<void(const TopicRun&)>& visit);
+
+  // All of a segment's postings, in offset order. Valid until the next call.
+  std::span<const Posting> all(const Segment& segment);
+
+  void erase(SegmentId segment);
+
+  // Roughly how many entries have been read.
+  uint64_t examined() const { return examined_; }
+
+ private:
+  struct Unpacked {
+    SegmentId segment = 0;
+    std::vector<Posting> postings;
+  };
+
+  Database& database_;
+  ByteBuffer chunk_;
+  std::array<Unpacked, 4> recent_;
+  size_t next_to_replace_ = 0;
+  uint64_t examined_ = 0;
+};
+
+}  // namespace pssp::store

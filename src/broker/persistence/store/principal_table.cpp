@@ -1,0 +1,81 @@
+#include "broker/persistence/store/principal_table.h"
+
+#include "common/base/text.h"
+
+namespace pssp::store {
+
+std::optional<auth::Principal> PrincipalTable::find(std::string_view client_id) {
+  const int64_t id = database_.integer("SELECT id FROM principals WHERE client_id = ?", client_id);
+  return id == 0 ? std::nullopt : find(id);
+}
+
+std::optional<auth::Principal> PrincipalTable::find(int64_t id) {
+  Query row = database_.query(
+      "SELECT client_id, username, kind, password_hash, first_offset, created_ms FROM principals WHERE id = "
+      "?",
+      id);
+  if (!row.next()) return std::nullopt;
+  const std::optional<auth::Kind> kind = auth::parse_kind(row.bytes(2));
+  if (!kind) throw Damage(concat("principal ", id));
+  auth::Principal principal{
+      {row.text(0), row.text(1), *kind}, id, row.text(3), row.integer(4), row.integer(5)};
+
+  Query filters = database_.query(
+      "SELECT action = 'publish', filter FROM filters WHERE principal = ? ORDER BY action, filter", id);
+  while (filters.next()) {
+    (filters.integer(0) != 0 ? principal.publish_filters : principal.subscribe_filters)
+        .push_back(filters.text(1));
+  }
+  Query grants = database_.query(
+      "SELECT filter, share_group FROM grants WHERE principal = ? ORDER BY filter, share_group", id);
+  while (grants.next()) principal.grants.push_back({grants.text(0), grants.text(1)});
+  return principal;
+}
+
+std::vector<std::string> PrincipalTable::client_ids(std::string_view after, size_t limit) {
+  std::vector<std::string> ids;
+  Query query = database_.query(
+      "SELECT client_id FROM principals WHERE client_id > ? ORDER BY client_id LIMIT ?", after, limit);
+  while (query.next()) ids.push_back(query.text(0));
+  return ids;
+}
+
+bool PrincipalTable::is_granted(const auth::Grant& grant) {
+  return database_.integer("SELECT 1 FROM grants WHERE share_group = ? AND filter = ?", grant.share_group,
+                           grant.filter) != 0;
+}
+
+auth::Principal PrincipalTable::write(const auth::Principal& principal) {
+  int64_t id = principal.id;
+  const std::string_view kind = to_string(principal.kind);
+  if (id == 0) {
+    database_.run(
+        "INSERT INTO principals (client_id, username, kind, password_hash, first_offset, created_ms) "
+        "VALUES (?, ?, ?, ?, ?, ?)",
+        principal.client_id, principal.username, kind, principal.password_hash, principal.first_offset,
+        principal.created_unix_ms);
+    id = sqlite3_last_insert_rowid(database_.handle());
+  } else {
+    database_.run("UPDATE principals SET username = ?, kind = ?, password_hash = ? WHERE id = ?",
+                  principal.username, kind, principal.password_hash, id);
+    database_.run("DELETE FROM filters WHERE principal = ?", id);
+    database_.run("DELETE FROM grants WHERE principal = ?", id);
+  }
+  const auto write_filters = [&](std::string_view action, const std::vector<std::string>& filters) {
+    for (const std::string& filter : filters) {
+      database_.run("INSERT OR IGNORE INTO filters VALUES (?, ?, ?)", id, action, filter);
+    }
+  };
+  write_filters("publish", principal.publish_filters);
+  write_filters("subscribe", principal.subscribe_filters);
+  for (const auth::Grant& grant : principal.grants) {
+    database_.run("INSERT OR IGNORE INTO grants VALUES (?, ?, ?)", id, grant.filter, grant.share_group);
+  }
+  return find(id).value();
+}
+
+void PrincipalTable::erase(int64_t id) {
+  database_.run("DELETE FROM principals WHERE id = ?", id);
+}
+
+}  // namespace pssp::store

@@ -1,0 +1,151 @@
+#include "broker/persistence/store/schema.h"
+
+#include <array>
+
+#include "common/base/text.h"
+
+namespace pssp::store {
+namespace {
+
+// A released step is never edited: a change is a new step.
+constexpr std::array<const char*, kSchemaVersion> kMigrations = {
+    R"sql(
+CREATE TABLE principals (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  client_id TEXT NOT NULL UNIQUE,
+  username TEXT NOT NULL,
+  kind TEXT NOT NULL CHECK (kind IN ('device', 'worker', 'service', 'administrator')),
+  password_hash TEXT NOT NULL,
+  created_ms INTEGER NOT NULL
+);
+CREATE TABLE filters (
+  principal INTEGER NOT NULL REFERENCES principals ON DELETE CASCADE,
+  action TEXT NOT NULL CHECK (action IN ('publish', 'subscribe')),
+  filter TEXT NOT NULL,
+  PRIMARY KEY (principal, action, filter)
+) WITHOUT ROWID;
+CREATE TABLE audit (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  at_ms INTEGER NOT NULL,
+  actor TEXT NOT NULL,
+  action TEXT NOT NULL,
+  target TEXT NOT NULL,
+  outcome TEXT NOT NULL,
+  detail TEXT NOT NULL
+);
+)sql",
+    R"sql(
+ALTER TABLE principals ADD COLUMN first_offset INTEGER NOT NULL DEFAULT 1;
+CREATE TABLE grants (
+  principal INTEGER NOT NULL REFERENCES principals ON DELETE CASCADE,
+  filter TEXT NOT NULL,
+  share_group TEXT NOT NULL,  -- Empty for broadcast.
+  PRIMARY KEY (principal, filter, share_group)
+) WITHOUT ROWID;
+CREATE INDEX grants_by_group ON grants (share_group, filter);
+INSERT INTO grants SELECT principal, filter, '' FROM filters WHERE action = 'subscribe';
+
+CREATE TABLE log_state (
+  tail_offset INTEGER NOT NULL,            -- The first offset that is in no segment.
+  next_segment INTEGER NOT NULL,
+  counters_from_segment INTEGER NOT NULL,  -- topic_counters may lack this segment and later ones.
+  sequence_floor INTEGER NOT NULL          -- New sequences are above it. A restore raises it.
+);
+INSERT INTO log_state VALUES (1, 1, 1, 0);
+CREATE TABLE log (first_offset INTEGER PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE segments (
+  id INTEGER PRIMARY KEY,
+  first_offset INTEGER NOT NULL,
+  end_offset INTEGER NOT NULL,
+  last_stored_us INTEGER NOT NULL,
+  bytes INTEGER NOT NULL
+);
+CREATE TABLE postings (segment_and_topic INTEGER PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE topics (id INTEGER PRIMARY KEY, name TEXT NOT NULL, checksum INTEGER NOT NULL);
+CREATE TABLE topic_counters (page INTEGER PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE producers (
+  principal INTEGER NOT NULL REFERENCES principals ON DELETE CASCADE,
+  producer_id TEXT NOT NULL,
+  last_publish_id INTEGER NOT NULL,
+  used_ms INTEGER NOT NULL,
+  PRIMARY KEY (principal, producer_id)
+) WITHOUT ROWID;
+
+CREATE TABLE cursors (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  principal INTEGER NOT NULL,  -- 0 for a group.
+  filter TEXT NOT NULL,
+  name TEXT NOT NULL,          -- The worker ID or group. Empty while it waits for its device.
+  idle_since_ms INTEGER NOT NULL,
+  state BLOB                   -- NULL: at the start of the log.
+);
+INSERT INTO cursors (principal, filter, name, idle_since_ms)
+  SELECT principal, filter, '', 0 FROM grants JOIN principals ON id = principal WHERE kind = 'device';
+CREATE TABLE carried (
+  cursor INTEGER NOT NULL,
+  offset INTEGER NOT NULL,
+  topic INTEGER NOT NULL,
+  bytes INTEGER NOT NULL,
+  expires_ms INTEGER NOT NULL,
+  stored_us INTEGER NOT NULL,
+  data BLOB NOT NULL,
+  UNIQUE (cursor, offset)
+);
+CREATE INDEX carried_by_age ON carried (stored_us, offset);
+
+CREATE TABLE online (client_id TEXT PRIMARY KEY) WITHOUT ROWID;
+
+CREATE TABLE push_subjects (
+  principal INTEGER PRIMARY KEY REFERENCES principals ON DELETE CASCADE,
+  subject TEXT NOT NULL
+);
+CREATE TABLE push_leases (
+  id INTEGER PRIMARY KEY,
+  principal INTEGER NOT NULL REFERENCES principals ON DELETE CASCADE,
+  installation_id TEXT NOT NULL,
+  generation INTEGER NOT NULL,
+  expires_ms INTEGER NOT NULL,
+  capability TEXT NOT NULL,
+  worker_id TEXT NOT NULL,
+  filters TEXT NOT NULL,  -- A JSON array, which is empty in a tombstone.
+  keep_until_ms INTEGER NOT NULL,
+  UNIQUE (principal, installation_id)
+);
+CREATE TABLE push_wakes (
+  lease INTEGER PRIMARY KEY REFERENCES push_leases ON DELETE CASCADE,
+  from_offset INTEGER NOT NULL,
+  wake_id TEXT NOT NULL,  -- Empty until a wake is claimed.
+  until_offset INTEGER NOT NULL,
+  attempts INTEGER NOT NULL,
+  failures INTEGER NOT NULL,
+  retry_ms INTEGER NOT NULL,
+  token_dead INTEGER NOT NULL
+);
+)sql",
+};
+
+}  // namespace
+
+void check_schema(Database& database) {
+  const std::string name = printable(database.path());
+  const uint64_t version = database.integer("PRAGMA user_version");
+  if (database.integer("PRAGMA application_id") != kApplicationId || version == 0) {
+    throw Failure(concat(name, " is not a PSSP database, and was left untouched: check storage.sqlite_path"));
+  }
+  if (version > kSchemaVersion) {
+    throw Failure(concat(name, " has schema version ", version,
+                         " from a newer release, and was left untouched: ", "this one reads up to version ",
+                         kSchemaVersion, ", so upgrade pssp-broker"));
+  }
+}
+
+void migrate(Database& database, uint64_t version) {
+  for (uint64_t current = database.integer("PRAGMA user_version"); current < version; ++current) {
+    Transaction transaction(database);
+    database.execute(kMigrations.at(current));
+    database.execute(concat("PRAGMA application_id=", kApplicationId, "; PRAGMA user_version=", current + 1));
+    transaction.commit();
+  }
+}
+
+}  // namespace pssp::store

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "common/base/hashing.h"
+#include "common/wire/topic.h"
+
+namespace pssp::routing {
+
+// Maps valid filters to values, and finds those that match a topic at a cost that follows the topic's levels
+// and the matches, not the number of filters. A value keeps its address until it is erased.
+//
+// All edges are in one table keyed by parent and level, so a node needs no container of its own.
+template <typename T>
+class FilterTree {
+ public:
+  // Adds a value-initialised T if there is none.
+  T& operator[](std::string_view filter) {
+    Node* node = root_.get();
+    for (wire::Levels levels(filter); !levels.done();) {
+      const std::string_view level = levels.next();
+      Node* child = find_child(node, level);
+      node = child != nullptr ? child : add_child(node, level);
+    }
+    if (!node->value) node->value = std::make_unique<T>();
+    return *node->value;
+  }
+
+  T* find(std::string_view filter) {
+    Node* node = find_node(filter);
+    return node != nullptr ? node->value.get() : nullptr;
+  }
+
+  // `filter` may be a view into the value.
+  void erase(std::string_view filter) {
+    Node* node = find_node(filter);
+    if (node == nullptr) return;
+    node->value.reset();
+    while (node != root_.get() && node->is_unused()) node = remove_leaf(node);
+  }
+
+  bool empty() const { return nodes_.empty(); }
+
+  // Calls visit(T&) once for each filter that matches a valid topic. It must not add or erase filters.
+  template <typename Visitor>
+  void match(std::string_view topic, Visitor visit) {
+    wire::Levels levels(topic);
+    if (!wire::is_broker_topic(topic)) return match_below(root_.get(), levels, visit);
+    // A filter that starts with a wildcard does not match the broker's topics.
+    if (Node* first = find_child(root_.get(), levels.next())) match_below(first, levels, visit);
+  }
+
+ private:
+  struct Node {
+    Node* parent = nullptr;
+    std::string level;
+    Node* any_level = nullptr;       // The child "+".
+    Node* any_rest = nullptr;        // The child "#".
+    Node* newest_literal = nullptr;  // Null once that one has gone.
+    size_t literal_children = 0;
+    std::unique_ptr<T> value;
+
+    bool is_unused() const { return !value && !any_level && !any_rest && literal_children == 0; }
+  };
+
+  using Edge = std::pair<const Node*, std::string_view>;
+
+  static Edge edge_of(const Edge& edge) { return edge; }
+  static Edge edge_of(const std::unique_ptr<Node>& node) { return {node->parent, node->level}; }
+
+  struct EdgeHash {
+    using is_transparent = void;
+    size_t operator()(const auto& key) const {
+      const auto [parent, level] = edge_of(key);
+      return absl::HashOf(parent, for_hashing(level));
+    }
+  };
+  struct SameEdge {
+    using is_transparent = void;
+    bool operator()(const auto& left, const auto& right) const { return edge_of(left) == edge_of(right); }
+  };
+
+  Node* find_child(const Node* parent, std::string_view level) const {
+    const auto found = nodes_.find(Edge(parent, level));
+    return found != nodes_.end() ? found->get() : nullptr;
+  }
+
+  // Most levels of a filter are the only one below their parent, and comparing is cheaper than hashing.
+  Node* find_literal(const Node* parent, std::string_view level) const {
+    if (parent->literal_children == 0) return nullptr;
+    Node* only = parent->literal_children == 1 ? parent->newest_literal : nullptr;
+    if (only == nullptr) return find_child(parent, level);
+    return only->level == level ? only : nullptr;
+  }
+
+  Node* find_node(std::string_view filter) const {
+    Node* node = root_.get();
+    for (wire::Levels levels(filter); node != nullptr && !levels.done();) {
+      node = find_child(node, levels.next());
+    }
+    return node;
+  }
+
+  Node* add_child(Node* parent, std::string_view level) {
+    Node* child = nodes_.insert(std::make_unique<Node>(Node{parent, std::string(level)})).first->get();
+    if (level == "+") {
+      parent->any_level = child;
+    } else if (level == "#") {
+      parent->any_rest = child;
+    } else {
+      ++parent->literal_children;
+      parent->newest_literal = child;
+    }
+    return child;
+  }
+
+  // Returns its parent.
+  Node* remove_leaf(Node* leaf) {
+    Node* parent = leaf->parent;
+    if (leaf == parent->any_level) {
+      parent->any_level = nullptr;
+    } else if (leaf == parent->any_rest) {
+      parent->any_rest = nullptr;
+    } else {
+      --parent->literal_children;
+      if (leaf == parent->newest_literal) parent->newest_literal = nullptr;
+    }
+    nodes_.erase(nodes_.find(Edge(parent, leaf->level)));
+    return parent;
+  }
+
+  // The depth of the recursion is at most wire::kMaxTopicLevels.
+  template <typename Visitor>
+  void match_below(Node* node, wire::Levels levels, Visitor& visit) {
+    while (node != nullptr) {
+      if (node->any_rest != nullptr) visit(*node->any_rest->value);
+      if (levels.done()) {
+        if (node->value) visit(*node->value);
+        return;
+      }
+      const std::string_view level = levels.next();
+      Node* literal = find_literal(node, level);
+      if (literal != nullptr && node->any_level != nullptr) match_below(node->any_level, levels, visit);
+      node = literal != nullptr ? literal : node->any_level;
+    }
+  }
+
+  std::unique_ptr<Node> root_ = std::make_unique<Node>();
+  absl::flat_hash_set<std::unique_ptr<Node>, EdgeHash, SameEdge> nodes_;
+};
+
+}  // namespace pssp::routing

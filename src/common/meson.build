@@ -1,0 +1,6 @@
+subdir('base')
+subdir('console')
+subdir('toml')
+subdir('wire')
+subdir('crypto')
+subdir('io')

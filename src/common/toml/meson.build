@@ -1,0 +1,7 @@
+cpp.has_header('toml.hpp', required: true)
+toml_lib = static_library(
+  'toml',
+  files('table.cpp', 'toml_document.cpp'),
+  dependencies: base_dep,
+)
+toml_dep = declare_dependency(link_with: toml_lib, dependencies: base_dep)

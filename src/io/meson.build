@@ -1,7 +1,0 @@
-io_deps = [channel_dep, dependency('liburing')]
-io_lib = static_library(
-  'io',
-  files('acceptor.cpp', 'epoll_loop.cpp', 'event_loop.cpp', 'ring.cpp', 'socket.cpp', 'uring_loop.cpp'),
-  dependencies: io_deps,
-)
-io_dep = declare_dependency(link_with: io_lib, dependencies: io_deps)

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "push_gateway/postgres.h"
+#include "push_gateway/settings.h"
+
+namespace pssp::gateway {
+
+// Fixed windows that all replicas share.
+struct Quota {
+  uint64_t limit = 0;
+  Seconds window{};
+
+  // Takes one unit for each key, repeats included. For each it returns 0 if that was within the limit, and
+  // otherwise the seconds until the window ends. Nothing is refunded.
+  std::vector<uint64_t> charge(Connection& connection, const std::vector<std::string>& keys,
+                               uint64_t now) const;
+};
+
+}  // namespace pssp::gateway

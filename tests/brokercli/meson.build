@@ -1,1 +1,0 @@
-unit_tests += {'brokercli': {'sources': files('machine_test.cpp'), 'dependencies': [brokercli_dep]}}

@@ -1,1 +1,0 @@
-unit_tests += {'channel': {'sources': files('pipe_test.cpp'), 'dependencies': [channel_dep], 'suite': 'threads'}}

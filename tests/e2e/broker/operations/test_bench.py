@@ -1,0 +1,106 @@
+"""pssp-bench counts right. Nothing here depends on how fast anything is."""
+
+import json
+import socket
+import threading
+
+import pytest
+from support import Broker
+from support.programs import run
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    broker = Broker(tmp_path_factory.mktemp("bench"), tls=True).setup()
+    grants = ["--publish", "bench/+", "--broadcast", "bench/+", "--shared", "workers=bench/+"]
+    principal = broker.add_offline("bench", *grants)
+    yield broker.start(), principal
+    broker.finish()
+
+
+def bench(*arguments, **options):
+    return json.loads(run("pssp-bench", *arguments, "--json", **options).stdout)
+
+
+def counts(report):
+    return report["complete"], report["sent"], report["confirmed"], report["delivered"]
+
+
+@pytest.mark.parametrize("security", ["aes-only", "tls", "plaintext"])
+def test_each_subscriber_counts_every_message_and_leaves_no_cursor(served, security):
+    broker, principal = served
+    load = "--messages 5000 --publishers 3 --subscribers 2 --topics 7 --qos 1".split()
+    report = bench("--profile", broker.profile(principal, security), *load)
+    assert counts(report) == (True, 5000, 5000, 10_000)
+    assert not [cursor for cursor in broker.call("listCursors")["items"] if cursor["mode"] == "broadcast"]
+
+
+def test_a_group_counts_each_message_once_and_none_of_an_earlier_run(served):
+    broker, principal = served
+    load = ["--profile", broker.profile(principal), "--qos", 1, "--group", "workers", "--window", 64]
+    assert counts(bench(*load, "--subscribers", 0, "--messages", 300)) == (True, 300, 300, 0)
+    assert counts(bench(*load, "--subscribers", 3, "--messages", 1000)) == (True, 1000, 1000, 1000)
+
+
+def test_a_paced_run_times_every_delivery(served):
+    broker, principal = served
+    report = bench("--profile", broker.profile(principal), "--rate", 5000, "--messages", 200)
+    assert counts(report) == (True, 200, 0, 200)
+    assert report["samples"] == 200
+    latencies = list(report["microseconds"].values())
+    assert latencies == sorted(latencies) and latencies[0] > 0
+
+
+def test_provisioned_devices_connect_as_themselves(served, tmp_path):
+    broker, principal = served
+    devices = ["--count", 20, "--devices", tmp_path / "devices"]
+    bench("provision", *devices, env=broker.management_environment())
+    brief = ["--warm-up", 0, "--seconds", 0.01]
+    assert bench("connections", *devices, "--profile", broker.profile(principal), *brief)["connections"] == 20
+    assert len(broker.call("listCursors", clientId="bench-device-19")["items"]) == 1
+
+
+def relay_once(listener, change):
+    """Passes on ten payloads of 16 bytes, as `change` leaves them."""
+    peers = []
+    for _ in ("subscriber", "publisher"):
+        peers.append(listener.accept()[0])
+        peers[-1].sendall(peers[-1].recv(1))
+    with peers[0] as subscriber, peers[1] as publisher:
+        subscriber.sendall(b"".join(change([publisher.recv(16, socket.MSG_WAITALL) for _ in range(10)])))
+        subscriber.recv(1)
+
+
+@pytest.mark.parametrize(
+    "change, delivered, status",
+    [
+        (lambda sent: sent[::-1], 10, 0),
+        (lambda sent: sent[1:], 9, 1),
+        (lambda sent: sent[1:] + sent[-1:], 10, 1),
+    ],
+    ids=["reordered", "one lost", "one lost and another repeated"],
+)
+def test_a_loss_fails_the_run(change, delivered, status):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        relay = threading.Thread(target=relay_once, args=(listener, change), daemon=True)
+        relay.start()
+        target = ["--protocol", "relay", "--address", f"127.0.0.1:{listener.getsockname()[1]}"]
+        report = bench(*target, "--payload", 16, "--messages", 10, "--patience", 3, status=status)
+        relay.join()
+    assert counts(report) == (status == 0, 10, 0, delivered)
+
+
+@pytest.mark.parametrize(
+    "arguments, status, cause",
+    [
+        (["--payload", "3"], 2, "--payload takes a whole number from 16"),
+        (["--seconds", "nan"], 2, "--seconds takes"),
+        (["--rate"], 2, "--rate needs a value"),
+        (["--fast"], 2, "unknown argument '--fast'"),
+        (["--prefix", "elsewhere"], 1, "subscribe_not_authorized"),
+    ],
+)
+def test_a_mistake_is_named_in_one_line(served, arguments, status, cause):
+    broker, principal = served
+    result = run("pssp-bench", "--profile", broker.profile(principal), *arguments, status=status)
+    assert cause in result.stderr and result.stderr.count("\n") == 1

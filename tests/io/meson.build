@@ -1,1 +1,0 @@
-unit_tests += {'io': {'sources': files('event_loop_test.cpp'), 'dependencies': [io_dep], 'suite': 'threads'}}

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <string>
+#include <vector>
+
+#include "broker/messages/core_messages.h"
+#include "broker/messages/terms.h"
+
+// A client's side of the protocol, and the persistence thread's, for the tests of the cores.
+namespace pssp::core::test {
+
+using wire::FrameType;
+
+inline std::string frame(FrameType type, std::string_view body = {}, uint8_t flags = 0) {
+  ByteBuffer out;
+  wire::append_frame(out, type, body, flags);
+  return std::string(out.view());
+}
+
+template <typename... Fields>
+std::string fields(Fields... values) {
+  ByteBuffer out;
+  (out.append_be(values), ...);
+  return std::string(out.view());
+}
+
+inline std::string publish(std::string_view topic, std::string_view payload, uint64_t publish_id = 0,
+                           std::string_view headers = {}) {
+  ByteBuffer out;
+  wire::append_publish(out, publish_id, 0, topic, headers, payload);
+  return std::string(out.view());
+}
+
+inline std::string subscribe(uint32_t id, std::string_view filter) {
+  const json::Object body{{"subscriptionId", id}, {"filter", filter}, {"workerID", "w"}};
+  return frame(FrameType::subscribe, body.dump());
+}
+
+inline std::string unsubscribe(uint32_t id) {
+  return frame(FrameType::unsubscribe, json::Object{{"subscriptionId", id}}.dump());
+}
+
+struct Frame {
+  FrameType type;
+  uint8_t flags;
+  std::string body;
+
+  json::Object json() const { return json::parse_object(body); }
+  std::string payload() const { return std::string(wire::parse_message(flags, body)->content.payload); }
+};
+
+// Moves the whole frames out of `stream`.
+inline void take_frames(ByteBuffer& stream, std::vector<Frame>& frames) {
+  while (stream.size() >= wire::kFrameHeaderBytes) {
+    const wire::FrameHeader header = wire::read_frame_header(stream.data());
+    if (stream.size() < wire::kFrameHeaderBytes + header.body_bytes) return;
+    frames.push_back(
+        {header.type, header.flags, std::string(stream.data() + wire::kFrameHeaderBytes, header.body_bytes)});
+    stream.consume(wire::kFrameHeaderBytes + header.body_bytes);
+  }
+}
+
+// Messages received, and messages reported in a GAP.
+inline std::pair<uint64_t, uint64_t> count_messages(const std::vector<Frame>& frames) {
+  std::pair<uint64_t, uint64_t> counts;
+  for (const Frame& each : frames) {
+    if (each.type == FrameType::message) ++counts.first;
+    if (each.type == FrameType::gap) counts.second += each.json().integer("messages");
+  }
+  return counts;
+}
+
+// It publishes under news/ and jobs/. It hears news/# and news/+ as broadcast, and jobs/# in a group.
+inline Terms terms_for(channel::SessionId session) {
+  auto principal = std::make_shared<auth::Principal>();
+  principal->client_id = "tester";
+  principal->publish_filters = {"news/#", "jobs/#"};
+  principal->subscribe_filters = {"news/#", "jobs/#"};
+  principal->grants = {{"news/#", ""}, {"news/+", ""}, {"jobs/#", "workers"}};
+  return {session, principal, std::chrono::seconds(30), kMiB, 4, 8 * kMiB};
+}
+
+inline channel::Frames add_frames(channel::EventBatch& batch, std::string_view bytes) {
+  batch.frames.append(bytes);
+  return {static_cast<uint32_t>(batch.frames.size() - bytes.size()), static_cast<uint32_t>(bytes.size())};
+}
+
+// What the persistence thread says to a command when all is well.
+inline void answer(const channel::Command& command, channel::EventBatch& batch) {
+  if (const auto* subscribing = std::get_if<channel::Subscribe>(&command.action)) {
+    const uint32_t id = subscribing->request->subscription_id;
+    const std::string suback = frame(FrameType::suback, json::Object{{"subscriptionId", id}}.dump());
+    batch.events.push_back({command.session, channel::Subscribed{id, add_frames(batch, suback)}});
+  } else if (const auto* leaving = std::get_if<channel::Unsubscribe>(&command.action)) {
+    batch.events.push_back({command.session, channel::Unsubscribed{leaving->subscription_id}});
+  } else if (std::holds_alternative<channel::SessionEnded>(command.action)) {
+    batch.events.push_back({command.session, channel::Released{}});
+  }
+}
+
+inline void answer(const channel::QueuedPublish& queued, channel::EventBatch& batch) {
+  const std::string puback = frame(FrameType::puback, fields(queued.publish_id, queued.publish_id));
+  batch.events.push_back({queued.session, add_frames(batch, puback)});
+  batch.events.push_back({queued.session, channel::PublishesSettled{1, queued.content_bytes}});
+}
+
+}  // namespace pssp::core::test

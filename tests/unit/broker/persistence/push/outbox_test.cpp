@@ -1,0 +1,239 @@
+#include "broker/persistence/push/outbox.h"
+
+#include <doctest/doctest.h>
+
+#include <map>
+#include <random>
+
+#include "unit/support/files.h"
+
+namespace pssp::push {
+namespace {
+
+using namespace std::chrono_literals;
+
+// One lease on "inbox/+", a log in memory, and a clock that is moved by hand.
+class OutboxRig : public Inboxes {
+ public:
+  OutboxRig() { restart({}); }
+
+  store::Offset end() const override { return end_; }
+
+  Position seek(const Lease& /*lease*/, store::Offset from, const Now& /*now*/) override {
+    const auto found = unacknowledged.lower_bound(from);
+    const store::Offset reach = std::min(end_, from + seek_reach);
+    if (found == unacknowledged.end() || found->first >= reach) return {reach, std::nullopt};
+    return {found->first, found->second};
+  }
+
+  void restart(const Wake& saved) {
+    outbox.emplace(settings, *this);
+    lease = {.terms = {.expires_unix_ms = kExpiryMs, .filters = {"inbox/+"}}, .wake = saved};
+    outbox->add(lease, now);
+    pass(0ms);
+  }
+
+  store::Offset publish() {
+    unacknowledged[end_++] = now.unix_ms();
+    outbox->on_stored(0, "inbox/a", now);
+    return end_ - 1;
+  }
+
+  void publish_elsewhere(size_t count) { end_ += count; }
+
+  void pass(std::chrono::milliseconds time) {
+    now.steady += time;
+    now.unix_us += time.count() * 1000;
+    outbox->advance(now);
+  }
+
+  // The wake's ID, or "".
+  std::string claim() {
+    claim_id = std::to_string(++claims_);
+    return outbox->claim(claim_id, 16, now).empty() ? "" : lease.wake.id;
+  }
+
+  std::string publish_and_claim() {
+    publish();
+    pass(settings.grace);
+    return claim();
+  }
+
+  bool revalidate(const std::string& wake) { return outbox->revalidate(claim_id, wake, now); }
+  bool finish(const std::string& wake, Outcome outcome, std::chrono::milliseconds retry_after = 0ms) {
+    return outbox->finish(claim_id, wake, outcome, retry_after, now);
+  }
+
+  static constexpr uint64_t kExpiryMs = uint64_t{1} << 36;
+  config::Push settings;
+  Now now{Instant(1h), 3'600'000'000};
+  std::map<store::Offset, uint64_t> unacknowledged;
+  uint64_t seek_reach = 1000;
+  Lease lease;
+  std::optional<Outbox> outbox;
+  std::string claim_id;
+
+ private:
+  store::Offset end_ = 1;
+  int claims_ = 0;
+};
+
+}  // namespace
+
+TEST_CASE_FIXTURE(OutboxRig, "a burst makes one wake, when the grace is over") {
+  for (int i = 0; i < 100; ++i) publish();
+  pass(settings.grace - 1ms);
+  CHECK(claim().empty());
+  pass(1ms);
+  const std::string wake = claim();
+  CHECK(revalidate(wake));
+  CHECK(finish(wake, Outcome::sent));
+  pass(1h);
+  CHECK(claim().empty());
+  CHECK(outbox->next_due() == kNever);
+}
+
+TEST_CASE_FIXTURE(OutboxRig, "an app that acknowledges within the grace is never woken, however busy") {
+  store::Offset previous = publish();
+  for (int i = 0; i < 50; ++i) {
+    pass(settings.grace * 2 / 3);
+    REQUIRE(claim().empty());
+    unacknowledged.erase(std::exchange(previous, publish()));
+  }
+  CHECK(outbox->unsaved().empty());
+}
+
+TEST_CASE_FIXTURE(OutboxRig, "a message that arrives during a send makes another wake") {
+  const std::string first = publish_and_claim();
+  publish();
+  pass(settings.grace);
+  CHECK(claim().empty());
+  pass(settings.claim);
+  CHECK(claim() == first);
+  CHECK(finish(first, Outcome::sent));
+  const std::string second = claim();
+  CHECK_FALSE(second.empty());
+  CHECK(second != first);
+}
+
+TEST_CASE_FIXTURE(OutboxRig, "a lapsed claim is taken again, and its late finish does nothing") {
+  const std::string wake = publish_and_claim();
+  const std::string lapsed = claim_id;
+  pass(settings.claim);
+  CHECK_FALSE(finish(wake, Outcome::disabled));
+  CHECK(claim() == wake);
+  CHECK(lease.wake.attempts == 2);
+  CHECK_FALSE(outbox->revalidate(lapsed, wake, now));
+  CHECK_FALSE(outbox->finish(lapsed, wake, Outcome::disabled, 0ms, now));
+  CHECK(revalidate(wake));
+}
+
+TEST_CASE_FIXTURE(OutboxRig, "retries back off, and the eighth failure is the last") {
+  const std::string wake = publish_and_claim();
+  for (const auto delay : {2s, 4s, 8s, 16s, 32s, 64s, 128s}) {
+    REQUIRE(finish(wake, Outcome::retry));
+    pass(delay - 1ms);
+    CHECK(claim().empty());
+    pass(1ms);
+    REQUIRE(claim() == wake);
+  }
+  CHECK(finish(wake, Outcome::retry));
+  pass(1h);
+  CHECK(claim().empty());
+  CHECK_FALSE(publish_and_claim().empty());
+}
+
+TEST_CASE_FIXTURE(OutboxRig, "lapses use up attempts, and postponements do not") {
+  const std::string wake = publish_and_claim();
+  for (int i = 0; i < 20; ++i) {
+    REQUIRE(finish(wake, Outcome::postponed, 10s));
+    pass(9s);
+    CHECK(claim().empty());
+    pass(1s);
+    REQUIRE(claim() == wake);
+  }
+  int claims = 1;
+  for (pass(settings.claim); claims < 20 && !claim().empty(); pass(settings.claim)) ++claims;
+  CHECK(claims == 8);
+}
+
+TEST_CASE_FIXTURE(OutboxRig, "revalidation fails once the message is read or the lease has expired") {
+  const std::string wake = publish_and_claim();
+  SUBCASE("read") {
+    unacknowledged.clear();
+    publish();  // Too new to stand in for it.
+  }
+  SUBCASE("expired") {
+    now.unix_us = kExpiryMs * 1000;
+  }
+  CHECK_FALSE(revalidate(wake));
+  CHECK_FALSE(finish(wake, Outcome::sent));
+  CHECK(claim().empty());
+}
+
+TEST_CASE_FIXTURE(OutboxRig, "a long search is spread over turns") {
+  seek_reach = 10;
+  publish_elsewhere(100);
+  publish();
+  restart({});
+  CHECK(claim().empty());
+  for (int turn = 0; turn < 10; ++turn) pass(settings.grace);
+  CHECK_FALSE(claim().empty());
+}
+
+TEST_CASE_FIXTURE(OutboxRig, "setting the clock back delays no wake") {
+  publish();
+  now.unix_us -= 600'000'000;
+  pass(settings.grace);
+  CHECK_FALSE(claim().empty());
+}
+
+TEST_CASE("a topic that nobody watched is matched once a lease does") {
+  Matcher matcher;
+  std::vector<Lease*> matches;
+  matcher.match(7, "a/b", matches);
+  CHECK(matcher.is_unwatched(7));
+  Lease lease{.terms = {.filters = {"a/#"}}};
+  matcher.add(lease);
+  matcher.arm(lease);
+  CHECK_FALSE(matcher.is_unwatched(7));
+  matcher.match(7, "a/b", matches);
+  matcher.match(7, "a/b", matches);
+  CHECK(matches.size() == 1);
+  CHECK_FALSE(matcher.is_unwatched(7));
+}
+
+TEST_CASE("through crashes of both sides, every unread message is followed by a notification") {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    INFO("seed ", seed);
+    std::mt19937 random(seed);
+    OutboxRig rig;
+    rig.settings.max_attempts = 1000;
+    rig.restart({});
+    Wake on_disk;
+    std::set<std::string> sent_ids;  // The gateway reports an ID that it has sent as sent, and sends nothing.
+    store::Offset notified_until = 0;
+    const auto work = [&](bool gateway_survives) {
+      const std::string wake = rig.claim();
+      if (wake.empty() || !rig.revalidate(wake)) return;
+      if (sent_ids.insert(wake).second) notified_until = rig.end();
+      if (gateway_survives) rig.finish(wake, Outcome::sent);
+    };
+    for (int step = 0; step < 100; ++step) {
+      const unsigned choice = random() % 10;
+      if (choice < 2) rig.publish();
+      if (choice == 2) rig.unacknowledged.erase(1 + random() % rig.end());
+      if (choice == 3) on_disk = rig.lease.wake;
+      if (choice == 4) rig.restart(on_disk);
+      if (choice == 5 || choice == 6) rig.pass(std::chrono::milliseconds(random() % 40'000));
+      if (choice >= 7) work(choice == 7);
+    }
+    for (int round = 0; round < 3; ++round) {
+      rig.pass(1min);
+      work(true);
+    }
+    CHECK(rig.unacknowledged.lower_bound(notified_until) == rig.unacknowledged.end());
+  }
+}
+
+}  // namespace pssp::push
