@@ -5,9 +5,9 @@
 
 #include <system_error>
 
+#include "bench/load/fleet.h"
 #include "common/base/failure.h"
 #include "common/base/text.h"
-#include "bench/load/fleet.h"
 
 namespace pssp::bench {
 

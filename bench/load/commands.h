@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/base/json.h"
 #include "bench/load/options.h"
+#include "common/base/json.h"
 
 // Each returns its report (docs/performance.md), or throws a Failure.
 namespace pssp::bench {

@@ -1,9 +1,9 @@
 // Many connections that do little. The devices file has one line for each: the client ID, a space, the
 // password.
 
-#include "common/base/text.h"
 #include "bench/load/commands.h"
 #include "bench/load/fleet.h"
+#include "common/base/text.h"
 #include "pssp/management.h"
 
 namespace pssp::bench {

@@ -1,11 +1,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/base/file.h"
-#include "common/base/text.h"
 #include "bench/load/commands.h"
 #include "bench/load/histogram.h"
 #include "bench/load/meter.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
 #include "common/crypto/primitives.h"
 
 namespace pssp::bench {

@@ -15,7 +15,7 @@ constexpr std::array kClientMakers{make_pssp_client, make_nats_client, make_mqtt
 
 }  // namespace
 
-std::unique_ptr<io::EventLoop> make_loop(channel::Doorbell& doorbell, Duration busy_poll) {
+std::unique_ptr<io::EventLoop> make_loop(io::Doorbell& doorbell, Duration busy_poll) {
   const io::Backend backend = io::why_io_uring_is_unusable() ? io::Backend::epoll : io::Backend::io_uring;
   return io::EventLoop::create({backend, busy_poll}, doorbell);
 }

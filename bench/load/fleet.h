@@ -18,7 +18,7 @@ class Observer {
 };
 
 // On io_uring where that is usable.
-std::unique_ptr<io::EventLoop> make_loop(channel::Doorbell& doorbell, Duration busy_poll = {});
+std::unique_ptr<io::EventLoop> make_loop(io::Doorbell& doorbell, Duration busy_poll = {});
 
 // All connections of a run, on one event loop. Any connection's failure is thrown from the next turn.
 class Fleet {
@@ -54,7 +54,7 @@ class Fleet {
   const Options& options_;
   const Target target_;
   Observer& observer_;
-  channel::Doorbell doorbell_;
+  io::Doorbell doorbell_;
   std::unique_ptr<io::EventLoop> loop_;
   std::vector<std::unique_ptr<Client>> clients_;
   io::BufferPool buffers_;  // Shared, so that they stay in the cache.

@@ -1,7 +1,7 @@
-#include "common/base/text.h"
 #include "bench/load/commands.h"
 #include "bench/load/fleet.h"
 #include "bench/load/histogram.h"
+#include "common/base/text.h"
 
 namespace pssp::bench {
 namespace {

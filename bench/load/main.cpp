@@ -2,8 +2,8 @@
 
 #include <cstdio>
 
-#include "common/base/text.h"
 #include "bench/load/commands.h"
+#include "common/base/text.h"
 #include "common/console/console.h"
 
 namespace pssp::bench {

@@ -1,5 +1,5 @@
-#include "common/base/text.h"
 #include "bench/load/fleet.h"
+#include "common/base/text.h"
 
 namespace pssp::bench {
 namespace {

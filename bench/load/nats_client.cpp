@@ -1,7 +1,7 @@
 #include <charconv>
 
-#include "common/base/text.h"
 #include "bench/load/fleet.h"
+#include "common/base/text.h"
 
 namespace pssp::bench {
 namespace {

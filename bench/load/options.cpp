@@ -6,10 +6,10 @@
 #include <charconv>
 #include <vector>
 
+#include "bench/load/payload.h"
 #include "common/base/bytes.h"
 #include "common/base/failure.h"
 #include "common/base/text.h"
-#include "bench/load/payload.h"
 #include "common/wire/topic.h"
 
 namespace pssp::bench {

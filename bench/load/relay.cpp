@@ -3,9 +3,9 @@
 
 #include <list>
 
-#include "common/base/text.h"
 #include "bench/load/commands.h"
 #include "bench/load/fleet.h"
+#include "common/base/text.h"
 #include "common/console/console.h"
 #include "common/io/acceptor.h"
 
@@ -82,7 +82,7 @@ std::unique_ptr<Client> make_relay_client(Fleet& fleet, Role role) {
 void run_relay(const Options& options) {
   const Address address = required_address(options);
   if (!resolve(address).front().is_loopback()) throw Failure("the relay listens on loopback only");
-  channel::Doorbell doorbell;
+  io::Doorbell doorbell;
   const std::unique_ptr<io::EventLoop> loop = make_loop(doorbell);
   UniqueFd listener = io::listen_on(address);
   console::remark(concat("ready on ", io::local_address(listener.get()).numeric().to_string()));

@@ -1,7 +1,7 @@
 #include "bench/load/target.h"
 
-#include "common/base/failure.h"
 #include "client/login.h"
+#include "common/base/failure.h"
 
 namespace pssp::bench {
 

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "common/base/address.h"
 #include "bench/load/options.h"
+#include "common/base/address.h"
 #include "common/crypto/primitives.h"
 #include "common/crypto/tls.h"
 #include "pssp/profile.h"

@@ -4,10 +4,10 @@
 
 #include <thread>
 
-#include "common/base/text.h"
-#include "common/io/pipe.h"
-#include "common/crypto/transport.h"
 #include "broker/routing/filter_tree.h"
+#include "common/base/text.h"
+#include "common/crypto/transport.h"
+#include "common/io/pipe.h"
 #include "common/wire/frame.h"
 
 namespace pssp {
@@ -94,7 +94,7 @@ void match_in_tree(benchmark::State& state) {
 BENCHMARK(match_in_tree)->RangeMultiplier(10)->Range(100, 100'000);
 
 void queue_push_and_pop(benchmark::State& state) {
-  channel::SpscQueue<uint64_t> queue(16);
+  io::SpscQueue<uint64_t> queue(16);
   for ([[maybe_unused]] auto _ : state) {
     uint64_t item = 1;
     queue.try_push(item);
@@ -105,11 +105,11 @@ BENCHMARK(queue_push_and_pop);
 
 // Two hops between threads. With an argument of 1 a thread sleeps while it waits; with 0 it spins.
 void pipe_round_trip(benchmark::State& state) {
-  channel::Doorbell here;
-  channel::Doorbell there;
-  channel::Pipe<bool> forth(16, here, there);
-  channel::Pipe<bool> back(16, there, here);
-  const auto await = [sleeps = state.range(0) == 1](channel::Pipe<bool>& pipe, channel::Doorbell& doorbell) {
+  io::Doorbell here;
+  io::Doorbell there;
+  io::Pipe<bool> forth(16, here, there);
+  io::Pipe<bool> back(16, there, here);
+  const auto await = [sleeps = state.range(0) == 1](io::Pipe<bool>& pipe, io::Doorbell& doorbell) {
     for (;;) {
       if (sleeps) doorbell.begin_turn();
       if (const std::optional<bool> goes_on = pipe.receive()) return *goes_on;

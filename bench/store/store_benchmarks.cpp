@@ -8,10 +8,10 @@
 #include <cstdlib>
 #include <random>
 
-#include "common/base/clock.h"
-#include "common/base/text.h"
 #include "broker/persistence/store/draft.h"
 #include "broker/persistence/store/store.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
 
 namespace pssp::store {
 namespace {

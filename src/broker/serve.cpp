@@ -3,13 +3,13 @@
 #include <future>
 #include <thread>
 
-#include "common/base/text.h"
-#include "broker/threads.h"
 #include "broker/config/load.h"
 #include "broker/control/controller.h"
 #include "broker/control/listening.h"
 #include "broker/network/core.h"
 #include "broker/persistence/service.h"
+#include "broker/threads.h"
+#include "common/base/text.h"
 
 namespace pssp::broker {
 namespace {
@@ -100,7 +100,7 @@ class Broker {
     for (size_t index = 0; index < core_links_.size(); ++index) {
       crew.add(placements_.core(index), [this, index] {
         auto core =
-            std::make_shared<core::Core>(index, loop_options_, core_links_, *storage_links_.cores[index]);
+            std::make_shared<network::Core>(index, loop_options_, core_links_, *storage_links_.cores[index]);
         return [core] { core->run(); };
       });
     }
@@ -138,9 +138,9 @@ class Broker {
   const control::Settings settings_;
   const Placements placements_;
   const io::LoopOptions loop_options_;
-  channel::Doorbell control_doorbell_;
-  core::CoreLinks core_links_;
-  channel::StorageLinks storage_links_;
+  io::Doorbell control_doorbell_;
+  messages::CoreLinks core_links_;
+  messages::StorageLinks storage_links_;
   control::HashPool hashes_;
 };
 

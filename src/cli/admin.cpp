@@ -4,10 +4,10 @@
 #include <array>
 #include <thread>
 
-#include "common/base/text.h"
 #include "cli/arguments.h"
 #include "cli/report.h"
 #include "client/calls.h"
+#include "common/base/text.h"
 
 namespace pssp::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
-#include "common/base/json.h"
 #include "cli/columns.h"
+#include "common/base/json.h"
 #include "pssp/management.h"
 
 namespace pssp::cli {

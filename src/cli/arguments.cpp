@@ -3,11 +3,11 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "cli/report.h"
 #include "common/base/failure.h"
 #include "common/base/file.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "cli/report.h"
 #include "common/console/console.h"
 
 namespace pssp::cli {

@@ -2,8 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "common/base/text.h"
 #include "cli/provision.h"
+#include "common/base/text.h"
 
 // Groups of flags that several commands take. Only main.cpp includes this, since CLI11 is slow to compile.
 namespace pssp::cli {

@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <csignal>
 
+#include "cli/message_output.h"
 #include "common/base/failure.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "cli/message_output.h"
 
 namespace pssp::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "common/base/failure.h"
 #include "cli/flags.h"
+#include "common/base/failure.h"
 #include "pairing/commands/commands.h"
 
 namespace pssp::cli {

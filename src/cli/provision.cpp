@@ -7,11 +7,11 @@
 #include <cstdlib>
 #include <memory>
 
+#include "cli/arguments.h"
 #include "common/base/failure.h"
 #include "common/base/file.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "cli/arguments.h"
 #include "common/console/console.h"
 #include "common/wire/topic.h"
 

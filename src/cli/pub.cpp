@@ -4,14 +4,14 @@
 
 #include <atomic>
 
+#include "cli/arguments.h"
+#include "cli/report.h"
+#include "client/publish_queue.h"
 #include "common/base/byte_buffer.h"
 #include "common/base/failure.h"
 #include "common/base/file.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "cli/arguments.h"
-#include "cli/report.h"
-#include "client/publish_queue.h"
 #include "common/console/console.h"
 
 namespace pssp::cli {

@@ -9,12 +9,12 @@
 #include <future>
 #include <mutex>
 
-#include "common/base/text.h"
 #include "cli/arguments.h"
 #include "cli/job.h"
 #include "cli/message_output.h"
 #include "cli/report.h"
 #include "client/link.h"
+#include "common/base/text.h"
 #include "common/wire/topic.h"
 
 namespace pssp::cli {

@@ -8,10 +8,10 @@
 #include <cmath>
 #include <thread>
 
-#include "common/base/file.h"
-#include "common/base/text.h"
 #include "cli/columns.h"
 #include "cli/report.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
 
 namespace pssp::cli {
 namespace {

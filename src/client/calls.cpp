@@ -1,7 +1,7 @@
 #include "client/calls.h"
 
-#include "common/base/text.h"
 #include "client/errors.h"
+#include "common/base/text.h"
 #include "common/wire/frame.h"
 
 namespace pssp::client {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "client/errors.h"
 #include "common/base/encoding.h"
 #include "common/base/text.h"
-#include "client/errors.h"
 #include "common/wire/topic.h"
 
 namespace pssp::client {

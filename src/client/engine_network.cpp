@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/base/text.h"
 #include "client/engine.h"
 #include "client/errors.h"
+#include "common/base/text.h"
 
 namespace pssp::client {
 namespace {

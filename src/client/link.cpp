@@ -10,8 +10,8 @@
 #include <climits>
 #include <system_error>
 
-#include "common/base/text.h"
 #include "client/errors.h"
+#include "common/base/text.h"
 
 namespace pssp::client {
 namespace {

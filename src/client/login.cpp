@@ -1,7 +1,7 @@
 #include "client/login.h"
 
-#include "common/base/text.h"
 #include "client/errors.h"
+#include "common/base/text.h"
 
 namespace pssp::client {
 namespace {

@@ -3,10 +3,10 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "common/base/text.h"
 #include "client/calls.h"
 #include "client/errors.h"
 #include "client/login.h"
+#include "common/base/text.h"
 
 namespace pssp {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <cstdlib>
 
+#include "client/errors.h"
 #include "common/base/address.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "client/errors.h"
-#include "common/toml/table.h"
 #include "common/crypto/keys.h"
+#include "common/toml/table.h"
 #include "common/wire/topic.h"
 
 namespace pssp {
@@ -27,7 +27,7 @@ constexpr auto kTextKeys = std::to_array<std::pair<std::string_view, std::string
     {"password", &Profile::password},
 });
 
-Profile read_profile(const config::Table& table) {
+Profile read_profile(const toml::Table& table) {
   table.allow_only(
       {"address", "security", "pins", "ca_file", "server_name", "client_id", "username", "password"});
   Profile profile;
@@ -53,8 +53,8 @@ std::string profile_line(std::string_view key, const json::Value& value) {
 
 Profile Profile::load(const std::string& path) {
   try {
-    const config::TomlDocument document(path);
-    Profile profile = read_profile(config::Table(document));
+    const toml::TomlDocument document(path);
+    Profile profile = read_profile(toml::Table(document));
     profile.validate();
     return profile;
   } catch (const Failure& failure) {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/base/text.h"
 #include "client/errors.h"
+#include "common/base/text.h"
 #include "common/wire/topic.h"
 
 namespace pssp::client {

@@ -3,9 +3,9 @@
 #include <deque>
 #include <vector>
 
+#include "client/login.h"
 #include "common/base/byte_buffer.h"
 #include "common/base/clock.h"
-#include "client/login.h"
 #include "pssp/client.h"
 
 // What has been published and not confirmed. Logic only: no socket, clock or lock.

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/base/text.h"
 #include "client/calls.h"
 #include "client/errors.h"
+#include "common/base/text.h"
 #include "common/wire/topic.h"
 
 namespace pssp::client {

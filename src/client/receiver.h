@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "common/base/clock.h"
-#include "pssp/subscription.h"
 #include "common/wire/frame.h"
+#include "pssp/subscription.h"
 
 namespace pssp::client {
 

@@ -45,7 +45,7 @@ void check_member(const json::Object& body, std::string_view name) {
                 member->encode(bytes) == body.string(name),
             concat(range, member->max_bytes, " bytes in ", member->encoding));
   } else if (name == "challenge_id" || name == "installation_handle") {
-    require(push::is_uuid(body.string(name)), "a lower-case UUID");
+    require(crypto::is_uuid(body.string(name)), "a lower-case UUID");
   } else if (name == "app_profile" || name == "broker_id" || name == "subject") {
     require(wire::is_valid_name(body.string(name)), wire::kNameRule);
   } else {

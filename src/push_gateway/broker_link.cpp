@@ -12,7 +12,7 @@ constexpr uint64_t kMaxClaimMs = 3'600'000;
 
 Wake read_wake(const json::Value& entry) {
   const json::Object* members = entry.if_object();
-  if (members == nullptr || !push::is_uuid(members->string("wakeId")))
+  if (members == nullptr || !crypto::is_uuid(members->string("wakeId")))
     throw json::Error("a wake is malformed");
   return {.id = members->string("wakeId"),
           .capability = members->string("capability"),

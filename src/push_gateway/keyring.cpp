@@ -7,8 +7,8 @@
 #include "common/base/encoding.h"
 #include "common/base/failure.h"
 #include "common/base/text.h"
-#include "common/crypto/keys.h"
 #include "common/crypto/identifiers.h"
+#include "common/crypto/keys.h"
 
 namespace pssp::gateway {
 namespace {
@@ -18,7 +18,7 @@ constexpr size_t kTagBytes = 16;
 constexpr std::string_view kKeyIdRule = "1 to 32 of A-Z a-z 0-9 _ -";
 
 bool is_key_id(std::string_view id) {
-  return push::is_url_safe(id, 1, 32);
+  return crypto::is_url_safe(id, 1, 32);
 }
 
 enum class Direction { open = 0, seal = 1 };

@@ -2,10 +2,10 @@
 
 #include "common/base/encoding.h"
 #include "common/base/text.h"
+#include "common/crypto/identifiers.h"
 #include "push_gateway/digest.h"
 #include "push_gateway/quota.h"
 #include "push_gateway/sealed.h"
-#include "common/crypto/identifiers.h"
 
 namespace pssp::gateway {
 namespace {
@@ -30,7 +30,7 @@ void require_authority(bool condition) {
 }  // namespace
 
 json::Object Registry::issue_challenge() const {
-  const std::string id = push::random_uuid();
+  const std::string id = crypto::random_uuid();
   const std::string challenge = crypto::random_bytes(kChallengeBytes);
   const uint64_t expires_at = now_ + settings_.limits.challenge_lifetime.count();
   const Quota quota{settings_.limits.challenges_per_minute, std::chrono::minutes(1)};
@@ -70,7 +70,7 @@ json::Object Registry::enrol(const SignedRequest& request) const {
 std::string Registry::insert_installation(Connection& connection, const SignedRequest& request,
                                           const std::string& public_key) const {
   spend_challenge(connection, request);
-  std::string handle = push::random_uuid();
+  std::string handle = crypto::random_uuid();
   const Parameter key_id = Parameter::bytes(request.bytes("key_id"));
   const Parameter fingerprint = token_fingerprint(request.text("app_profile"), request);
   connection.query(
@@ -89,7 +89,7 @@ std::string Registry::insert_installation(Connection& connection, const SignedRe
 }
 
 json::Object Registry::delegate(const SignedRequest& request) const {
-  const Capability capability{.delegation_id = push::random_uuid(),
+  const Capability capability{.delegation_id = crypto::random_uuid(),
                               .broker_id = request.text("broker_id"),
                               .subject = request.text("subject"),
                               .endpoint_epoch = request.integer("endpoint_epoch"),

@@ -5,19 +5,19 @@
 #include "common/base/encoding.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "common/toml/table.h"
+#include "common/crypto/identifiers.h"
 #include "common/crypto/keys.h"
 #include "common/crypto/tls.h"
+#include "common/toml/table.h"
+#include "common/wire/topic.h"
 #include "push_gateway/digest.h"
 #include "push_gateway/p256.h"
 #include "push_gateway/postgres.h"
-#include "common/crypto/identifiers.h"
-#include "common/wire/topic.h"
 
 namespace pssp::gateway {
 namespace {
 
-using config::Table;
+using toml::Table;
 
 constexpr int64_t kYearSeconds = 366 * 86400;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
@@ -60,7 +60,7 @@ std::string read_name(const Table& table, std::string_view key) {
 
 std::string read_apple_id(const Table& table, std::string_view key) {
   std::string id = table.string(key);
-  if (!push::is_url_safe(id, 10, 10)) table.fail(key, "must be the 10 characters that Apple issued");
+  if (!crypto::is_url_safe(id, 10, 10)) table.fail(key, "must be the 10 characters that Apple issued");
   return id;
 }
 
@@ -207,7 +207,7 @@ const BrokerSettings* Settings::find_broker(std::string_view broker_id) const {
 }
 
 Settings load_settings(const std::string& path) {
-  const config::TomlDocument document(path);
+  const toml::TomlDocument document(path);
   const Table root(document);
   root.allow_only({"api", "health", "database", "keys", "limits", "apps", "brokers", "log"});
   const Table keys = root.table("keys");

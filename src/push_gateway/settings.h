@@ -7,10 +7,10 @@
 
 #include "common/base/address.h"
 #include "common/base/log.h"
+#include "pssp/management.h"
 #include "push_gateway/app_attest.h"
 #include "push_gateway/http_server.h"
 #include "push_gateway/keyring.h"
-#include "pssp/management.h"
 
 // The gateway's configuration, checked, with the files that it names read (docs/push-gateway.md).
 namespace pssp::gateway {

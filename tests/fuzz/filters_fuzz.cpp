@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "fuzz.h"
 #include "broker/control/management/allow_list.h"
 #include "common/wire/topic.h"
+#include "fuzz.h"
 
 namespace pssp::fuzz {
 namespace {

@@ -1,7 +1,7 @@
 // The binary frames that carry content: whatever parses is passed on unchanged.
 
-#include "fuzz.h"
 #include "common/wire/frame.h"
+#include "fuzz.h"
 
 namespace pssp::fuzz {
 namespace {

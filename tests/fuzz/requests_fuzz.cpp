@@ -1,10 +1,10 @@
 // The JSON that clients send: CONNECT, SUBSCRIBE and management requests. Only the documented exceptions may
 // escape a parser, and what it accepts is within the protocol's bounds.
 
-#include "fuzz.h"
 #include "broker/control/management/operations.h"
 #include "common/wire/requests.h"
 #include "common/wire/topic.h"
+#include "fuzz.h"
 
 namespace pssp::fuzz {
 namespace {

@@ -1,14 +1,14 @@
 // A logged-in client's byte stream, cut anywhere, through a real session and router with a second core.
 
 #define DOCTEST_CONFIG_DISABLE
-#include "unit/broker/network/rig.h"
-#include "fuzz.h"
 #include "common/wire/topic.h"
+#include "fuzz.h"
+#include "unit/broker/network/rig.h"
 
 namespace pssp::fuzz {
 
 void run(std::string_view input) {
-  using namespace core::test;
+  using namespace network::test;
   const size_t chunk_bytes = 1 + take_byte(input);
   // Making the cores costs far more than a run, so each run leaves them as it found them.
   static Rig rig(2);

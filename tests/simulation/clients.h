@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "common/base/clock.h"
 #include "broker/messages/core_messages.h"
 #include "broker/persistence/store/types.h"
+#include "common/base/clock.h"
 
 // What the simulated clients remember.
 namespace pssp::test {
@@ -21,7 +21,7 @@ struct Publisher {
   };
 
   std::string producer_id;
-  channel::SessionId session = 0;  // 0 while it is away.
+  messages::SessionId session = 0;  // 0 while it is away.
   uint64_t published_on_session = 0;
   std::deque<Unacknowledged> unacknowledged;
   uint64_t last_publish_id = 0;
@@ -41,7 +41,7 @@ struct Reader {
 
   // The rest lasts for one session.
   struct Connection {
-    channel::SessionId session = 0;
+    messages::SessionId session = 0;
     uint32_t window = 0;
     std::optional<std::pair<store::Offset, store::Offset>>
         moves_to;  // may_start and must_start, until SUBACK.

@@ -48,7 +48,7 @@ bool Model::is_accounted_for(const Account& account, Offset offset, uint64_t uni
          account.dead.contains(offset) || (expires != 0 && expires <= unix_ms);
 }
 
-void Model::delivered(const Account& account, const channel::Delivery& delivery, Offset retained_from,
+void Model::delivered(const Account& account, const messages::Delivery& delivery, Offset retained_from,
                       uint64_t unix_ms) const {
   const Offset offset = delivery.stamp.offset;
   const auto check = [&](bool holds, std::string_view problem) {

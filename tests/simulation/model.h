@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "common/base/text.h"
 #include "broker/messages/core_messages.h"
 #include "broker/persistence/store/row.h"
+#include "common/base/text.h"
 
 namespace pssp::test {
 
@@ -60,7 +60,7 @@ class Model {
   void crashed();
 
   // `retained_from` is where the log begins.
-  void delivered(const Account& account, const channel::Delivery& delivery, Offset retained_from,
+  void delivered(const Account& account, const messages::Delivery& delivery, Offset retained_from,
                  uint64_t unix_ms) const;
   // Once everything has been delivered and acknowledged.
   void check_settled(const Account& account, uint64_t unix_ms) const;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/base/overloaded.h"
 #include "broker/persistence/engine.h"
+#include "common/base/overloaded.h"
 #include "simulation/clients.h"
 #include "simulation/model.h"
 
@@ -124,11 +124,11 @@ class Simulation {
   }
 
   void turn() {
-    for (const channel::Command& command : std::exchange(commands_, {})) engine_->apply(command, now_);
+    for (const messages::Command& command : std::exchange(commands_, {})) engine_->apply(command, now_);
     engine_->finish_commands(now_);
     engine_->dispatch(now_);
     read_events();
-    const channel::PublishBatch batch = std::exchange(batch_, {});
+    const messages::PublishBatch batch = std::exchange(batch_, {});
     engine_->commit({&batch, batch.publishes.empty() ? 0U : 1U}, now_);
     read_log();
     engine_->dispatch(now_);
@@ -180,15 +180,15 @@ class Simulation {
 
   // ---- Principals
 
-  void manage(decltype(channel::Manage::action) action) {
-    const channel::Done done = engine_->manage({0, "test", std::move(action)}, now_);
+  void manage(decltype(messages::Manage::action) action) {
+    const messages::Done done = engine_->manage({0, "test", std::move(action)}, now_);
     for (Reader& reader : readers_) {
       if (std::count(done.cut.sessions.begin(), done.cut.sessions.end(), reader.now.session) > 0)
         disconnect(reader, true);
     }
   }
 
-  void provision(auth::PrincipalSpec spec) { manage(channel::Provision{std::move(spec), "hash", true}); }
+  void provision(auth::PrincipalSpec spec) { manage(messages::Provision{std::move(spec), "hash", true}); }
 
   // Whether a deletion or creation that crashed took effect is read from the database.
   void ensure_devices() {
@@ -203,14 +203,14 @@ class Simulation {
     }
   }
 
-  channel::SessionId log_in(const std::string& client_id, const std::string& producer_id) {
+  messages::SessionId log_in(const std::string& client_id, const std::string& producer_id) {
     std::optional<auth::Principal> principal = engine_->store().principals.find(client_id);
     if (!principal) return 0;
-    const channel::SessionId session = ++last_session_;
-    engine_->handle(channel::Admit{session, std::make_shared<auth::Principal>(std::move(*principal)),
-                                   producer_id, static_cast<uint32_t>(session % kCores)},
+    const messages::SessionId session = ++last_session_;
+    engine_->handle(messages::Admit{session, std::make_shared<auth::Principal>(std::move(*principal)),
+                                    producer_id, static_cast<uint32_t>(session % kCores)},
                     now_);
-    expect(std::holds_alternative<channel::Admitted>(engine_->replies().back()), client_id,
+    expect(std::holds_alternative<messages::Admitted>(engine_->replies().back()), client_id,
            " was not admitted");
     engine_->replies().clear();
     return session;
@@ -241,7 +241,7 @@ class Simulation {
       wire::append_content(batch_.contents, message.topic, {}, message.payload);
       batch_.publishes.push_back({publisher.session, message.publish_id, message.expiry_seconds,
                                   static_cast<uint32_t>(batch_.contents.size() - before),
-                                  channel::Verdict::permitted});
+                                  messages::Verdict::permitted});
       publisher.sent_through = message.publish_id;
       ++publisher.published_on_session;
     }
@@ -285,12 +285,13 @@ class Simulation {
       request.filter = account->second.filter;
       request.share_group = account->second.group;
     }
-    commands_.push_back({reader.now.session, channel::Subscribe{std::make_unique<wire::Subscribe>(request)}});
+    commands_.push_back(
+        {reader.now.session, messages::Subscribe{std::make_unique<wire::Subscribe>(request)}});
   }
 
   void disconnect(Reader& reader, bool clean) {
     if (reader.now.session != 0)
-      commands_.push_back({reader.now.session, channel::SessionEnded{0, clean, "test"}});
+      commands_.push_back({reader.now.session, messages::SessionEnded{0, clean, "test"}});
     reader.now = {};
   }
 
@@ -298,7 +299,7 @@ class Simulation {
     const Reader::Held held = reader.now.held.extract(delivery_id).mapped();
     Model::Account& account = model_.accounts().at(reader.account);
     account.acknowledged.insert(held.offset);
-    commands_.push_back({reader.now.session, channel::Ack{1, 1, delivery_id}});
+    commands_.push_back({reader.now.session, messages::Ack{1, 1, delivery_id}});
     // An acknowledgement counts for certain only if it is in time, and for a message that retention has not
     // taken.
     const bool is_in_time = !held.may_be_taken_back;
@@ -313,22 +314,22 @@ class Simulation {
 
   void act(Reader& reader, uint64_t diligence) {
     Reader::Connection& connection = reader.now;
-    commands_.push_back({connection.session, channel::Credit{std::exchange(connection.unsent_bytes, 0)}});
+    commands_.push_back({connection.session, messages::Credit{std::exchange(connection.unsent_bytes, 0)}});
     for (const auto& [delivery_id, held] : std::map(connection.held)) {
       if (below(100) >= diligence) continue;
       if (diligence == 100 || !one_in(6)) {
         acknowledge(reader, delivery_id);
       } else if (one_in(3)) {
-        commands_.push_back({connection.session, channel::Wait{1, delivery_id}});
+        commands_.push_back({connection.session, messages::Wait{1, delivery_id}});
       } else {
         const auto delay_ms = static_cast<uint32_t>(one_in(2) ? 0 : below(2000));
-        commands_.push_back({connection.session, channel::Nack{1, delay_ms, delivery_id, !one_in(4)}});
+        commands_.push_back({connection.session, messages::Nack{1, delay_ms, delivery_id, !one_in(4)}});
         connection.held.erase(delivery_id);
       }
     }
   }
 
-  void on_delivery(Reader& reader, const channel::Delivery& delivery) {
+  void on_delivery(Reader& reader, const messages::Delivery& delivery) {
     Reader::Connection& connection = reader.now;
     const Model::Account& account = model_.accounts().at(reader.account);
     const wire::DeliveryStamp& stamp = delivery.stamp;
@@ -367,56 +368,56 @@ class Simulation {
     ++coverage_.gaps;
   }
 
-  void on_event(Reader& reader, const channel::EventBatch& batch, const channel::Event& event) {
-    const auto body_of = [&](channel::Frames frames) {
+  void on_event(Reader& reader, const messages::EventBatch& batch, const messages::Event& event) {
+    const auto body_of = [&](messages::Frames frames) {
       return json::parse_object(batch.view(frames).substr(wire::kFrameHeaderBytes));
     };
     std::visit(Overloaded{
-                   [&](const channel::Deliveries& run) {
+                   [&](const messages::Deliveries& run) {
                      reader.now.unsent_bytes += run.cost_bytes;
                      for (uint32_t i = 0; i < run.count; ++i)
                        on_delivery(reader, batch.deliveries[run.first + i]);
                    },
-                   [&](const channel::Frames& frames) { on_gap(reader, body_of(frames)); },
-                   [&](const channel::Subscribed&) {
+                   [&](const messages::Frames& frames) { on_gap(reader, body_of(frames)); },
+                   [&](const messages::Subscribed&) {
                      if (const auto start = std::exchange(reader.now.moves_to, std::nullopt)) {
                        model_.accounts()[reader.account] = {reader.account, "+/#",        "",
                                                             false,          start->first, start->second};
                      }
                    },
-                   [&](const channel::Refused& refused) {
+                   [&](const messages::Refused& refused) {
                      coverage_.takeovers += static_cast<uint64_t>(body_of(refused.error).string("code") ==
                                                                   wire::code::kSubscriptionTakenOver);
                      disconnect(reader, true);
                    },
-                   [&](const channel::Unsubscribed&) { disconnect(reader, true); },
+                   [&](const messages::Unsubscribed&) { disconnect(reader, true); },
                    [](const auto&) {},
                },
                event.what);
   }
 
   void read_events() {
-    std::vector<channel::EventBatch> batches;
+    std::vector<messages::EventBatch> batches;
     batches.reserve(kCores);
     for (size_t core = 0; core < kCores; ++core) batches.push_back(engine_->outbox().take(core));
     // Cores have no order between them. Endings go first, as they came before the deliveries that they set
     // free.
     for (const bool endings : {true, false}) {
-      for (const channel::EventBatch& batch : batches) {
-        for (const channel::Event& event : batch.events) {
-          const bool is_ending = std::holds_alternative<channel::Refused>(event.what) ||
-                                 std::holds_alternative<channel::Unsubscribed>(event.what);
+      for (const messages::EventBatch& batch : batches) {
+        for (const messages::Event& event : batch.events) {
+          const bool is_ending = std::holds_alternative<messages::Refused>(event.what) ||
+                                 std::holds_alternative<messages::Unsubscribed>(event.what);
           if (is_ending == endings) route(batch, event);
         }
       }
     }
   }
 
-  void route(const channel::EventBatch& batch, const channel::Event& event) {
+  void route(const messages::EventBatch& batch, const messages::Event& event) {
     for (Reader& reader : readers_) {
       if (reader.now.session == event.session) on_event(reader, batch, event);
     }
-    const auto* frames = std::get_if<channel::Frames>(&event.what);
+    const auto* frames = std::get_if<messages::Frames>(&event.what);
     for (Publisher& publisher : publishers_) {
       if (frames == nullptr || publisher.session != event.session) continue;
       const std::string_view frame = batch.view(*frames);
@@ -430,7 +431,7 @@ class Simulation {
     pass(one_in(40) ? 4s : std::chrono::milliseconds(below(300)));
     if (one_in(20)) diligence_ = one_in(3) ? below(8) : 30 + below(70);
     if (one_in(200)) return stop_cleanly();
-    if (one_in(150)) manage(channel::DeletePrincipal{"device1"});
+    if (one_in(150)) manage(messages::DeletePrincipal{"device1"});
     ensure_devices();
 
     for (Reader& reader : readers_) {
@@ -440,7 +441,7 @@ class Simulation {
         disconnect(reader, one_in(2));
       } else if (one_in(80)) {
         reader.now.is_draining = true;
-        commands_.push_back({reader.now.session, channel::Unsubscribe{1, one_in(2), false}});
+        commands_.push_back({reader.now.session, messages::Unsubscribe{1, one_in(2), false}});
       }
     }
     for (Reader& reader : readers_) {
@@ -454,7 +455,7 @@ class Simulation {
       if (!one_in(40)) continue;
       // Its publishes are on their way, and it will never see their PUBACKs.
       commands_.push_back(
-          {publisher.session, channel::SessionEnded{publisher.published_on_session, false, "test"}});
+          {publisher.session, messages::SessionEnded{publisher.published_on_session, false, "test"}});
       publisher.session = 0;
     }
     turn();
@@ -513,9 +514,9 @@ class Simulation {
   std::vector<Publisher> publishers_{{"p"}, {"q"}};
   std::vector<Reader> readers_;
   std::map<std::string, int64_t> device_ids_;
-  channel::CommandBatch commands_;
-  channel::PublishBatch batch_;
-  channel::SessionId last_session_ = 0;
+  messages::CommandBatch commands_;
+  messages::PublishBatch batch_;
+  messages::SessionId last_session_ = 0;
   uint64_t diligence_ = 60;  // The chance in 100 that a reader answers a delivery in a turn.
   bool is_full_ = false;
 };

@@ -1,13 +1,13 @@
 #include "broker/commands/check_config.h"
 
-#include "common/base/text.h"
 #include "broker/commands/input.h"
 #include "broker/config/cpus.h"
 #include "broker/config/keys.h"
+#include "common/base/text.h"
 #include "common/console/console.h"
 #include "common/io/event_loop.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 namespace {
 
 using config::pin_of;
@@ -57,4 +57,4 @@ void check_config(const std::string& config_path) {
   console::print("threads     " + describe_threads(plan));
 }
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

@@ -12,14 +12,14 @@
 #include <map>
 #include <set>
 
-#include "common/base/file.h"
-#include "common/base/text.h"
 #include "broker/commands/input.h"
 #include "broker/commands/machine.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
 #include "common/console/console.h"
 #include "common/io/event_loop.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 namespace {
 
 using config::format_cpu_list;
@@ -206,4 +206,4 @@ void doctor(const std::string& config_path) {
   print_runtime(suggest_runtime(machine));
 }
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

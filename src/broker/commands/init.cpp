@@ -5,12 +5,12 @@
 #include <utility>
 #include <vector>
 
+#include "broker/config/keys.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "broker/config/keys.h"
 #include "common/console/console.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 namespace {
 
 constexpr std::string_view kConfigTemplate = R"(# PSSP Broker. docs/configuration.md describes every key, and
@@ -166,4 +166,4 @@ void init(const InitOptions& options) {
   console::print(concat("Next: pssp-broker setup --config ", shell_word(directory + "/pssp.toml")));
 }
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 
 struct InitOptions {
   std::string directory;
@@ -15,4 +15,4 @@ struct InitOptions {
 // Writes a configuration with fresh keys and a local deployment service. It overwrites nothing.
 void init(const InitOptions& options);
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

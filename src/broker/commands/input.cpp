@@ -5,11 +5,11 @@
 
 #include <cstdio>
 
-#include "common/base/text.h"
 #include "broker/config/load.h"
+#include "common/base/text.h"
 #include "common/console/console.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 namespace {
 
 // Even when escaped, it fits a CONNECT frame.
@@ -60,4 +60,4 @@ config::Config load_config(const std::string& path) {
   return std::move(loaded.config);
 }
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

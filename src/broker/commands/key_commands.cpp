@@ -1,11 +1,11 @@
 #include "broker/commands/key_commands.h"
 
+#include "broker/config/keys.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "broker/config/keys.h"
 #include "common/console/console.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 
 void generate_aes_only_private_key() {
   console::print(crypto::key_to_text(crypto::random_key()));
@@ -26,4 +26,4 @@ void print_public_key(crypto::KeyType type, const std::string& private_key_file)
   console::print(crypto::key_to_text(crypto::public_key(type, key)));
 }
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

@@ -5,7 +5,7 @@
 #include "common/crypto/keys.h"
 
 // Each prints one key, and nothing else.
-namespace pssp::brokercli {
+namespace pssp::commands {
 
 void generate_aes_only_private_key();
 
@@ -14,4 +14,4 @@ void generate_management_service_key(const std::string& private_key_file);
 
 void print_public_key(crypto::KeyType type, const std::string& private_key_file);
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

@@ -9,7 +9,7 @@
 
 #include "common/base/text.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 namespace {
 
 using config::parse_cpu_list;
@@ -123,4 +123,4 @@ config::Runtime suggest_runtime(const Machine& machine) {
   return runtime;
 }
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

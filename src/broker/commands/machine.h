@@ -5,7 +5,7 @@
 
 #include "broker/config/cpus.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 
 struct Processor {
   int id = 0;
@@ -34,4 +34,4 @@ struct Machine {
 // Gives each thread a physical core of its own, on one NUMA node, where the machine has enough of them.
 config::Runtime suggest_runtime(const Machine& machine);
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

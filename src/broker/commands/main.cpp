@@ -1,16 +1,16 @@
 #include <CLI/CLI.hpp>
 
-#include "common/base/text.h"
-#include "broker/serve.h"
 #include "broker/commands/check_config.h"
 #include "broker/commands/doctor.h"
 #include "broker/commands/init.h"
 #include "broker/commands/key_commands.h"
 #include "broker/commands/offline_commands.h"
 #include "broker/commands/recovery_commands.h"
+#include "broker/serve.h"
+#include "common/base/text.h"
 #include "common/console/console.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 namespace {
 
 constexpr int kUsageStatus = 2;
@@ -199,11 +199,11 @@ class CommandLine {
 };
 
 }  // namespace
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands
 
 int main(int argc, char** argv) {
   try {
-    return pssp::brokercli::CommandLine().run(argc, argv);
+    return pssp::commands::CommandLine().run(argc, argv);
   } catch (const std::exception& error) {
     pssp::console::remark(pssp::concat("pssp-broker: ", error.what()));
     return 1;

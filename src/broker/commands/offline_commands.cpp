@@ -7,14 +7,14 @@
 #include <algorithm>
 
 #include "broker/auth/password.h"
+#include "broker/commands/input.h"
+#include "broker/persistence/offline.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "broker/commands/input.h"
 #include "common/console/console.h"
-#include "broker/persistence/offline.h"
 #include "common/wire/topic.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 namespace {
 
 using persistence::OfflineStore;
@@ -248,4 +248,4 @@ void print_audit_trail(const OfflineOptions& options) {
   });
 }
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

@@ -6,7 +6,7 @@
 #include "broker/commands/profile_output.h"
 
 // The commands that open the database. Each takes its lock, so none runs beside `serve`.
-namespace pssp::brokercli {
+namespace pssp::commands {
 
 struct OfflineOptions {
   std::string config_path;
@@ -38,4 +38,4 @@ void rotate_principal(const OfflineOptions& options);
 void delete_principal(const OfflineOptions& options);
 void print_audit_trail(const OfflineOptions& options);
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

@@ -5,13 +5,13 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "common/base/text.h"
 #include "broker/config/keys.h"
+#include "common/base/text.h"
 #include "common/console/console.h"
 #include "common/crypto/tls.h"
 #include "pssp/profile.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 namespace {
 
 // Where the broker is and how to recognise it.
@@ -90,4 +90,4 @@ void ProfileOutput::publish() {
   sync_parent_directory(path_);
 }
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

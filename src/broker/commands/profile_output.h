@@ -3,10 +3,10 @@
 #include <string>
 
 #include "broker/auth/principal.h"
-#include "common/base/file.h"
 #include "broker/config/config.h"
+#include "common/base/file.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 
 struct ProfileOptions {
   std::string path;     // Empty: no profile.
@@ -32,4 +32,4 @@ class ProfileOutput {
   std::string staged_path_;  // Empty unless that file is ours to remove.
 };
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

@@ -3,13 +3,13 @@
 #include <optional>
 
 #include "broker/commands/offline_commands.h"
-#include "common/console/console.h"
 #include "broker/persistence/recovery/restore.h"
 #include "broker/persistence/recovery/salvage.h"
 #include "broker/persistence/recovery/verify.h"
 #include "broker/persistence/store/lock.h"
+#include "common/console/console.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 namespace {
 
 void print_findings(std::string_view label, const recovery::Findings& findings) {
@@ -90,4 +90,4 @@ void restore(const std::string& config_path, const std::string& from) {
       "principals, old passwords and revoked push leases work again: repeat those changes before serving.");
 }
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

@@ -3,7 +3,7 @@
 #include <string>
 
 // The commands that check, salvage and restore a database. The first returns the exit status.
-namespace pssp::brokercli {
+namespace pssp::commands {
 
 // These two read `file`, or if that is empty the configuration's database.
 int verify(const std::string& config_path, const std::string& file);
@@ -11,4 +11,4 @@ void salvage(const std::string& config_path, const std::string& file, const std:
 
 void restore(const std::string& config_path, const std::string& from);
 
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

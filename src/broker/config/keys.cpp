@@ -23,7 +23,7 @@ bool is_pasted_secret(std::string_view path) {
   return (decode_key(path) || decode_key(name)) && !path_exists(std::string(path));
 }
 
-std::string secret_path(const Table& table, std::string_view key) {
+std::string secret_path(const toml::Table& table, std::string_view key) {
   std::string path = table.path(key);
   if (path_exists(path)) return path;
   table.fail(
@@ -52,7 +52,7 @@ Key read_key_file(crypto::KeyType type, const std::string& path) {
   return key ? *key : crypto::parse_private_key(type, text, printable(path));
 }
 
-std::optional<Key> KeyReader::optional_private_key(const Table& table, std::string_view name) {
+std::optional<Key> KeyReader::optional_private_key(const toml::Table& table, std::string_view name) {
   const std::string file_key = concat(name, "_file");
   if (table.has(name)) {
     if (table.has(file_key)) table.fail(file_key, concat("is set as well as ", name, "; keep one"));
@@ -71,20 +71,20 @@ std::optional<Key> KeyReader::optional_private_key(const Table& table, std::stri
   }
 }
 
-Key KeyReader::private_key(const Table& table, std::string_view name) {
+Key KeyReader::private_key(const toml::Table& table, std::string_view name) {
   const std::optional<Key> key = optional_private_key(table, name);
   if (!key) table.fail(name, concat("is required, or else ", name, "_file", kMakePrivateKey));
   return *key;
 }
 
-Key KeyReader::public_key(const Table& table, std::string_view name) {
+Key KeyReader::public_key(const toml::Table& table, std::string_view name) {
   const std::optional<Key> key = decode_key(table.string(name));
   if (!key)
     table.fail(name, concat(kNoKey, "; use what `pssp-broker generate-management-service-key` prints"));
   return *key;
 }
 
-void KeyReader::read_certificate(const Table& table, Listener& listener) {
+void KeyReader::read_certificate(const toml::Table& table, Listener& listener) {
   listener.certificate_file = secret_path(table, "certificate_file");
   listener.private_key_file = secret_path(table, "private_key_file");
   try {
@@ -99,7 +99,7 @@ void KeyReader::read_certificate(const Table& table, Listener& listener) {
   warn_if_exposed(table, "private_key_file", listener.private_key_file);
 }
 
-void KeyReader::warn_if_exposed(const Table& table, std::string_view key, const std::string& path) {
+void KeyReader::warn_if_exposed(const toml::Table& table, std::string_view key, const std::string& path) {
   if (!is_readable_by_others(path) || std::count(exposed_.begin(), exposed_.end(), path) != 0) return;
   exposed_.push_back(path);
   warnings_.push_back(

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "broker/config/config.h"
-#include "common/toml/table.h"
 #include "common/crypto/keys.h"
+#include "common/toml/table.h"
 
 namespace pssp::config {
 
@@ -24,15 +24,15 @@ class KeyReader {
       : config_path_(std::move(config_path)), warnings_(warnings) {}
 
   // From `name`, or from the file at `name`_file.
-  std::optional<Key> optional_private_key(const Table& table, std::string_view name);
-  Key private_key(const Table& table, std::string_view name);
-  static Key public_key(const Table& table, std::string_view name);
+  std::optional<Key> optional_private_key(const toml::Table& table, std::string_view name);
+  Key private_key(const toml::Table& table, std::string_view name);
+  static Key public_key(const toml::Table& table, std::string_view name);
 
   // Fills in a TLS listener's two files, having checked that they belong together.
-  void read_certificate(const Table& table, Listener& listener);
+  void read_certificate(const toml::Table& table, Listener& listener);
 
  private:
-  void warn_if_exposed(const Table& table, std::string_view key, const std::string& path);
+  void warn_if_exposed(const toml::Table& table, std::string_view key, const std::string& path);
 
   std::string config_path_;
   std::vector<std::string>& warnings_;

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
-#include "common/base/text.h"
 #include "broker/config/keys.h"
 #include "broker/config/services.h"
+#include "common/base/text.h"
 #include "common/toml/table.h"
 #include "common/wire/topic.h"
 
@@ -30,7 +30,7 @@ class ListenerReader {
   ListenerReader(const std::string& path, std::vector<std::string>& warnings)
       : keys_(path, warnings), warnings_(warnings) {}
 
-  Listener read_data(const Table& table) {
+  Listener read_data(const toml::Table& table) {
     table.allow_only({"bind", "security", "advertised_address", "static_private_key",
                       "static_private_key_file", "next_static_private_key", "next_static_private_key_file",
                       "certificate_file", "private_key_file", "allow_remote_plaintext"});
@@ -59,7 +59,7 @@ class ListenerReader {
   }
 
   // After every data listener.
-  std::optional<Management> read_management(const Table& table) {
+  std::optional<Management> read_management(const toml::Table& table) {
     table.allow_only({"enabled", "bind", "encryption_enabled", "static_private_key",
                       "static_private_key_file", "max_request_bytes", "authentication_timeout_seconds",
                       "request_timeout_seconds", "allowed_services"});
@@ -83,7 +83,7 @@ class ListenerReader {
     return management;
   }
 
-  Address read_bind(const Table& table) {
+  Address read_bind(const toml::Table& table) {
     Address address = table.address("bind");
     std::string numeric;
     try {
@@ -103,25 +103,25 @@ class ListenerReader {
     return std::all_of(resolved.begin(), resolved.end(), [](const auto& one) { return one.is_loopback(); });
   }
 
-  static Address read_advertised_address(const Table& table, const Address& bind) {
+  static Address read_advertised_address(const toml::Table& table, const Address& bind) {
     if (table.has("advertised_address")) return table.address("advertised_address");
     if (bind.host == "0.0.0.0") return {"127.0.0.1", bind.port};
     if (bind.host == "::") return {"::1", bind.port};
     return bind;
   }
 
-  static void refuse_keys_of(const Table& table, std::string_view security, Names keys) {
+  static void refuse_keys_of(const toml::Table& table, std::string_view security, toml::Names keys) {
     for (const std::string_view key : keys) {
       if (table.has(key))
         table.fail(key, concat("needs security = \"", security, "\"; set that, or remove this"));
     }
   }
 
-  static std::string spelling_of(const Table& table, std::string_view key) {
+  static std::string spelling_of(const toml::Table& table, std::string_view key) {
     return concat(key, table.has(key) ? "" : "_file");
   }
 
-  void read_static_keys(const Table& table, Listener& listener) {
+  void read_static_keys(const toml::Table& table, Listener& listener) {
     // Without a key, certificate settings are the better clue to what was meant.
     refuse_keys_of(table, "tls", {"certificate_file", "private_key_file"});
     listener.static_private_key = keys_.private_key(table, "static_private_key");
@@ -141,7 +141,7 @@ class ListenerReader {
   std::set<std::string> bound_;
 };
 
-Storage read_storage(const Table& table) {
+Storage read_storage(const toml::Table& table) {
   table.allow_only({"sqlite_path", "backup_directory"});
   Storage storage{.sqlite_path = table.path("sqlite_path")};
   // SQLite gives these a meaning of their own, under which nothing would be durable or locked.
@@ -152,7 +152,7 @@ Storage read_storage(const Table& table) {
   return storage;
 }
 
-Runtime read_runtime(const Table& table) {
+Runtime read_runtime(const toml::Table& table) {
   table.allow_only({"cores", "network_threads", "hash_workers", "persistence_core", "control_core",
                     "busy_poll_microseconds", "io"});
   Runtime runtime;
@@ -176,7 +176,7 @@ Runtime read_runtime(const Table& table) {
   return runtime;
 }
 
-Limits read_limits(const Table& table) {
+Limits read_limits(const toml::Table& table) {
   table.allow_only({"max_payload_bytes", "max_unacked_publishes", "max_unacked_bytes", "max_connections",
                     "max_pending_logins", "login_timeout_seconds", "connections_per_principal",
                     "subscriptions_per_principal", "cursors_per_principal", "max_topics",
@@ -203,7 +203,7 @@ Limits read_limits(const Table& table) {
   return limits;
 }
 
-Retention read_retention(const Table& table, const Limits& limits) {
+Retention read_retention(const toml::Table& table, const Limits& limits) {
   table.allow_only({"max_bytes", "max_age_seconds", "when_full", "carry_over_bytes", "unused_cursor_seconds",
                     "audit_max_age_seconds", "audit_max_rows"});
   Retention retention;
@@ -221,7 +221,7 @@ Retention read_retention(const Table& table, const Limits& limits) {
   return retention;
 }
 
-Passwords read_passwords(const Table& table) {
+Passwords read_passwords(const toml::Table& table) {
   table.allow_only({"chosen_memory_kib", "chosen_passes", "generated_memory_kib", "generated_passes"});
   constexpr int64_t kMinKib = 8;  // Argon2's own minimum.
   constexpr int64_t kMaxKib = 1024 * kKiB;
@@ -233,10 +233,10 @@ Passwords read_passwords(const Table& table) {
   return passwords;
 }
 
-std::vector<Group> read_groups(const Table& root) {
+std::vector<Group> read_groups(const toml::Table& root) {
   std::vector<Group> groups;
   std::set<std::string> seen;
-  for (const Table& table : root.tables("groups")) {
+  for (const toml::Table& table : root.tables("groups")) {
     table.allow_only({"name", "dispatch", "ack_timeout_seconds", "max_processing_seconds", "max_attempts"});
     Group& group = groups.emplace_back();
     group.name = read_name(table, "name");
@@ -254,7 +254,7 @@ std::vector<Group> read_groups(const Table& root) {
   return groups;
 }
 
-Push read_push(const Table& table) {
+Push read_push(const toml::Table& table) {
   table.allow_only(
       {"enabled", "broker_id", "grace_milliseconds", "claim_seconds", "retry_milliseconds", "max_attempts"});
   Push push{.enabled = table.boolean_or("enabled", false)};
@@ -272,21 +272,22 @@ Push read_push(const Table& table) {
 }  // namespace
 
 Loaded load(const std::string& path) {
-  const TomlDocument document(path);
-  const Table root(document);
+  const toml::TomlDocument document(path);
+  const toml::Table root(document);
   root.allow_only({"listeners", "storage", "runtime", "retention", "limits", "passwords", "groups",
                    "management", "metrics", "presence", "push", "log"});
   Loaded loaded;
   Config& config = loaded.config;
 
   ListenerReader listeners(path, loaded.warnings);
-  for (const Table& table : root.tables("listeners")) config.listeners.push_back(listeners.read_data(table));
+  for (const toml::Table& table : root.tables("listeners"))
+    config.listeners.push_back(listeners.read_data(table));
   if (config.listeners.empty()) {
     root.fail("listeners",
               "at least one [[listeners]] table is required; `pssp-broker init DIR` writes an example");
   }
   if (root.has("management")) config.management = listeners.read_management(root.table("management"));
-  const Table metrics = root.table("metrics");
+  const toml::Table metrics = root.table("metrics");
   metrics.allow_only({"bind"});
   if (metrics.has("bind")) config.metrics_bind = listeners.read_bind(metrics);
 
@@ -298,11 +299,11 @@ Loaded load(const std::string& path) {
   config.groups = read_groups(root);
   config.push = read_push(root.table("push"));
 
-  const Table presence = root.table("presence");
+  const toml::Table presence = root.table("presence");
   presence.allow_only({"kinds"});
   config.presence_kinds = read_kinds(presence, "kinds");
 
-  const Table logging = root.table("log");
+  const toml::Table logging = root.table("log");
   logging.allow_only({"level", "format"});
   logging.read("level", config.log_level, {"debug", "info", "warning", "error"});
   logging.read("format", config.log_format, {"text", "json"});

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "common/base/text.h"
 #include "broker/config/keys.h"
+#include "common/base/text.h"
 #include "common/wire/topic.h"
 
 namespace pssp::config {
@@ -36,7 +36,8 @@ std::string find_pattern_problem(const std::string& pattern) {
 }
 
 template <typename FindProblem>
-std::vector<std::string> read_checked(const Table& table, std::string_view key, FindProblem find_problem) {
+std::vector<std::string> read_checked(const toml::Table& table, std::string_view key,
+                                      FindProblem find_problem) {
   std::vector<std::string> entries = table.strings(key);
   for (size_t i = 0; i < entries.size(); ++i) {
     if (const std::string problem = find_problem(entries[i]); !problem.empty())
@@ -45,7 +46,7 @@ std::vector<std::string> read_checked(const Table& table, std::string_view key, 
   return entries;
 }
 
-Service read_service(const Table& table) {
+Service read_service(const toml::Table& table) {
   table.allow_only({"service_id", "enabled", "ed25519_public_key", "permissions", "principal_kinds",
                     "client_id_patterns", "username_patterns", "allowed_delivery_modes",
                     "allowed_share_groups", "publish_topic_patterns", "subscribe_topic_patterns"});
@@ -54,8 +55,8 @@ Service read_service(const Table& table) {
       .enabled = table.boolean_or("enabled", true),
       .ed25519_public_key = KeyReader::public_key(table, "ed25519_public_key"),
   };
-  const Names permissions = {permission::kProvision, permission::kDelete, permission::kInspect,
-                             permission::kOperate, permission::kPushDeliver};
+  const toml::Names permissions = {permission::kProvision, permission::kDelete, permission::kInspect,
+                                   permission::kOperate, permission::kPushDeliver};
   for (const size_t position : table.choices("permissions", permissions)) {
     service.permissions.emplace_back(permissions.begin()[position]);
   }
@@ -76,7 +77,8 @@ Service read_service(const Table& table) {
 }
 
 // An empty list allows nothing, which is easily mistaken for allowing everything.
-void warn_of_empty_lists(const Table& table, const Service& service, std::vector<std::string>& warnings) {
+void warn_of_empty_lists(const toml::Table& table, const Service& service,
+                         std::vector<std::string>& warnings) {
   const bool manages_principals = std::any_of(
       service.permissions.begin(), service.permissions.end(),
       [](const std::string& name) { return name == permission::kProvision || name == permission::kDelete; });
@@ -90,10 +92,10 @@ void warn_of_empty_lists(const Table& table, const Service& service, std::vector
 
 }  // namespace
 
-std::vector<Service> read_services(const Table& management, std::vector<std::string>& warnings) {
+std::vector<Service> read_services(const toml::Table& management, std::vector<std::string>& warnings) {
   std::vector<Service> services;
   std::set<std::string> seen;
-  for (const Table& table : management.tables("allowed_services")) {
+  for (const toml::Table& table : management.tables("allowed_services")) {
     const Service& service = services.emplace_back(read_service(table));
     if (!seen.insert(service.service_id).second) {
       table.fail("service_id", "is repeated; give each service its own ID");
@@ -103,7 +105,7 @@ std::vector<Service> read_services(const Table& management, std::vector<std::str
   return services;
 }
 
-std::vector<auth::Kind> read_kinds(const Table& table, std::string_view key) {
+std::vector<auth::Kind> read_kinds(const toml::Table& table, std::string_view key) {
   std::vector<auth::Kind> kinds;
   for (const size_t position : table.choices(key, {"device", "worker", "service", "administrator"})) {
     kinds.push_back(static_cast<auth::Kind>(position));
@@ -111,7 +113,7 @@ std::vector<auth::Kind> read_kinds(const Table& table, std::string_view key) {
   return kinds;
 }
 
-std::string read_name(const Table& table, std::string_view key) {
+std::string read_name(const toml::Table& table, std::string_view key) {
   std::string name = table.string(key);
   if (!wire::is_valid_name(name)) table.fail(key, concat("must be ", wire::kNameRule));
   return name;

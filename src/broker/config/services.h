@@ -9,12 +9,12 @@
 namespace pssp::config {
 
 // The [[management.allowed_services]] entries.
-std::vector<Service> read_services(const Table& management, std::vector<std::string>& warnings);
+std::vector<Service> read_services(const toml::Table& management, std::vector<std::string>& warnings);
 
 // A list of principal kinds.
-std::vector<auth::Kind> read_kinds(const Table& table, std::string_view key);
+std::vector<auth::Kind> read_kinds(const toml::Table& table, std::string_view key);
 
 // A required service ID or group name.
-std::string read_name(const Table& table, std::string_view key);
+std::string read_name(const toml::Table& table, std::string_view key);
 
 }  // namespace pssp::config

@@ -28,8 +28,8 @@ struct Figures {
 
 // What the parts of the control thread share. It outlives them all.
 struct Context {
-  Context(io::EventLoop& event_loop, Settings initial, core::CoreLinks& cores, channel::StorageLinks& links,
-          HashPool& hash_pool)
+  Context(io::EventLoop& event_loop, Settings initial, messages::CoreLinks& cores,
+          messages::StorageLinks& links, HashPool& hash_pool)
       : loop(event_loop),
         settings(std::move(initial)),
         hashes(hash_pool),
@@ -48,7 +48,7 @@ struct Context {
   Endings endings;
   Sessions sessions;
   StorageClient storage;
-  core::MemoryAccount memory;
+  messages::MemoryAccount memory;
   size_t login_bytes = 0;  // What the logins have charged to it.
   Figures figures;
   const Now started = Now::read();

@@ -77,7 +77,7 @@ void Controller::apply(Reloaded reloaded) {
 
   context_.settings = std::move(*reloaded.settings);
   const config::Config& config = context_.config();
-  context_.storage.tell(channel::Reconfigure{context_.settings.config});
+  context_.storage.tell(messages::Reconfigure{context_.settings.config});
   context_.sessions.budget().set_limit(config.limits.memory_budget_bytes);
   management_.on_reloaded();
   // Whoever sent the signal is owed an answer, whatever the level.
@@ -105,7 +105,7 @@ void Controller::begin_stop(wire::Error error) {
 bool Controller::advance_stop() {
   if (!context_.sessions.has_stopped() || context_.storage.is_admitting()) return false;
   if (storage_works_) {
-    if (!std::exchange(storage_told_to_stop_, true)) context_.storage.tell(channel::Stop{});
+    if (!std::exchange(storage_told_to_stop_, true)) context_.storage.tell(messages::Stop{});
     if (context_.storage.has_unsent()) return false;
   }
   return !farewell_.is_set() || (data_.is_empty() && management_.is_empty());

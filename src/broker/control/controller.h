@@ -13,9 +13,9 @@ namespace pssp::control {
 
 // The control thread's ways to the other threads. They outlive it.
 struct Links {
-  channel::Doorbell& doorbell;  // Its own.
-  core::CoreLinks& cores;
-  channel::StorageLinks& storage;
+  io::Doorbell& doorbell;  // Its own.
+  messages::CoreLinks& cores;
+  messages::StorageLinks& storage;
   HashPool& hashes;
 };
 

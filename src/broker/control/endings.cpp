@@ -8,9 +8,9 @@ namespace {
 
 log::Level level_for(std::string_view reason) {
   namespace code = wire::code;
-  if (reason == core::reason::kDisconnect || reason == code::kShuttingDown) return log::Level::debug;
+  if (reason == messages::reason::kDisconnect || reason == code::kShuttingDown) return log::Level::debug;
   for (const std::string_view routine :
-       {core::reason::kConnectionLost, code::kKeepaliveTimeout, code::kProducerTakenOver,
+       {messages::reason::kConnectionLost, code::kKeepaliveTimeout, code::kProducerTakenOver,
         code::kCredentialsChanged, code::kPermissionsChanged, code::kClosedByOperator}) {
     if (reason == routine) return log::Level::info;
   }

@@ -15,7 +15,7 @@ inline constexpr std::string_view kSession = "session";
 inline constexpr std::string_view kManagement = "management";
 }  // namespace stage
 
-// Besides core::reason and the codes of fatal errors.
+// Besides messages::reason and the codes of fatal errors.
 inline constexpr std::string_view kBadHandshake = "bad_handshake";
 
 // Counts and logs the end of every connection. Each reason has its own rate limit, so a flood of one kind

@@ -32,7 +32,7 @@ HashPool::Lane lane_for(const HashJob& job) {
 
 }  // namespace
 
-HashWorker::HashWorker(channel::Doorbell& control)
+HashWorker::HashWorker(io::Doorbell& control)
     : jobs_(kLightJobsPerWorker, control, doorbell_), results_(kLightJobsPerWorker, doorbell_, control) {}
 
 void HashWorker::run() {
@@ -53,7 +53,7 @@ void HashWorker::stop() {
   doorbell_.ring();
 }
 
-HashPool::HashPool(uint32_t workers_per_lane, channel::Doorbell& control) {
+HashPool::HashPool(uint32_t workers_per_lane, io::Doorbell& control) {
   lanes_[static_cast<size_t>(Lane::light)].jobs_per_worker = kLightJobsPerWorker;
   lanes_[static_cast<size_t>(Lane::heavy)].jobs_per_worker = 1;
   for (LaneState& lane : lanes_) {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "broker/auth/password.h"
-#include "common/io/pipe.h"
 #include "broker/config/config.h"
+#include "common/io/pipe.h"
 
 namespace pssp::control {
 
@@ -29,7 +29,7 @@ struct HashResult {
 // One thread's worth of Argon2id.
 class HashWorker {
  public:
-  explicit HashWorker(channel::Doorbell& control);
+  explicit HashWorker(io::Doorbell& control);
 
   // The thread's body. It returns after stop(), leaving its queue as it is.
   void run();
@@ -39,9 +39,9 @@ class HashWorker {
  private:
   friend class HashPool;
 
-  channel::Doorbell doorbell_;
-  channel::Pipe<HashJob> jobs_;
-  channel::Pipe<HashResult> results_;  // In the order of the jobs.
+  io::Doorbell doorbell_;
+  io::Pipe<HashJob> jobs_;
+  io::Pipe<HashResult> results_;  // In the order of the jobs.
   std::atomic<bool> stopping_ = false;
 };
 
@@ -60,7 +60,7 @@ class HashPool {
     auto operator<=>(const JobId&) const = default;
   };
 
-  HashPool(uint32_t workers_per_lane, channel::Doorbell& control);
+  HashPool(uint32_t workers_per_lane, io::Doorbell& control);
 
   // For whoever starts their threads.
   std::vector<HashWorker*> workers(Lane lane);

@@ -70,7 +70,7 @@ void FramedPeer::drop(std::string_view reason, std::string_view detail) {
 }
 
 void FramedPeer::drop_as_lost(int error) {
-  drop(core::reason::kConnectionLost, error == 0 ? "closed by the other side" : std::strerror(error));
+  drop(messages::reason::kConnectionLost, error == 0 ? "closed by the other side" : std::strerror(error));
 }
 
 void FramedPeer::say_goodbye(std::string_view reason, std::string_view detail) {
@@ -94,7 +94,7 @@ bool FramedPeer::open(std::string_view from_socket) {
   const bool has_reply = transport_->has_output();
   if (has_reply) send({});
   if (opened) return true;
-  const std::string_view reason = transport_->established() ? core::reason::kBadRecord : kBadHandshake;
+  const std::string_view reason = transport_->established() ? messages::reason::kBadRecord : kBadHandshake;
   context_.endings.record(context_.now(), stage_, reason, transport_->error(), identity());
   has_reply ? finish(kLinger) : close();  // A TLS alert tells the client what was wrong.
   return false;

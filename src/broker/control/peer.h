@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "common/base/address.h"
 #include "broker/control/context.h"
+#include "common/base/address.h"
 #include "common/crypto/transport.h"
 #include "common/wire/frame.h"
 

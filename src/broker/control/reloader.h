@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "common/io/doorbell.h"
 #include "broker/control/settings.h"
+#include "common/io/doorbell.h"
 
 namespace pssp::control {
 
@@ -21,7 +21,7 @@ struct Reloaded {
 // Reads the configuration again on a thread of its own, since files and DNS can block. Control thread only.
 class Reloader {
  public:
-  Reloader(std::string config_path, channel::Doorbell& control)
+  Reloader(std::string config_path, io::Doorbell& control)
       : config_path_(std::move(config_path)), control_(control) {}
 
   // A request during a read causes one more, since the file may have changed after it was opened.
@@ -34,7 +34,7 @@ class Reloader {
   void read(const config::Config& running);
 
   const std::string config_path_;
-  channel::Doorbell& control_;
+  io::Doorbell& control_;
   bool requested_ = false;
   Reloaded result_;  // The reader's, until it sets finished_.
   std::atomic<bool> finished_ = false;

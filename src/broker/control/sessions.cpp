@@ -6,7 +6,7 @@
 
 namespace pssp::control {
 
-Sessions::Sessions(core::CoreLinks& links, Endings& endings)
+Sessions::Sessions(messages::CoreLinks& links, Endings& endings)
     : links_(links), endings_(endings), cores_(links.size(), CoreState{.last_heard = Clock::now()}) {}
 
 uint32_t Sessions::reserve() {
@@ -16,7 +16,7 @@ uint32_t Sessions::reserve() {
   return emptiest - cores_.begin();
 }
 
-void Sessions::hand_over(std::unique_ptr<core::Adopt> session, uint32_t core, std::string_view address,
+void Sessions::hand_over(std::unique_ptr<messages::Adopt> session, uint32_t core, std::string_view address,
                          config::Security security) {
   PSSP_CHECK(!stopping_);
   ++total_logins_;
@@ -26,21 +26,21 @@ void Sessions::hand_over(std::unique_ptr<core::Adopt> session, uint32_t core, st
   links_.control(core).orders.send(std::move(session));
 }
 
-void Sessions::cut(const channel::Cut& cut, std::function<void()> confirmed) {
+void Sessions::cut(const messages::Cut& cut, std::function<void()> confirmed) {
   if (stopping_) return;  // They are all ending, and nobody is left to be told.
-  std::map<uint32_t, std::vector<channel::SessionId>> by_core;
-  for (const channel::SessionId session : cut.sessions) {
+  std::map<uint32_t, std::vector<messages::SessionId>> by_core;
+  for (const messages::SessionId session : cut.sessions) {
     const auto found = sessions_.find(session);
     if (found != sessions_.end()) by_core[found->second.core].push_back(session);
   }
   if (by_core.empty()) return confirmed();
   cuts_.emplace(++last_ticket_, PendingCut{by_core.size(), std::move(confirmed)});
   for (auto& [core, sessions] : by_core) {
-    links_.control(core).orders.send(core::CutSessions{last_ticket_, {std::move(sessions), cut.error}});
+    links_.control(core).orders.send(messages::CutSessions{last_ticket_, {std::move(sessions), cut.error}});
   }
 }
 
-void Sessions::stop(const core::StopCore& order) {
+void Sessions::stop(const messages::StopCore& order) {
   stopping_ = true;
   for (size_t core = 0; core < cores_.size(); ++core) {
     if (!cores_[core].stopped) links_.control(core).orders.send(order);
@@ -54,13 +54,13 @@ bool Sessions::has_stopped() const {
 void Sessions::poll(Instant now) {
   for (size_t core = 0; core < cores_.size(); ++core) {
     CoreState& state = cores_[core];
-    while (std::optional<core::CoreReport> report = links_.control(core).reports.receive()) {
+    while (std::optional<messages::CoreReport> report = links_.control(core).reports.receive()) {
       state.last_heard = now;
-      std::visit(Overloaded{[](const core::Adopted&) {},
-                            [&](const core::SessionClosed& closed) { on_closed(now, closed); },
-                            [&](const core::CutConfirmed& cut) { on_confirmed(cut.ticket); },
-                            [&](core::CoreStats& stats) { state.stats = std::move(stats); },
-                            [&](const core::Stopped&) { state.stopped = true; }},
+      std::visit(Overloaded{[](const messages::Adopted&) {},
+                            [&](const messages::SessionClosed& closed) { on_closed(now, closed); },
+                            [&](const messages::CutConfirmed& cut) { on_confirmed(cut.ticket); },
+                            [&](messages::CoreStats& stats) { state.stats = std::move(stats); },
+                            [&](const messages::Stopped&) { state.stopped = true; }},
                  *report);
     }
   }
@@ -76,7 +76,7 @@ size_t Sessions::count() const {
   return total;
 }
 
-void Sessions::on_closed(Instant now, const core::SessionClosed& closed) {
+void Sessions::on_closed(Instant now, const messages::SessionClosed& closed) {
   const auto entry = sessions_.extract(closed.session);
   PSSP_CHECK(entry);
   const SessionInfo& info = entry.mapped();
@@ -87,7 +87,7 @@ void Sessions::on_closed(Instant now, const core::SessionClosed& closed) {
                    {"connection_id", closed.session}});
 }
 
-void Sessions::on_confirmed(channel::Ticket ticket) {
+void Sessions::on_confirmed(messages::Ticket ticket) {
   if (--cuts_.at(ticket).cores == 0) cuts_.extract(ticket).mapped().confirmed();
 }
 

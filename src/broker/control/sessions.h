@@ -13,7 +13,7 @@
 namespace pssp::control {
 
 struct SessionInfo {
-  channel::PrincipalPtr principal;
+  messages::PrincipalPtr principal;
   std::pmr::string address;
   config::Security security;
   uint32_t core;
@@ -25,24 +25,24 @@ class Sessions {
  public:
   struct CoreState {
     size_t sessions = 0;  // With the places that are reserved.
-    core::CoreStats stats;
+    messages::CoreStats stats;
     Instant last_heard;
     bool stopped = false;
   };
 
-  Sessions(core::CoreLinks& links, Endings& endings);
+  Sessions(messages::CoreLinks& links, Endings& endings);
 
   // Reserves a place on the core that has fewest. It is used by hand_over() or given back by release().
   uint32_t reserve();
   void release(uint32_t core) { --cores_[core].sessions; }
   // Not after stop().
-  void hand_over(std::unique_ptr<core::Adopt> session, uint32_t core, std::string_view address,
+  void hand_over(std::unique_ptr<messages::Adopt> session, uint32_t core, std::string_view address,
                  config::Security security);
 
   // Calls `confirmed`, possibly at once, when none of the sessions can publish or receive any more.
-  void cut(const channel::Cut& cut, std::function<void()> confirmed = [] {});
+  void cut(const messages::Cut& cut, std::function<void()> confirmed = [] {});
 
-  void stop(const core::StopCore& order);
+  void stop(const messages::StopCore& order);
   bool is_stopping() const { return stopping_; }
   bool has_stopped() const;
 
@@ -53,9 +53,9 @@ class Sessions {
   // With the places that are reserved.
   size_t count() const;
   uint64_t total_logins() const { return total_logins_; }
-  const std::pmr::map<channel::SessionId, SessionInfo>& all() const { return sessions_; }
+  const std::pmr::map<messages::SessionId, SessionInfo>& all() const { return sessions_; }
   const std::vector<CoreState>& cores() const { return cores_; }
-  core::MemoryBudget& budget() const { return links_.budget(); }
+  messages::MemoryBudget& budget() const { return links_.budget(); }
 
  private:
   struct PendingCut {
@@ -63,17 +63,17 @@ class Sessions {
     std::function<void()> confirmed;
   };
 
-  void on_closed(Instant now, const core::SessionClosed& closed);
-  void on_confirmed(channel::Ticket ticket);
+  void on_closed(Instant now, const messages::SessionClosed& closed);
+  void on_confirmed(messages::Ticket ticket);
 
-  core::CoreLinks& links_;
+  messages::CoreLinks& links_;
   Endings& endings_;
   std::vector<CoreState> cores_;
   // Packs them. Strewn among the logins of a storm, they would keep all of its pages resident.
   std::pmr::unsynchronized_pool_resource pool_;
-  std::pmr::map<channel::SessionId, SessionInfo> sessions_{&pool_};
-  std::map<channel::Ticket, PendingCut> cuts_;
-  channel::Ticket last_ticket_ = 0;
+  std::pmr::map<messages::SessionId, SessionInfo> sessions_{&pool_};
+  std::map<messages::Ticket, PendingCut> cuts_;
+  messages::Ticket last_ticket_ = 0;
   uint64_t total_logins_ = 0;
   bool stopping_ = false;
 };

@@ -18,45 +18,45 @@ wire::Error storage_failed_error() {
   return wire::make_error(wire::code::kStorageFailed, "the broker's storage has failed, and it is stopping");
 }
 
-void StorageClient::find_principal(channel::FindPrincipal question, OnFound on_found) {
+void StorageClient::find_principal(messages::FindPrincipal question, OnFound on_found) {
   finds_.emplace(question.session, std::move(on_found));
   tell(std::move(question));
 }
 
-void StorageClient::admit(channel::Admit question, OnAdmission on_admission) {
+void StorageClient::admit(messages::Admit question, OnAdmission on_admission) {
   admissions_.emplace(question.session, std::move(on_admission));
   tell(std::move(question));
 }
 
 void StorageClient::manage(std::string actor, Action action, OnDone on_done) {
   managed_.emplace(++last_ticket_, std::move(on_done));
-  tell(channel::Manage{last_ticket_, std::move(actor), std::move(action)});
+  tell(messages::Manage{last_ticket_, std::move(actor), std::move(action)});
 }
 
 std::optional<std::string> StorageClient::poll(Instant now) {
-  while (std::optional<channel::StorageStats> stats = links_.stats.receive()) {
+  while (std::optional<messages::StorageStats> stats = links_.stats.receive()) {
     stats_ = std::move(*stats);
     last_heard_ = now;
   }
   std::optional<std::string> failure;
   const Overloaded on_reply{
-      [&](channel::PrincipalFound& found) {
+      [&](messages::PrincipalFound& found) {
         take_callback(finds_, found.session)(std::move(found.principal));
       },
-      [&](channel::Admitted& admitted) {
+      [&](messages::Admitted& admitted) {
         sessions_.cut(admitted.replaced);
         const OnAdmission on_admission = take_callback(admissions_, admitted.session);
         on_admission(std::move(admitted));
       },
-      [&](channel::NotAdmitted& refused) { take_callback(admissions_, refused.session)(refused.error); },
-      [&](channel::Done& done) { on_done(std::move(done)); },
-      [&](channel::StorageFailed& failed) { failure = std::move(failed.cause); }};
-  while (std::optional<channel::ControlReply> reply = links_.replies.receive()) std::visit(on_reply, *reply);
+      [&](messages::NotAdmitted& refused) { take_callback(admissions_, refused.session)(refused.error); },
+      [&](messages::Done& done) { on_done(std::move(done)); },
+      [&](messages::StorageFailed& failed) { failure = std::move(failed.cause); }};
+  while (std::optional<messages::ControlReply> reply = links_.replies.receive()) std::visit(on_reply, *reply);
   if (failure) refuse_admissions();
   return failure;
 }
 
-void StorageClient::on_done(channel::Done done) {
+void StorageClient::on_done(messages::Done done) {
   sessions_.cut(done.cut, [on_done = take_callback(managed_, done.ticket),
                            outcome = std::move(done.outcome)]() mutable { on_done(std::move(outcome)); });
 }

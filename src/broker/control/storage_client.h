@@ -6,8 +6,8 @@
 #include <string>
 #include <variant>
 
-#include "broker/messages/storage_links.h"
 #include "broker/control/sessions.h"
+#include "broker/messages/storage_links.h"
 
 namespace pssp::control {
 
@@ -15,20 +15,20 @@ namespace pssp::control {
 // turn, unless storage fails. The cuts that answers carry are made here, even if the asker has gone.
 class StorageClient {
  public:
-  using OnFound = std::function<void(channel::PrincipalPtr)>;
-  using Admission = std::variant<channel::Admitted, wire::Error>;
+  using OnFound = std::function<void(messages::PrincipalPtr)>;
+  using Admission = std::variant<messages::Admitted, wire::Error>;
   using OnAdmission = std::function<void(Admission)>;
-  using Action = decltype(channel::Manage::action);
+  using Action = decltype(messages::Manage::action);
   using OnDone = std::function<void(wire::Outcome)>;
 
-  StorageClient(channel::StorageLinks& links, Sessions& sessions) : links_(links), sessions_(sessions) {}
+  StorageClient(messages::StorageLinks& links, Sessions& sessions) : links_(links), sessions_(sessions) {}
 
-  void find_principal(channel::FindPrincipal question, OnFound on_found);
+  void find_principal(messages::FindPrincipal question, OnFound on_found);
   // If storage fails, this one is refused.
-  void admit(channel::Admit question, OnAdmission on_admission);
+  void admit(messages::Admit question, OnAdmission on_admission);
   // `on_done` comes after the cores have confirmed the answer's cut.
   void manage(std::string actor, Action action, OnDone on_done);
-  void tell(channel::ControlRequest message) { links_.requests.send(std::move(message)); }
+  void tell(messages::ControlRequest message) { links_.requests.send(std::move(message)); }
 
   // The disk has stalled for so long that new logins and requests are to be refused rather than queued.
   bool is_overloaded() const { return finds_.size() + managed_.size() >= kMaxUnanswered; }
@@ -39,23 +39,23 @@ class StorageClient {
   std::optional<std::string> poll(Instant now);
   void flush() { links_.requests.flush(); }
 
-  const channel::StorageStats& stats() const { return stats_; }
+  const messages::StorageStats& stats() const { return stats_; }
   Instant last_heard() const { return last_heard_; }
   size_t queue_depth() const { return links_.requests.depth(); }
 
  private:
   static constexpr size_t kMaxUnanswered = 65'536;
 
-  void on_done(channel::Done done);
+  void on_done(messages::Done done);
   void refuse_admissions();
 
-  channel::StorageLinks& links_;
+  messages::StorageLinks& links_;
   Sessions& sessions_;
-  std::map<channel::SessionId, OnFound> finds_;
-  std::map<channel::SessionId, OnAdmission> admissions_;
-  std::map<channel::Ticket, OnDone> managed_;
-  channel::Ticket last_ticket_ = 0;
-  channel::StorageStats stats_;
+  std::map<messages::SessionId, OnFound> finds_;
+  std::map<messages::SessionId, OnAdmission> admissions_;
+  std::map<messages::Ticket, OnDone> managed_;
+  messages::Ticket last_ticket_ = 0;
+  messages::StorageStats stats_;
   Instant last_heard_ = Clock::now();
 };
 

@@ -5,15 +5,15 @@
 #include <variant>
 #include <vector>
 
-#include "common/base/file.h"
 #include "broker/messages/control_messages.h"
-#include "common/io/pipe.h"
 #include "broker/messages/stats.h"
 #include "broker/messages/terms.h"
+#include "common/base/file.h"
 #include "common/crypto/transport.h"
+#include "common/io/pipe.h"
 
 // What the control thread and a network core say to each other.
-namespace pssp::core {
+namespace pssp::messages {
 
 // ---- Control to core
 
@@ -31,8 +31,8 @@ struct Adopt {
 
 // Ends those of the sessions that are on this core with a fatal error. Answered by CutConfirmed.
 struct CutSessions {
-  channel::Ticket ticket;
-  channel::Cut cut;
+  Ticket ticket;
+  Cut cut;
 };
 
 // Ends every session with `error`. Answered by Stopped. No Adopt follows it, but a second StopCore may, if
@@ -61,14 +61,14 @@ struct Adopted {
 
 // One for each Adopt. The socket may linger for two seconds more.
 struct SessionClosed {
-  channel::SessionId session;
+  SessionId session;
   std::string_view reason;  // Static text: one of the above, or the code of the fatal error.
   std::string detail;       // For the log. It may be empty.
 };
 
 // They can no longer publish or receive. It follows their SessionClosed.
 struct CutConfirmed {
-  channel::Ticket ticket;
+  Ticket ticket;
 };
 
 // The last report. Every socket is closed, the pipes are flushed, and Core::run() returns.
@@ -79,11 +79,11 @@ using CoreReport = std::variant<Adopted, SessionClosed, CutConfirmed, CoreStats,
 
 // The control thread calls orders.flush() and drains `reports` each turn.
 struct ControlLink {
-  ControlLink(channel::Doorbell& control, channel::Doorbell& core)
+  ControlLink(io::Doorbell& control, io::Doorbell& core)
       : orders(256, control, core), reports(256, core, control) {}
 
-  channel::Pipe<CoreOrder> orders;
-  channel::Pipe<CoreReport> reports;
+  io::Pipe<CoreOrder> orders;
+  io::Pipe<CoreReport> reports;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::messages

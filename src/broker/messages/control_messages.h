@@ -8,14 +8,14 @@
 #include <vector>
 
 #include "broker/auth/principal.h"
-#include "broker/messages/core_messages.h"
 #include "broker/config/config.h"
+#include "broker/messages/core_messages.h"
 
 // What the control thread and the persistence thread say to each other.
 //
 // Sessions are cut by the control thread alone. It hands sessions to the cores, so its order to cut one
 // cannot overtake the session itself.
-namespace pssp::channel {
+namespace pssp::messages {
 
 // Pairs an answer with its question. The control thread chooses it.
 using Ticket = uint64_t;
@@ -134,4 +134,4 @@ struct StorageFailed {
 
 using ControlReply = std::variant<PrincipalFound, Admitted, NotAdmitted, Done, StorageFailed>;
 
-}  // namespace pssp::channel
+}  // namespace pssp::messages

@@ -1,24 +1,23 @@
 #include "broker/messages/core_links.h"
 
-namespace pssp::core {
+namespace pssp::messages {
 namespace {
 
-std::vector<channel::Doorbell*> addresses_of(std::vector<channel::Doorbell>& doorbells) {
-  std::vector<channel::Doorbell*> addresses;
+std::vector<io::Doorbell*> addresses_of(std::vector<io::Doorbell>& doorbells) {
+  std::vector<io::Doorbell*> addresses;
   addresses.reserve(doorbells.size());
-  for (channel::Doorbell& doorbell : doorbells) addresses.push_back(&doorbell);
+  for (io::Doorbell& doorbell : doorbells) addresses.push_back(&doorbell);
   return addresses;
 }
 
 }  // namespace
 
-CoreLinks::CoreLinks(size_t cores, channel::Doorbell& control, uint64_t memory_budget_bytes)
+CoreLinks::CoreLinks(size_t cores, io::Doorbell& control, uint64_t memory_budget_bytes)
     : budget_(memory_budget_bytes),
       owned_doorbells_(cores),
       doorbells_(addresses_of(owned_doorbells_)),
       mesh_(doorbells_) {
-  for (channel::Doorbell* core : doorbells_)
-    control_.push_back(std::make_unique<ControlLink>(control, *core));
+  for (io::Doorbell* core : doorbells_) control_.push_back(std::make_unique<ControlLink>(control, *core));
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::messages

@@ -7,17 +7,17 @@
 #include "broker/messages/memory_budget.h"
 #include "broker/messages/mesh.h"
 
-namespace pssp::core {
+namespace pssp::messages {
 
 // The cores' doorbells, their pipes to the control thread and to each other, and the memory budget. It
 // outlives the threads.
 class CoreLinks {
  public:
-  CoreLinks(size_t cores, channel::Doorbell& control, uint64_t memory_budget_bytes);
+  CoreLinks(size_t cores, io::Doorbell& control, uint64_t memory_budget_bytes);
 
   size_t size() const { return doorbells_.size(); }
-  // For channel::StorageLinks.
-  const std::vector<channel::Doorbell*>& doorbells() const { return doorbells_; }
+  // For messages::StorageLinks.
+  const std::vector<io::Doorbell*>& doorbells() const { return doorbells_; }
   ControlLink& control(size_t core) { return *control_[core]; }
   Mesh& mesh() { return mesh_; }
   // The only setting of the cores that a reload changes is this one's limit.
@@ -25,10 +25,10 @@ class CoreLinks {
 
  private:
   MemoryBudget budget_;
-  std::vector<channel::Doorbell> owned_doorbells_;
-  std::vector<channel::Doorbell*> doorbells_;
+  std::vector<io::Doorbell> owned_doorbells_;
+  std::vector<io::Doorbell*> doorbells_;
   std::vector<std::unique_ptr<ControlLink>> control_;
   Mesh mesh_;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::messages

@@ -11,7 +11,7 @@
 #include "common/wire/requests.h"
 
 // What a network core and the persistence thread say to each other. Each sends at most a few batches a turn.
-namespace pssp::channel {
+namespace pssp::messages {
 
 // Given by the control thread and never reused, so a late message cannot reach a session that came after.
 // It is the protocol's connectionId.
@@ -183,4 +183,4 @@ struct EventBatch {
   std::string_view view(Frames range) const { return frames.view().substr(range.first, range.bytes); }
 };
 
-}  // namespace pssp::channel
+}  // namespace pssp::messages

@@ -5,7 +5,7 @@
 
 #include "common/io/spsc_queue.h"
 
-namespace pssp::core {
+namespace pssp::messages {
 
 // The one limit on the bytes that wait in buffers, over all threads (docs/cores.md).
 class MemoryBudget {
@@ -20,7 +20,7 @@ class MemoryBudget {
  private:
   friend class MemoryAccount;
 
-  alignas(channel::kCacheLineBytes) std::atomic<int64_t> used_ = 0;
+  alignas(io::kCacheLineBytes) std::atomic<int64_t> used_ = 0;
   std::atomic<int64_t> limit_ = 0;
 };
 
@@ -53,4 +53,4 @@ class MemoryAccount {
   int64_t limit_ = 0;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::messages

@@ -8,7 +8,7 @@
 #include "common/io/pipe.h"
 
 // What the cores say to each other: QoS 0 messages, and who wants them.
-namespace pssp::core {
+namespace pssp::messages {
 
 // Names a member of a group on its core. It is reused only once every other core has confirmed its leaving.
 using MemberId = uint32_t;
@@ -52,15 +52,15 @@ class Mesh {
  public:
   static constexpr size_t kPipeBatches = 16;
 
-  explicit Mesh(const std::vector<channel::Doorbell*>& doorbells) : cores_(doorbells.size()) {
-    for (channel::Doorbell* from : doorbells) {
-      for (channel::Doorbell* to : doorbells) {
+  explicit Mesh(const std::vector<io::Doorbell*>& doorbells) : cores_(doorbells.size()) {
+    for (io::Doorbell* from : doorbells) {
+      for (io::Doorbell* to : doorbells) {
         pipes_.push_back(from == to ? nullptr : std::make_unique<Pipe>(kPipeBatches, *from, *to));
       }
     }
   }
 
-  using Pipe = channel::Pipe<MeshBatch>;
+  using Pipe = io::Pipe<MeshBatch>;
 
   size_t cores() const { return cores_; }
   Pipe& pipe(size_t from, size_t to) { return *pipes_[from * cores_ + to]; }
@@ -70,4 +70,4 @@ class Mesh {
   std::vector<std::unique_ptr<Pipe>> pipes_;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::messages

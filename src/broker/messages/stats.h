@@ -5,7 +5,7 @@
 
 #include "broker/messages/core_messages.h"
 
-namespace pssp::core {
+namespace pssp::messages {
 
 // Totals since the start, in plain integers that only the core touches.
 struct Counters {
@@ -20,7 +20,7 @@ struct Counters {
 };
 
 struct SlowSubscriber {
-  channel::SessionId session;
+  SessionId session;
   uint64_t queued_bytes;
   uint64_t dropped;
 };
@@ -40,4 +40,4 @@ struct CoreStats {
   std::vector<SlowSubscriber> slowest;  // Those with most queued first.
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::messages

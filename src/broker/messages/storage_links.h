@@ -5,37 +5,37 @@
 
 #include "broker/messages/control_messages.h"
 #include "broker/messages/core_messages.h"
-#include "common/io/pipe.h"
 #include "broker/messages/storage_stats.h"
+#include "common/io/pipe.h"
 
-namespace pssp::channel {
+namespace pssp::messages {
 
 // Between one network core and the persistence thread. A core sends a turn's commands before its publishes,
 // and the persistence thread applies them in that order. While either pipe is backed up, the core stops
 // reading the sockets that feed it; while `events` is, the persistence thread takes no publishes from this
 // core.
 struct CoreLink {
-  CoreLink(Doorbell& core, Doorbell& persistence)
+  CoreLink(io::Doorbell& core, io::Doorbell& persistence)
       : commands(256, core, persistence), publishes(64, core, persistence), events(64, persistence, core) {}
 
-  Pipe<CommandBatch> commands;
-  Pipe<PublishBatch> publishes;
-  Pipe<EventBatch> events;
+  io::Pipe<CommandBatch> commands;
+  io::Pipe<PublishBatch> publishes;
+  io::Pipe<EventBatch> events;
 };
 
 // Every pipe that ends at the persistence thread. It outlives the threads.
 struct StorageLinks {
   // The doorbells outlive this.
-  StorageLinks(Doorbell& control, const std::vector<Doorbell*>& core_doorbells)
+  StorageLinks(io::Doorbell& control, const std::vector<io::Doorbell*>& core_doorbells)
       : requests(1024, control, doorbell), replies(1024, doorbell, control), stats(2, doorbell, control) {
-    for (Doorbell* core : core_doorbells) cores.push_back(std::make_unique<CoreLink>(*core, doorbell));
+    for (io::Doorbell* core : core_doorbells) cores.push_back(std::make_unique<CoreLink>(*core, doorbell));
   }
 
-  Doorbell doorbell;  // The persistence thread's.
-  Pipe<ControlRequest> requests;
-  Pipe<ControlReply> replies;
-  Pipe<StorageStats> stats;
+  io::Doorbell doorbell;  // The persistence thread's.
+  io::Pipe<ControlRequest> requests;
+  io::Pipe<ControlReply> replies;
+  io::Pipe<StorageStats> stats;
   std::vector<std::unique_ptr<CoreLink>> cores;
 };
 
-}  // namespace pssp::channel
+}  // namespace pssp::messages

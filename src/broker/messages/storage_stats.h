@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace pssp::channel {
+namespace pssp::messages {
 
 // Counts of values by upper bound. The last count is of the values above every bound.
 template <size_t Bounds>
@@ -58,4 +58,4 @@ struct StorageStats {
   std::vector<GroupStats> groups;
 };
 
-}  // namespace pssp::channel
+}  // namespace pssp::messages

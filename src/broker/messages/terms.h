@@ -6,11 +6,11 @@
 #include "broker/auth/principal.h"
 #include "broker/messages/core_messages.h"
 
-namespace pssp::core {
+namespace pssp::messages {
 
 // Who a session is, and what its CONNACK promised. It holds for the session's life, across reloads.
 struct Terms {
-  channel::SessionId session = 0;
+  SessionId session = 0;
   std::shared_ptr<const auth::Principal> principal;
   std::chrono::seconds keep_alive{};
   uint32_t max_payload_bytes = 0;
@@ -18,4 +18,4 @@ struct Terms {
   uint64_t max_unacked_bytes = 0;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::messages

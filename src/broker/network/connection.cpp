@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <system_error>
 
-namespace pssp::core {
+namespace pssp::network {
 
-Connection::Connection(Adopt& adopt, Surroundings& surroundings)
+Connection::Connection(messages::Adopt& adopt, Surroundings& surroundings)
     : surroundings_(surroundings),
       transport_(std::move(adopt.transport)),
       session_(std::move(adopt.terms), surroundings.services, *this, surroundings.loop.now()),
@@ -29,8 +29,9 @@ void Connection::on_received(std::string_view bytes) {
   unreadable_ = !transport_.open(bytes, session_.input());
   session_.on_input(now);
   if (unreadable_) {
-    session_.on_input_ended(transport_.closed_by_peer() ? reason::kConnectionLost : reason::kBadRecord,
-                            std::string(transport_.error()));
+    session_.on_input_ended(
+        transport_.closed_by_peer() ? messages::reason::kConnectionLost : messages::reason::kBadRecord,
+        std::string(transport_.error()));
   }
   put_off_rest();
   attend();
@@ -39,7 +40,8 @@ void Connection::on_received(std::string_view bytes) {
 
 void Connection::on_input_ended(int error) {
   input_ended_ = true;
-  session_.on_input_ended(reason::kConnectionLost, error != 0 ? std::generic_category().message(error) : "");
+  session_.on_input_ended(messages::reason::kConnectionLost,
+                          error != 0 ? std::generic_category().message(error) : "");
 }
 
 void Connection::on_sent(size_t bytes) {
@@ -48,7 +50,7 @@ void Connection::on_sent(size_t bytes) {
 }
 
 void Connection::on_ended(std::string_view reason, std::string detail) {
-  surroundings_.reports.send(SessionClosed{session_.id(), reason, std::move(detail)});
+  surroundings_.reports.send(messages::SessionClosed{session_.id(), reason, std::move(detail)});
 }
 
 void Connection::flush() {
@@ -133,4 +135,4 @@ void Connection::evict(const wire::Error& error) {
   attend();
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -4,7 +4,7 @@
 #include "broker/network/pssp/session.h"
 #include "common/io/event_loop.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 class Connection;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final.
 
@@ -12,7 +12,7 @@ class Connection;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is 
 struct Surroundings {
   Services services;
   io::EventLoop& loop;
-  channel::Pipe<CoreReport>& reports;
+  io::Pipe<messages::CoreReport>& reports;
   std::vector<Connection*> touched;  // To advance and flush before this turn ends.
   size_t paused = 0;
 };
@@ -26,7 +26,7 @@ class Connection final : io::SocketHandler, SessionHost {
   static constexpr std::chrono::seconds kRestAfter{1};
 
   // Takes the terms, the socket and the transport out of `adopt`.
-  Connection(Adopt& adopt, Surroundings& surroundings);
+  Connection(messages::Adopt& adopt, Surroundings& surroundings);
 
   Session& session() { return session_; }
 
@@ -71,4 +71,4 @@ class Connection final : io::SocketHandler, SessionHost {
   bool input_ended_ = false;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -2,9 +2,10 @@
 
 #include "broker/network/reactor.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
-Core::Core(size_t index, const io::LoopOptions& options, CoreLinks& links, channel::CoreLink& storage)
+Core::Core(size_t index, const io::LoopOptions& options, messages::CoreLinks& links,
+           messages::CoreLink& storage)
     : reactor_(std::make_unique<Reactor>(index, options, links, storage)) {}
 
 Core::~Core() = default;
@@ -13,4 +14,4 @@ void Core::run() {
   reactor_->run();
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

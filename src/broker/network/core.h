@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "broker/messages/storage_links.h"
 #include "broker/messages/core_links.h"
+#include "broker/messages/storage_links.h"
 #include "common/io/event_loop.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 class Reactor;
 
@@ -15,7 +15,7 @@ class Reactor;
 class Core {
  public:
   // Throws a Failure if the event loop cannot be set up.
-  Core(size_t index, const io::LoopOptions& options, CoreLinks& links, channel::CoreLink& storage);
+  Core(size_t index, const io::LoopOptions& options, messages::CoreLinks& links, messages::CoreLink& storage);
   ~Core();
 
   // Returns once it has sent Stopped.
@@ -25,4 +25,4 @@ class Core {
   std::unique_ptr<Reactor> reactor_;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

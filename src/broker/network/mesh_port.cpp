@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-namespace pssp::core {
+namespace pssp::network {
 
-MeshPort::MeshPort(Mesh& mesh, size_t core, Resources& resources)
+MeshPort::MeshPort(messages::Mesh& mesh, size_t core, Resources& resources)
     : resources_(resources), peers_(mesh.cores()) {
   for (size_t other = 0; other < peers_.size(); ++other) {
     if (other == core) continue;
@@ -13,9 +13,10 @@ MeshPort::MeshPort(Mesh& mesh, size_t core, Resources& resources)
   }
 }
 
-bool MeshPort::forward(size_t core, MemberId member, std::string_view content, bool has_headers) {
+bool MeshPort::forward(size_t core, messages::MemberId member, std::string_view content, bool has_headers) {
   Peer& peer = peers_[core];
-  if (member == kNoMember && std::exchange(peer.broadcast_message, message_) == message_) return true;
+  if (member == messages::kNoMember && std::exchange(peer.broadcast_message, message_) == message_)
+    return true;
   if (std::exchange(peer.copied_message, message_) != message_) {
     if (peer.batch.contents.size() >= kBatchBytes) send(peer);
     if (peer.batch.contents.empty()) peer.batch.contents.reserve(peer.last_batch_bytes);
@@ -29,13 +30,13 @@ bool MeshPort::forward(size_t core, MemberId member, std::string_view content, b
   return !peer.out->is_backed_up();
 }
 
-void MeshPort::report_missed(size_t core, Missed missed) {
+void MeshPort::report_missed(size_t core, messages::Missed missed) {
   Peer& peer = peers_[core];
   peer.batch.missed.push_back(missed);
   peer.has_news = true;
 }
 
-ChangeNumber MeshPort::announce(const RouteChange& change) {
+ChangeNumber MeshPort::announce(const messages::RouteChange& change) {
   for (Peer& peer : peers_) {
     if (peer.out == nullptr) continue;
     peer.batch.changes.push_back(change);
@@ -54,10 +55,10 @@ bool MeshPort::is_backed_up() const {
                      [](const Peer& peer) { return peer.out != nullptr && peer.out->is_backed_up(); });
 }
 
-std::optional<MeshBatch> MeshPort::receive(size_t core) {
+std::optional<messages::MeshBatch> MeshPort::receive(size_t core) {
   Peer& peer = peers_[core];
   if (peer.in == nullptr) return std::nullopt;
-  std::optional<MeshBatch> batch = peer.in->receive();
+  std::optional<messages::MeshBatch> batch = peer.in->receive();
   if (!batch) return std::nullopt;
   resources_.memory.refund(batch->contents.size());
   peer.confirmed = batch->confirmed;
@@ -88,4 +89,4 @@ size_t MeshPort::inbound_depth() const {
   return depth;
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -5,7 +5,7 @@
 #include "broker/messages/mesh.h"
 #include "broker/network/resources.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 // Counts one core's route changes. A change is in force once every other core has confirmed it.
 using ChangeNumber = uint64_t;
@@ -15,7 +15,7 @@ class MeshPort {
  public:
   static constexpr size_t kBatchBytes = 64 * kKiB;
 
-  MeshPort(Mesh& mesh, size_t core, Resources& resources);
+  MeshPort(messages::Mesh& mesh, size_t core, Resources& resources);
 
   size_t cores() const { return peers_.size(); }
 
@@ -23,24 +23,24 @@ class MeshPort {
   // core's broadcast subscriptions get it once.
   void begin_message() { ++message_; }
   // False if that core's pipe is backed up. The message is taken all the same.
-  bool forward(size_t core, MemberId member, std::string_view content, bool has_headers);
+  bool forward(size_t core, messages::MemberId member, std::string_view content, bool has_headers);
 
-  void report_missed(size_t core, Missed missed);
-  ChangeNumber announce(const RouteChange& change);
+  void report_missed(size_t core, messages::Missed missed);
+  ChangeNumber announce(const messages::RouteChange& change);
   ChangeNumber last_change() const { return last_change_; }
   bool is_in_force(ChangeNumber change) const;
 
   bool is_backed_up() const;
   // The caller applies the whole batch before it routes anything else.
-  std::optional<MeshBatch> receive(size_t core);
+  std::optional<messages::MeshBatch> receive(size_t core);
   void flush();
   size_t inbound_depth() const;
 
  private:
   struct Peer {
-    Mesh::Pipe* out = nullptr;  // Both are null for this core itself.
-    Mesh::Pipe* in = nullptr;
-    MeshBatch batch;
+    messages::Mesh::Pipe* out = nullptr;  // Both are null for this core itself.
+    messages::Mesh::Pipe* in = nullptr;
+    messages::MeshBatch batch;
     bool has_news = false;
     size_t last_batch_bytes = 0;
     uint64_t copied_message = 0;
@@ -57,4 +57,4 @@ class MeshPort {
   ChangeNumber last_change_ = 0;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -3,7 +3,7 @@
 #include "common/io/buffer_pool.h"
 #include "common/wire/frame.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 // Consecutive QoS 0 messages for the same subscribers, as MESSAGE frames. They are encoded once, and each
 // subscriber takes them in one piece.
@@ -68,4 +68,4 @@ class MessageRun {
   uint32_t subscription_id_ = 0;  // What the frames hold now.
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-namespace pssp::core {
+namespace pssp::network {
 
 Outbox::Outbox(Resources& resources, SessionHost& host, size_t max_payload_bytes)
     : resources_(resources),
       host_(host),
       live_buffer_bytes_(std::max(
           kMinLiveBufferBytes,
-          (2 * (max_payload_bytes + wire::kMaxPublishOverheadBytes)) + channel::kDeliveryCreditBytes)) {}
+          (2 * (max_payload_bytes + wire::kMaxPublishOverheadBytes)) + messages::kDeliveryCreditBytes)) {}
 
 void Outbox::add_frames(std::string_view frames) {
   add_reply([&](ByteBuffer& out) { out.append(frames); });
@@ -35,7 +35,7 @@ void Outbox::add_messages(std::string_view frames, size_t count) {
 }
 
 uint64_t Outbox::take_credit() {
-  if (earned_credit_ < channel::kDeliveryCreditBytes / 4) return 0;
+  if (earned_credit_ < messages::kDeliveryCreditBytes / 4) return 0;
   if (resources_.memory.is_tight() && is_lagging()) return 0;
   return std::exchange(earned_credit_, 0);
 }
@@ -76,4 +76,4 @@ void Outbox::discard() {
   on_sent(unsent_bytes_);
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -3,7 +3,7 @@
 #include "broker/network/resources.h"
 #include "common/wire/frame.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 // What one session has to send. Frames are staged here during a turn, and then sealed together; the outbox
 // goes on counting them until the socket has taken them.
@@ -110,4 +110,4 @@ class Outbox {
   uint64_t dropped_ = 0;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

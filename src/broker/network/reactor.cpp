@@ -4,7 +4,7 @@
 
 #include "common/base/overloaded.h"
 
-namespace pssp::core {
+namespace pssp::network {
 namespace {
 
 constexpr size_t kEventBatchesPerTurn = 64;
@@ -15,7 +15,8 @@ constexpr std::chrono::milliseconds kEvictionInterval{20};
 
 }  // namespace
 
-Reactor::Reactor(size_t index, const io::LoopOptions& options, CoreLinks& links, channel::CoreLink& storage)
+Reactor::Reactor(size_t index, const io::LoopOptions& options, messages::CoreLinks& links,
+                 messages::CoreLink& storage)
     : cores_(links.size()),
       control_(links.control(index)),
       storage_link_(storage),
@@ -27,7 +28,7 @@ Reactor::Reactor(size_t index, const io::LoopOptions& options, CoreLinks& links,
 
 void Reactor::run() {
   while (!stopping_ || !connections_.empty()) turn();
-  control_.reports.send(Stopped{});
+  control_.reports.send(messages::Stopped{});
   while (control_.reports.is_backed_up()) {
     loop_->poll(kNever);
     control_.reports.flush();
@@ -57,9 +58,9 @@ void Reactor::turn() {
 }
 
 bool Reactor::take_events() {
-  for (size_t taken = 1; const std::optional<channel::EventBatch> batch = storage_link_.events.receive();
+  for (size_t taken = 1; const std::optional<messages::EventBatch> batch = storage_link_.events.receive();
        ++taken) {
-    for (const channel::Event& event : batch->events) {
+    for (const messages::Event& event : batch->events) {
       const auto found = connections_.find(event.session);
       if (found != connections_.end()) found->second->session().on_event(event, *batch);
     }
@@ -69,31 +70,31 @@ bool Reactor::take_events() {
 }
 
 bool Reactor::take_orders() {
-  for (size_t taken = 1; std::optional<CoreOrder> order = control_.orders.receive(); ++taken) {
-    std::visit(Overloaded{[&](std::unique_ptr<Adopt>& session) { adopt(std::move(session)); },
-                          [&](const CutSessions& sessions) { cut(sessions); },
-                          [&](const StopCore& how) { stop(how); }},
+  for (size_t taken = 1; std::optional<messages::CoreOrder> order = control_.orders.receive(); ++taken) {
+    std::visit(Overloaded{[&](std::unique_ptr<messages::Adopt>& session) { adopt(std::move(session)); },
+                          [&](const messages::CutSessions& sessions) { cut(sessions); },
+                          [&](const messages::StopCore& how) { stop(how); }},
                *order);
     if (taken == kOrdersPerTurn) return true;
   }
   return false;
 }
 
-void Reactor::adopt(std::unique_ptr<Adopt> order) {
-  const channel::SessionId id = order->terms.session;
+void Reactor::adopt(std::unique_ptr<messages::Adopt> order) {
+  const messages::SessionId id = order->terms.session;
   PSSP_CHECK(connections_.emplace(id, std::make_unique<Connection>(*order, surroundings_)).second);
-  control_.reports.send(Adopted{std::move(order)});
+  control_.reports.send(messages::Adopted{std::move(order)});
 }
 
-void Reactor::cut(const CutSessions& order) {
-  for (const channel::SessionId id : order.cut.sessions) {
+void Reactor::cut(const messages::CutSessions& order) {
+  for (const messages::SessionId id : order.cut.sessions) {
     const auto found = connections_.find(id);
     if (found != connections_.end()) found->second->session().cut(order.cut.error);
   }
-  control_.reports.send(CutConfirmed{order.ticket});
+  control_.reports.send(messages::CutConfirmed{order.ticket});
 }
 
-void Reactor::stop(const StopCore& order) {
+void Reactor::stop(const messages::StopCore& order) {
   stopping_ = true;
   for (auto& [id, connection] : connections_) {
     Session& session = connection->session();
@@ -147,7 +148,7 @@ void Reactor::schedule(Connection& connection, Instant when) {
 // What is on its way to the disk or to another core drains by itself. What clients hold may not, so the
 // largest holders go, and only on a core whose clients hold more than its share of half the budget.
 void Reactor::enforce_budget() {
-  const MemoryAccount& memory = resources_.memory;
+  const messages::MemoryAccount& memory = resources_.memory;
   const Instant now = loop_->now();
   tight_since_ = memory.is_tight() ? std::min(tight_since_, now) : kNever;
   const auto is_over = [&] {
@@ -177,25 +178,28 @@ void Reactor::report_stats() {
   next_stats_ = loop_->now() + kStatsInterval;
   if (control_.reports.is_backed_up()) return;
   busy_time_ = std::max(busy_time_, loop_->busy_time());
-  CoreStats stats{.totals = resources_.counters,
-                  .busy_microseconds = static_cast<uint64_t>(busy_time_ / std::chrono::microseconds(1)),
-                  .connections = connections_.size(),
-                  .paused_connections = surroundings_.paused,
-                  .command_queue_depth = storage_link_.commands.depth(),
-                  .publish_queue_depth = storage_link_.publishes.depth(),
-                  .event_queue_depth = storage_link_.events.depth(),
-                  .mesh_queue_depth = router_.inbound_depth()};
+  messages::CoreStats stats{
+      .totals = resources_.counters,
+      .busy_microseconds = static_cast<uint64_t>(busy_time_ / std::chrono::microseconds(1)),
+      .connections = connections_.size(),
+      .paused_connections = surroundings_.paused,
+      .command_queue_depth = storage_link_.commands.depth(),
+      .publish_queue_depth = storage_link_.publishes.depth(),
+      .event_queue_depth = storage_link_.events.depth(),
+      .mesh_queue_depth = router_.inbound_depth()};
   absl::erase_if(laggards_, [&](Connection* connection) {
     const Session& session = connection->session();
-    const SlowSubscriber entry{session.id(), session.outbox().backlog_bytes(), session.outbox().dropped()};
+    const messages::SlowSubscriber entry{session.id(), session.outbox().backlog_bytes(),
+                                         session.outbox().dropped()};
     if (!session.is_open() || (entry.queued_bytes == 0 && entry.dropped == 0)) return true;
     stats.slowest.push_back(entry);
     return false;
   });
-  std::sort(stats.slowest.begin(), stats.slowest.end(), [](const SlowSubscriber& a, const SlowSubscriber& b) {
-    return std::tie(a.queued_bytes, a.dropped) > std::tie(b.queued_bytes, b.dropped);
-  });
-  stats.slowest.resize(std::min(stats.slowest.size(), kSlowestReported));
+  std::sort(stats.slowest.begin(), stats.slowest.end(),
+            [](const messages::SlowSubscriber& a, const messages::SlowSubscriber& b) {
+              return std::tie(a.queued_bytes, a.dropped) > std::tie(b.queued_bytes, b.dropped);
+            });
+  stats.slowest.resize(std::min(stats.slowest.size(), messages::kSlowestReported));
   control_.reports.send(std::move(stats));
 }
 
@@ -204,4 +208,4 @@ Instant Reactor::next_deadline() const {
   return std::min(next_stats_, timers_.empty() ? kNever : timers_.begin()->first);
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

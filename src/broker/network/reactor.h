@@ -8,7 +8,7 @@
 #include "broker/network/connection.h"
 #include "broker/network/core.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 // The inside of a Core: its connections, and the turn that serves them.
 class Reactor {
@@ -16,7 +16,8 @@ class Reactor {
   // How long memory may be tight before those who hold most are evicted. Once it is spent, they are at once.
   static constexpr std::chrono::seconds kTightGrace{30};
 
-  Reactor(size_t index, const io::LoopOptions& options, CoreLinks& links, channel::CoreLink& storage);
+  Reactor(size_t index, const io::LoopOptions& options, messages::CoreLinks& links,
+          messages::CoreLink& storage);
 
   void run();
 
@@ -25,9 +26,9 @@ class Reactor {
   // Both say whether more may be waiting.
   bool take_events();
   bool take_orders();
-  void adopt(std::unique_ptr<Adopt> order);
-  void cut(const CutSessions& order);
-  void stop(const StopCore& order);
+  void adopt(std::unique_ptr<messages::Adopt> order);
+  void cut(const messages::CutSessions& order);
+  void stop(const messages::StopCore& order);
 
   void attend_those_due();
   void serve_touched();
@@ -38,15 +39,15 @@ class Reactor {
   Instant next_deadline() const;
 
   const size_t cores_;
-  ControlLink& control_;
-  channel::CoreLink& storage_link_;
+  messages::ControlLink& control_;
+  messages::CoreLink& storage_link_;
   const std::unique_ptr<io::EventLoop> loop_;
   Resources resources_;
   Router router_;
   StorageFeed storage_;
   Surroundings surroundings_;
 
-  absl::flat_hash_map<channel::SessionId, std::unique_ptr<Connection>> connections_;
+  absl::flat_hash_map<messages::SessionId, std::unique_ptr<Connection>> connections_;
   std::vector<Connection*> waiting_;  // Attended every turn.
   // A connection's entry is never later than its deadline, and is moved on only when it expires, so that
   // traffic costs the timers nothing.
@@ -61,4 +62,4 @@ class Reactor {
   bool stopping_ = false;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

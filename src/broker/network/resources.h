@@ -4,19 +4,19 @@
 #include "broker/messages/stats.h"
 #include "common/io/buffer_pool.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 // What everything on one core shares.
 struct Resources {
   // Once a turn has this much to seal, the core sends it before it takes more input.
   static constexpr size_t kTurnOutputBytes = 2 * kMiB;
 
-  explicit Resources(MemoryBudget& budget) : memory(budget) {}
+  explicit Resources(messages::MemoryBudget& budget) : memory(budget) {}
 
   bool is_turn_full() const { return turn_output_bytes >= kTurnOutputBytes; }
 
-  MemoryAccount memory;
-  Counters counters;
+  messages::MemoryAccount memory;
+  messages::Counters counters;
   io::BufferPool input_buffers;
   io::BufferPool output_buffers;
   size_t turn_output_bytes = 0;
@@ -37,4 +37,4 @@ class SessionHost {
   ~SessionHost() = default;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

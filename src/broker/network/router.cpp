@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace pssp::core {
+namespace pssp::network {
 namespace {
 
 constexpr size_t kMeshBatchesPerTurn = 8;
@@ -14,7 +14,7 @@ Group& group_for(Route& route, std::string_view name) {
   return *route.groups.emplace_back(std::make_unique<Group>(Group{route, std::string(name)}));
 }
 
-auto find_seat(Group& group, uint32_t core, MemberId member) {
+auto find_seat(Group& group, uint32_t core, messages::MemberId member) {
   const auto seat = std::find_if(group.seats.begin(), group.seats.end(),
                                  [&](const Seat& s) { return s.core == core && s.member == member; });
   PSSP_CHECK(seat != group.seats.end());
@@ -43,14 +43,15 @@ ChangeNumber Router::add(Subscriber& subscriber, std::string_view filter, std::s
   subscriber.route_ = &route;
   if (share_group.empty()) {
     if (route.subscribers.empty()) {
-      route.announced = port_.announce({RouteChange::Kind::added, route.filter, {}, kNoMember});
+      route.announced =
+          port_.announce({messages::RouteChange::Kind::added, route.filter, {}, messages::kNoMember});
     }
     subscriber.position_ = static_cast<uint32_t>(route.subscribers.size());
     route.subscribers.push_back(&subscriber);
     return route.announced;
   }
   if (free_members_.empty()) {
-    free_members_.push_back(static_cast<MemberId>(members_.size()));
+    free_members_.push_back(static_cast<messages::MemberId>(members_.size()));
     members_.emplace_back();
   }
   subscriber.member_ = free_members_.back();
@@ -59,24 +60,24 @@ ChangeNumber Router::add(Subscriber& subscriber, std::string_view filter, std::s
   members_[subscriber.member_] = {&group, &subscriber};
   ++group.local_members;
   group.seats.push_back({&subscriber, core_, subscriber.member_});
-  return announce(RouteChange::Kind::added, subscriber.member_);
+  return announce(messages::RouteChange::Kind::added, subscriber.member_);
 }
 
 ChangeNumber Router::withdraw(Subscriber& subscriber) {
   end_run();
   Route* route = std::exchange(subscriber.route_, nullptr);
   if (route == nullptr) return 0;
-  if (subscriber.member_ != kNoMember) {
+  if (subscriber.member_ != messages::kNoMember) {
     Group& group = *members_[subscriber.member_].group;
     group.seats.erase(find_seat(group, core_, subscriber.member_));
-    return announce(RouteChange::Kind::removed, subscriber.member_);
+    return announce(messages::RouteChange::Kind::removed, subscriber.member_);
   }
   Subscriber* last = route->subscribers.back();
   last->position_ = subscriber.position_;
   route->subscribers[last->position_] = last;
   route->subscribers.pop_back();
   if (route->subscribers.empty()) {
-    port_.announce({RouteChange::Kind::removed, route->filter, {}, kNoMember});
+    port_.announce({messages::RouteChange::Kind::removed, route->filter, {}, messages::kNoMember});
     prune(*route);
   }
   return 0;
@@ -84,8 +85,8 @@ ChangeNumber Router::withdraw(Subscriber& subscriber) {
 
 void Router::remove(Subscriber& subscriber) {
   withdraw(subscriber);
-  const MemberId id = std::exchange(subscriber.member_, kNoMember);
-  if (id == kNoMember) return;
+  const messages::MemberId id = std::exchange(subscriber.member_, messages::kNoMember);
+  if (id == messages::kNoMember) return;
   members_[id].subscriber = nullptr;
   departures_.push_back({port_.last_change(), id});
   if (subscriber.unreported_ > 0 && report_missed(*members_[id].group, subscriber.unreported_)) {
@@ -94,8 +95,9 @@ void Router::remove(Subscriber& subscriber) {
 }
 
 void Router::set_congested(const Subscriber& subscriber, bool congested) {
-  if (subscriber.route_ == nullptr || subscriber.member_ == kNoMember) return;
-  announce(congested ? RouteChange::Kind::congested : RouteChange::Kind::relieved, subscriber.member_);
+  if (subscriber.route_ == nullptr || subscriber.member_ == messages::kNoMember) return;
+  announce(congested ? messages::RouteChange::Kind::congested : messages::RouteChange::Kind::relieved,
+           subscriber.member_);
 }
 
 bool Router::publish(const wire::Content& content) {
@@ -105,7 +107,7 @@ bool Router::publish(const wire::Content& content) {
   broadcast(routes, content.encoded, content.has_headers);
   for (Route* route : routes) {
     for (const uint32_t core : route->cores) {
-      may_go_on &= port_.forward(core, kNoMember, content.encoded, content.has_headers);
+      may_go_on &= port_.forward(core, messages::kNoMember, content.encoded, content.has_headers);
     }
     for (const std::unique_ptr<Group>& group : route->groups) may_go_on &= publish_to(*group, content);
   }
@@ -154,7 +156,7 @@ bool Router::report_missed(Group& group, uint64_t messages) {
 bool Router::receive() {
   bool more = false;
   for (uint32_t core = 0; core < port_.cores(); ++core) {
-    for (size_t taken = 1; const std::optional<MeshBatch> batch = port_.receive(core); ++taken) {
+    for (size_t taken = 1; const std::optional<messages::MeshBatch> batch = port_.receive(core); ++taken) {
       apply(core, *batch);
       if (taken == kMeshBatchesPerTurn || resources_.is_turn_full()) {
         more = true;
@@ -165,12 +167,12 @@ bool Router::receive() {
   return more;
 }
 
-void Router::apply(uint32_t core, const MeshBatch& batch) {
-  for (const Forward& forward : batch.forwards) {
+void Router::apply(uint32_t core, const messages::MeshBatch& batch) {
+  for (const messages::Forward& forward : batch.forwards) {
     apply(forward, batch.contents.view().substr(forward.first, forward.bytes));
   }
   end_run();
-  for (const Missed& missed : batch.missed) {
+  for (const messages::Missed& missed : batch.missed) {
     const Member& member = members_[missed.member];
     if (member.subscriber != nullptr) {
       member.subscriber->miss(missed.messages);
@@ -178,11 +180,11 @@ void Router::apply(uint32_t core, const MeshBatch& batch) {
       report_missed(*member.group, missed.messages);
     }
   }
-  for (const RouteChange& change : batch.changes) apply(core, change);
+  for (const messages::RouteChange& change : batch.changes) apply(core, change);
 }
 
-void Router::apply(const Forward& forward, std::string_view content) {
-  if (forward.member == kNoMember) {
+void Router::apply(const messages::Forward& forward, std::string_view content) {
+  if (forward.member == messages::kNoMember) {
     return broadcast(routes_.match(wire::topic_of(content)), content, forward.has_headers);
   }
   const Member& member = members_[forward.member];
@@ -193,8 +195,8 @@ void Router::apply(const Forward& forward, std::string_view content) {
   report_missed(*member.group, 1);
 }
 
-void Router::apply(uint32_t core, const RouteChange& change) {
-  using Kind = RouteChange::Kind;
+void Router::apply(uint32_t core, const messages::RouteChange& change) {
+  using Kind = messages::RouteChange::Kind;
   Route& route = route_for(change.filter);
   if (change.share_group.empty()) {
     if (change.kind == Kind::added) return route.cores.push_back(core);
@@ -214,7 +216,7 @@ void Router::apply(uint32_t core, const RouteChange& change) {
 void Router::flush() {
   end_run();
   while (!departures_.empty() && port_.is_in_force(departures_.front().change)) {
-    const MemberId id = departures_.front().member;
+    const messages::MemberId id = departures_.front().member;
     departures_.pop_front();
     free_members_.push_back(id);
     Group& group = *std::exchange(members_[id].group, nullptr);
@@ -230,7 +232,7 @@ Route& Router::route_for(std::string_view filter) {
   return route;
 }
 
-ChangeNumber Router::announce(RouteChange::Kind kind, MemberId member) {
+ChangeNumber Router::announce(messages::RouteChange::Kind kind, messages::MemberId member) {
   const Group& group = *members_[member].group;
   return port_.announce({kind, group.route.filter, group.name, member});
 }
@@ -241,4 +243,4 @@ void Router::prune(Route& route) {
   if (route.subscribers.empty() && route.cores.empty() && route.groups.empty()) routes_.erase(route.filter);
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -6,13 +6,13 @@
 #include "broker/network/subscriber.h"
 #include "broker/routing/cached_filter_tree.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 // A member of a group, on any core.
 struct Seat {
   Subscriber* local;  // Null on another core.
   uint32_t core;
-  MemberId member;
+  messages::MemberId member;
   bool congested = false;  // As its core last said.
 };
 
@@ -37,7 +37,7 @@ struct Route {
 // mesh only to where it is wanted, in one hop, and keeps its publisher's order.
 class Router {
  public:
-  Router(Mesh& mesh, size_t core, Resources& resources)
+  Router(messages::Mesh& mesh, size_t core, Resources& resources)
       : resources_(resources), port_(mesh, core, resources), core_(static_cast<uint32_t>(core)) {}
 
   // An empty `share_group` is broadcast. It sees every publish made after the change returned is in force.
@@ -73,7 +73,7 @@ class Router {
 
   struct Departure {
     ChangeNumber change;
-    MemberId member;
+    messages::MemberId member;
   };
 
   void offer(Subscriber& subscriber, std::string_view content, bool has_headers) {
@@ -88,12 +88,12 @@ class Router {
   // False if the group has no member.
   bool report_missed(Group& group, uint64_t messages);
 
-  void apply(uint32_t core, const MeshBatch& batch);
-  void apply(uint32_t core, const RouteChange& change);
-  void apply(const Forward& forward, std::string_view content);
+  void apply(uint32_t core, const messages::MeshBatch& batch);
+  void apply(uint32_t core, const messages::RouteChange& change);
+  void apply(const messages::Forward& forward, std::string_view content);
 
   Route& route_for(std::string_view filter);
-  ChangeNumber announce(RouteChange::Kind kind, MemberId member);
+  ChangeNumber announce(messages::RouteChange::Kind kind, messages::MemberId member);
   void prune(Route& route);
 
   Resources& resources_;
@@ -103,8 +103,8 @@ class Router {
   MessageRun run_;
   std::vector<Route*> run_routes_;  // Stale while `run_` is empty.
   std::vector<Member> members_;     // By MemberId.
-  std::vector<MemberId> free_members_;
+  std::vector<messages::MemberId> free_members_;
   std::deque<Departure> departures_;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-namespace pssp::core {
+namespace pssp::network {
 
-void StorageFeed::add_ack(channel::SessionId session, const channel::Ack& ack) {
+void StorageFeed::add_ack(messages::SessionId session, const messages::Ack& ack) {
   if (!commands_.empty() && commands_.back().session == session) {
-    auto* last = std::get_if<channel::Ack>(&commands_.back().action);
+    auto* last = std::get_if<messages::Ack>(&commands_.back().action);
     if (last != nullptr && last->subscription_id == ack.subscription_id &&
         last->first_delivery_id + last->count == ack.first_delivery_id &&
         ack.count <= UINT32_MAX - last->count) {
@@ -36,8 +36,8 @@ void StorageFeed::send_commands() {
 void StorageFeed::send_publishes() {
   send_commands();
   last_publishes_ = publishes_.publishes.size();
-  last_content_bytes_ = std::min(publishes_.contents.size(), 2 * channel::kPublishBatchBytes);
+  last_content_bytes_ = std::min(publishes_.contents.size(), 2 * messages::kPublishBatchBytes);
   link_.publishes.send(std::exchange(publishes_, {}));
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -4,7 +4,7 @@
 #include "broker/network/message_run.h"
 #include "broker/network/outbox.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 struct Route;
 
@@ -69,7 +69,7 @@ class Subscriber {
   // The router's.
   Route* route_ = nullptr;  // Null unless new messages are routed to it.
   uint32_t position_ = 0;   // Among the route's broadcast subscribers.
-  MemberId member_ = kNoMember;
+  messages::MemberId member_ = messages::kNoMember;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

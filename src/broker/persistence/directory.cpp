@@ -17,7 +17,7 @@ store::CursorKey group_key_of(const auth::Grant& grant) {
 }  // namespace
 
 std::optional<auth::Principal> Directory::find_touchable(const std::string& client_id,
-                                                         const channel::StoredPrincipalCheck& may_touch) {
+                                                         const messages::StoredPrincipalCheck& may_touch) {
   std::optional<auth::Principal> principal = store_.principals.find(client_id);
   if (principal && may_touch) {
     if (std::optional<wire::Error> error = may_touch(*principal)) throw wire::Refusal(std::move(*error));
@@ -25,7 +25,7 @@ std::optional<auth::Principal> Directory::find_touchable(const std::string& clie
   return principal;
 }
 
-channel::Done Directory::provision(const channel::Provision& request, store::AuditEntry entry, Now now) {
+messages::Done Directory::provision(const messages::Provision& request, store::AuditEntry entry, Now now) {
   const auth::PrincipalSpec& spec = request.spec;
   const std::optional<auth::Principal> before = find_touchable(spec.client_id, request.may_touch);
   if (before && request.fail_if_exists) {
@@ -40,8 +40,8 @@ channel::Done Directory::provision(const channel::Provision& request, store::Aud
   if (before) wanted.id = before->id;
   if (keeps_password) wanted.password_hash = before->password_hash;
 
-  channel::Done done{.outcome = json::Object{
-                         {"clientId", spec.client_id}, {"username", spec.username}, {"created", !before}}};
+  messages::Done done{.outcome = json::Object{
+                          {"clientId", spec.client_id}, {"username", spec.username}, {"created", !before}}};
   store::Transaction transaction(store_.database);
   transaction.after_commit([&] {
     wire::Error error =
@@ -61,9 +61,9 @@ channel::Done Directory::provision(const channel::Provision& request, store::Aud
   return done;
 }
 
-channel::Done Directory::erase(const channel::DeletePrincipal& request, store::AuditEntry entry, Now now) {
+messages::Done Directory::erase(const messages::DeletePrincipal& request, store::AuditEntry entry, Now now) {
   const std::optional<auth::Principal> before = find_touchable(request.client_id, request.may_touch);
-  channel::Done done{.outcome = json::Object{{"deleted", before.has_value()}}};
+  messages::Done done{.outcome = json::Object{{"deleted", before.has_value()}}};
   store::Transaction transaction(store_.database);
   if (before) {
     transaction.after_commit([&] {

@@ -19,12 +19,12 @@ class Directory {
   // Hears the ID of each principal whose deletion has committed.
   std::function<void(int64_t)> on_erased;
 
-  channel::Done provision(const channel::Provision& request, store::AuditEntry entry, Now now);
-  channel::Done erase(const channel::DeletePrincipal& request, store::AuditEntry entry, Now now);
+  messages::Done provision(const messages::Provision& request, store::AuditEntry entry, Now now);
+  messages::Done erase(const messages::DeletePrincipal& request, store::AuditEntry entry, Now now);
 
  private:
   std::optional<auth::Principal> find_touchable(const std::string& client_id,
-                                                const channel::StoredPrincipalCheck& may_touch);
+                                                const messages::StoredPrincipalCheck& may_touch);
   void add_cursors(store::Transaction& transaction, const auth::Principal* before,
                    const auth::Principal& after, Now now);
   void drop_cursors(store::Transaction& transaction, const auth::Principal& before,

@@ -16,7 +16,7 @@ std::string target_of(const json::Object& request) {
   return {};
 }
 
-store::AuditEntry audit_entry_for(const channel::Manage& request, Now now) {
+store::AuditEntry audit_entry_for(const messages::Manage& request, Now now) {
   const auto entry = [&](std::string action, std::string target, std::string outcome = "ok",
                          std::string detail = {}) {
     return store::AuditEntry{0,
@@ -29,14 +29,14 @@ store::AuditEntry audit_entry_for(const channel::Manage& request, Now now) {
   };
   return std::visit(
       Overloaded{
-          [&](const channel::Provision& action) {
+          [&](const messages::Provision& action) {
             return entry("provisionPrincipal", action.spec.client_id);
           },
-          [&](const channel::DeletePrincipal& action) { return entry("deletePrincipal", action.client_id); },
-          [&](const channel::Operation& action) {
+          [&](const messages::DeletePrincipal& action) { return entry("deletePrincipal", action.client_id); },
+          [&](const messages::Operation& action) {
             return entry(action.request.string("op"), target_of(action.request));
           },
-          [&](const channel::Audit& action) {
+          [&](const messages::Audit& action) {
             return entry(action.action, action.target, action.outcome, action.detail);
           },
       },
@@ -67,8 +67,8 @@ Engine::Engine(std::shared_ptr<const config::Config> config, size_t cores, Now n
 }
 
 void Engine::start_push(Now now) {
-  const auto reply = [this](channel::Ticket ticket, json::Object result) {
-    replies_.emplace_back(channel::Done{ticket, std::move(result)});
+  const auto reply = [this](messages::Ticket ticket, json::Object result) {
+    replies_.emplace_back(messages::Done{ticket, std::move(result)});
   };
   push_.emplace(store_, exchange_, reply, now);
   ingest_.on_stored = [this](std::span<const store::Posting> postings, Now at) {
@@ -90,18 +90,18 @@ void Engine::start_serving() {
   presence_.report_all_offline();
 }
 
-void Engine::apply(const channel::Command& command, Now now) {
+void Engine::apply(const messages::Command& command, Now now) {
   Session* session = sessions_.find(command.session);
   if (session == nullptr) return;
-  if (const auto* ending = std::get_if<channel::SessionEnded>(&command.action)) {
+  if (const auto* ending = std::get_if<messages::SessionEnded>(&command.action)) {
     return sessions_.end(*session, *ending, now);
   }
   if (session->is_cut) return;
   std::visit(
       Overloaded{
-          [&](const channel::Subscribe& action) { exchange_.subscribe(*session, *action.request, now); },
-          [&](const channel::Request& action) { respond(*session, *action.request, now); },
-          [](const channel::SessionEnded&) {},
+          [&](const messages::Subscribe& action) { exchange_.subscribe(*session, *action.request, now); },
+          [&](const messages::Request& action) { respond(*session, *action.request, now); },
+          [](const messages::SessionEnded&) {},
           [&](const auto& action) { exchange_.apply(*session, action, now); },
       },
       command.action);
@@ -117,54 +117,54 @@ void Engine::respond(Session& session, const wire::Request& request, Now now) {
   } catch (const Failure&) {
     outcome = error_being_handled();
   }
-  const channel::Frames response = outbox_.encode(
+  const messages::Frames response = outbox_.encode(
       session.recipient, [&](ByteBuffer& out) { wire::append_response(out, request.id, outcome); });
-  outbox_.send(session.recipient, channel::Response{response});
+  outbox_.send(session.recipient, messages::Response{response});
 }
 
-void Engine::commit(std::span<const channel::PublishBatch> batches, Now now) {
+void Engine::commit(std::span<const messages::PublishBatch> batches, Now now) {
   ingest_.commit(batches, now);
   sessions_.release_ended();
 }
 
-void Engine::handle(const channel::ControlRequest& request, Now now) {
+void Engine::handle(const messages::ControlRequest& request, Now now) {
   std::visit(
       Overloaded{
-          [&](const channel::FindPrincipal& find) {
+          [&](const messages::FindPrincipal& find) {
             std::optional<auth::Principal> found = store_.principals.find(find.client_id);
-            replies_.emplace_back(channel::PrincipalFound{
+            replies_.emplace_back(messages::PrincipalFound{
                 find.session, found ? std::make_shared<const auth::Principal>(std::move(*found)) : nullptr});
           },
-          [&](const channel::Admit& admit) { replies_.push_back(sessions_.admit(admit, now)); },
-          [&](const channel::Abandon& abandon) { sessions_.abandon(abandon.session, now); },
-          [&](const channel::Manage& action) {
+          [&](const messages::Admit& admit) { replies_.push_back(sessions_.admit(admit, now)); },
+          [&](const messages::Abandon& abandon) { sessions_.abandon(abandon.session, now); },
+          [&](const messages::Manage& action) {
             if (!handle_push(action, now)) replies_.emplace_back(manage(action, now));
           },
-          [&](const channel::Reconfigure& change) { exchange_.reconfigure(change.config); },
-          [](const channel::Stop&) {},
+          [&](const messages::Reconfigure& change) { exchange_.reconfigure(change.config); },
+          [](const messages::Stop&) {},
       },
       request);
 }
 
 // These come by the thousand and change no permission, so they are not audited.
-bool Engine::handle_push(const channel::Manage& request, Now now) {
-  const auto* operation = std::get_if<channel::Operation>(&request.action);
+bool Engine::handle_push(const messages::Manage& request, Now now) {
+  const auto* operation = std::get_if<messages::Operation>(&request.action);
   if (operation == nullptr || !push::is_delivery_operation(operation->request.string("op"))) return false;
   try {
     if (auto result = require_push().handle_delivery_operation(request.ticket, operation->request, now)) {
-      replies_.emplace_back(channel::Done{request.ticket, std::move(*result)});
+      replies_.emplace_back(messages::Done{request.ticket, std::move(*result)});
     }
   } catch (const Failure&) {
-    replies_.emplace_back(channel::Done{request.ticket, error_being_handled()});
+    replies_.emplace_back(messages::Done{request.ticket, error_being_handled()});
   }
   return true;
 }
 
-channel::Done Engine::manage(const channel::Manage& request, Now now) {
+messages::Done Engine::manage(const messages::Manage& request, Now now) {
   store::AuditEntry entry = audit_entry_for(request, now);
   wire::Error error;
   try {
-    channel::Done done = perform(request, entry, now);
+    messages::Done done = perform(request, entry, now);
     done.ticket = request.ticket;
     return done;
   } catch (const Failure&) {
@@ -176,17 +176,17 @@ channel::Done Engine::manage(const channel::Manage& request, Now now) {
   return {request.ticket, std::move(error)};
 }
 
-channel::Done Engine::perform(const channel::Manage& request, const store::AuditEntry& entry, Now now) {
+messages::Done Engine::perform(const messages::Manage& request, const store::AuditEntry& entry, Now now) {
   return std::visit(
       Overloaded{
-          [&](const channel::Provision& action) { return directory_.provision(action, entry, now); },
-          [&](const channel::DeletePrincipal& action) { return directory_.erase(action, entry, now); },
-          [&](const channel::Operation& action) {
-            return channel::Done{.outcome = operations_.run(action.request, entry, now)};
+          [&](const messages::Provision& action) { return directory_.provision(action, entry, now); },
+          [&](const messages::DeletePrincipal& action) { return directory_.erase(action, entry, now); },
+          [&](const messages::Operation& action) {
+            return messages::Done{.outcome = operations_.run(action.request, entry, now)};
           },
-          [&](const channel::Audit&) {
+          [&](const messages::Audit&) {
             store_.audit.add_if_room(entry);
-            return channel::Done{};
+            return messages::Done{};
           },
       },
       request.action);
@@ -220,7 +220,7 @@ void Engine::stop(Now now) {
   backup_.stop();
 }
 
-channel::StorageStats& Engine::stats() {
+messages::StorageStats& Engine::stats() {
   stats_.bytes = retention_.bytes();
   stats_.topics = store_.log.topics().size();
   stats_.cursors = exchange_.cursors().durable();

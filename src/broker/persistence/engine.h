@@ -7,8 +7,8 @@
 #include "broker/persistence/directory.h"
 #include "broker/persistence/ingest.h"
 #include "broker/persistence/operations.h"
-#include "broker/persistence/upkeep.h"
 #include "broker/persistence/push/service.h"
+#include "broker/persistence/upkeep.h"
 
 namespace pssp::persistence {
 
@@ -29,15 +29,15 @@ class Engine {
 
   // ---- One turn, in this order. dispatch() may come at any point after finish_commands().
 
-  void apply(const channel::Command& command, Now now);
+  void apply(const messages::Command& command, Now now);
   // Nothing in the outbox may be sent between apply() and this.
   void finish_commands(Now now) {
     exchange_.run_timers(now);
     exchange_.confirm_subscriptions(now);
   }
-  void commit(std::span<const channel::PublishBatch> batches, Now now);
+  void commit(std::span<const messages::PublishBatch> batches, Now now);
   void dispatch(Now now) { exchange_.dispatch(now); }
-  void handle(const channel::ControlRequest& request, Now now);
+  void handle(const messages::ControlRequest& request, Now now);
   void keep_up(Now now);
 
   // When the next turn is due even without input.
@@ -48,12 +48,12 @@ class Engine {
   void stop(Now now);
 
   delivery::Outbox& outbox() { return outbox_; }
-  std::vector<channel::ControlReply>& replies() { return replies_; }
-  channel::StorageStats& stats();
+  std::vector<messages::ControlReply>& replies() { return replies_; }
+  messages::StorageStats& stats();
   store::Store& store() { return store_; }
   delivery::CursorSet& cursors() { return exchange_.cursors(); }
 
-  channel::Done manage(const channel::Manage& request, Now now);
+  messages::Done manage(const messages::Manage& request, Now now);
 
  private:
   void start_push(Now now);
@@ -61,13 +61,13 @@ class Engine {
   push::Service& require_push();
   void respond(Session& session, const wire::Request& request, Now now);
   // False if it is no operation of a push gateway.
-  bool handle_push(const channel::Manage& request, Now now);
-  channel::Done perform(const channel::Manage& request, const store::AuditEntry& entry, Now now);
+  bool handle_push(const messages::Manage& request, Now now);
+  messages::Done perform(const messages::Manage& request, const store::AuditEntry& entry, Now now);
 
   store::Store store_;
   delivery::Outbox outbox_;
-  std::vector<channel::ControlReply> replies_;
-  channel::StorageStats stats_;
+  std::vector<messages::ControlReply> replies_;
+  messages::StorageStats stats_;
   delivery::Exchange exchange_;
   delivery::Retention retention_{store_, exchange_, stats_};
   Presence presence_{store_};

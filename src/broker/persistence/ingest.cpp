@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "broker/persistence/delivery/dead_letters.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "broker/persistence/delivery/dead_letters.h"
 #include "common/wire/topic.h"
 
 namespace pssp::persistence {
@@ -20,7 +20,7 @@ constexpr auto kOwnMessagesRetry = std::chrono::milliseconds(250);
 // Keeps a few publishes ahead of the one being numbered, so that the waits for their topics overlap.
 class TopicPrefetcher {
  public:
-  TopicPrefetcher(const store::TopicTable& topics, const channel::PublishBatch& batch)
+  TopicPrefetcher(const store::TopicTable& topics, const messages::PublishBatch& batch)
       : topics_(topics), publishes_(batch.publishes), contents_(batch.contents.view()) {
     for (int ahead = 0; ahead < kDistance; ++ahead) advance();
   }
@@ -35,7 +35,7 @@ class TopicPrefetcher {
   static constexpr int kDistance = 8;
 
   const store::TopicTable& topics_;
-  std::span<const channel::QueuedPublish> publishes_;
+  std::span<const messages::QueuedPublish> publishes_;
   ByteReader contents_;
 };
 
@@ -48,10 +48,10 @@ bool Ingest::Room::take(size_t bytes, bool is_draining) {
   return true;
 }
 
-void Ingest::commit(std::span<const channel::PublishBatch> batches, Now now) {
+void Ingest::commit(std::span<const messages::PublishBatch> batches, Now now) {
   if (batches.empty() && next_deadline() > now.steady) return;
   size_t bytes = presence_.bytes();
-  for (const channel::PublishBatch& batch : batches) {
+  for (const messages::PublishBatch& batch : batches) {
     bytes += batch.contents.size() + batch.publishes.size() * kRecordOverhead;
   }
   evict_for(bytes, now);
@@ -60,7 +60,7 @@ void Ingest::commit(std::span<const channel::PublishBatch> batches, Now now) {
   Room room = find_room(bytes);
 
   store::Log::Append append(store_.log, now.unix_us, bytes);
-  for (const channel::PublishBatch& batch : batches) number(batch, append, room);
+  for (const messages::PublishBatch& batch : batches) number(batch, append, room);
   // A message in the oldest segment keeps it there until its dead letter is stored, so that letter cannot
   // wait for retention to make room.
   const auto& segments = store_.log.segments();
@@ -123,13 +123,13 @@ Ingest::Room Ingest::find_room(size_t bytes) {
   return {left, left + max_bytes / 10};
 }
 
-void Ingest::number(const channel::PublishBatch& batch, store::Log::Append& append, Room& room) {
+void Ingest::number(const messages::PublishBatch& batch, store::Log::Append& append, Room& room) {
   const size_t max_topics = exchange_.config().limits.max_topics;
   ByteReader contents(batch.contents.view());
   TopicPrefetcher prefetcher(store_.log.topics(), batch);
   Session* session = nullptr;
   bool is_worker = false;
-  for (const channel::QueuedPublish& publish : batch.publishes) {
+  for (const messages::QueuedPublish& publish : batch.publishes) {
     prefetcher.advance();
     const std::string_view content = contents.take(publish.content_bytes);
     if (session == nullptr || session->recipient.session != publish.session) {
@@ -153,7 +153,7 @@ void Ingest::number(const channel::PublishBatch& batch, store::Log::Append& appe
 }
 
 // What can be decided without the log. `stored` means that nothing speaks against it so far.
-Ingest::Fate Ingest::screen(Session& session, const channel::QueuedPublish& publish) {
+Ingest::Fate Ingest::screen(Session& session, const messages::QueuedPublish& publish) {
   if (session.is_cut) return Fate::discarded;
   if (session.resend_from != 0) {
     if (publish.publish_id != session.resend_from) return Fate::discarded;
@@ -164,13 +164,13 @@ Ingest::Fate Ingest::screen(Session& session, const channel::QueuedPublish& publ
   }
   session.last_publish_id = publish.publish_id;
   switch (publish.verdict) {
-    case channel::Verdict::invalid_topic:
+    case messages::Verdict::invalid_topic:
       return Fate::invalid_topic;
-    case channel::Verdict::not_authorized:
+    case messages::Verdict::not_authorized:
       return Fate::not_authorized;
-    case channel::Verdict::reserved_header:
+    case messages::Verdict::reserved_header:
       return Fate::reserved_header;
-    case channel::Verdict::permitted:
+    case messages::Verdict::permitted:
       break;
   }
   return publish.publish_id <= session.stored_publish_id ? Fate::duplicate : Fate::stored;
@@ -209,7 +209,7 @@ void Ingest::answer(Now now) {
   };
   for (auto first = outcomes_.begin(); first != outcomes_.end();) {
     Session& session = *first->session;
-    channel::PublishesSettled settled{};
+    messages::PublishesSettled settled{};
     auto end = first;
     for (; end != outcomes_.end() && end->session == &session && settled.count < kMaxPubackEntries &&
            is_acknowledged(*end) == is_acknowledged(*first);
@@ -230,7 +230,7 @@ void Ingest::answer(Now now) {
 
 void Ingest::acknowledge(std::span<const Outcome> outcomes) {
   Session& session = *outcomes.front().session;
-  const channel::Frames puback = outbox_.encode(session.recipient, [&](ByteBuffer& out) {
+  const messages::Frames puback = outbox_.encode(session.recipient, [&](ByteBuffer& out) {
     char* at = wire::begin_frame(out, wire::FrameType::puback, 0, outcomes.size() * 2 * sizeof(uint64_t));
     for (const Outcome& outcome : outcomes) {
       at = store_be(store_be(at, outcome.publish_id), outcome.sequence);
@@ -249,7 +249,7 @@ void Ingest::refuse(const Outcome& outcome, Now now) {
       sessions_.cut(session, now);
       error = wire::make_error(code::kProtocolError, "publishId must rise on a connection");
       return outbox_.send(session.recipient,
-                          channel::Violation{std::make_unique<wire::Error>(std::move(error))});
+                          messages::Violation{std::make_unique<wire::Error>(std::move(error))});
     case Fate::storage_full:
       ++stats_.publishes_refused_full;
       error = wire::make_error(code::kStorageFull,

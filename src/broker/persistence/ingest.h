@@ -13,7 +13,7 @@ namespace pssp::persistence {
 class Ingest {
  public:
   Ingest(store::Store& store, delivery::Exchange& exchange, delivery::Retention& retention,
-         Sessions& sessions, Presence& presence, delivery::Outbox& outbox, channel::StorageStats& stats)
+         Sessions& sessions, Presence& presence, delivery::Outbox& outbox, messages::StorageStats& stats)
       : store_(store),
         exchange_(exchange),
         retention_(retention),
@@ -25,7 +25,7 @@ class Ingest {
   // Hears of the messages of each commit, after the cursors.
   std::function<void(std::span<const store::Posting>, Now)> on_stored;
 
-  void commit(std::span<const channel::PublishBatch> batches, Now now);
+  void commit(std::span<const messages::PublishBatch> batches, Now now);
 
   // When commit() has something to store even without publishes.
   Instant next_deadline() const { return has_own_messages() ? own_messages_due_ : kNever; }
@@ -64,8 +64,8 @@ class Ingest {
   bool has_own_messages() const { return !presence_.empty() || !exchange_.cursors().with_dead().empty(); }
   void evict_for(size_t bytes, Now now);
   Room find_room(size_t bytes);
-  void number(const channel::PublishBatch& batch, store::Log::Append& append, Room& room);
-  Fate screen(Session& session, const channel::QueuedPublish& publish);
+  void number(const messages::PublishBatch& batch, store::Log::Append& append, Room& room);
+  Fate screen(Session& session, const messages::QueuedPublish& publish);
   void add_marks(store::Log::Append& append);
   void fail_stored();
   void answer(Now now);
@@ -78,7 +78,7 @@ class Ingest {
   Sessions& sessions_;
   Presence& presence_;
   delivery::Outbox& outbox_;
-  channel::StorageStats& stats_;
+  messages::StorageStats& stats_;
   std::vector<Outcome> outcomes_;  // Of this commit, in order.
   size_t refused_bytes_ = 0;       // The size of the last commit that did not fit.
   Instant own_messages_due_;

@@ -1,9 +1,9 @@
 #include "broker/persistence/offline.h"
 
-#include "common/base/log.h"
-#include "common/base/text.h"
 #include "broker/persistence/engine.h"
 #include "broker/persistence/store/draft.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 
 namespace pssp::persistence {
 namespace {
@@ -16,7 +16,7 @@ std::unique_ptr<Engine> open_engine(const config::Config& config) {
 
 template <typename Action>
 json::Object run_action(Engine& engine, const std::string& actor, Action action) {
-  channel::Done done = engine.manage({0, actor, std::move(action)}, Now::read());
+  messages::Done done = engine.manage({0, actor, std::move(action)}, Now::read());
   if (const auto* error = std::get_if<wire::Error>(&done.outcome)) throw wire::Refusal(*error);
   return std::get<json::Object>(std::move(done.outcome));
 }
@@ -25,7 +25,7 @@ void add_principal(Engine& engine, const std::string& actor, const auth::Princip
                    const std::string& password_hash) {
   spec.validate();
   run_action(engine, actor,
-             channel::Provision{.spec = spec, .password_hash = password_hash, .fail_if_exists = true});
+             messages::Provision{.spec = spec, .password_hash = password_hash, .fail_if_exists = true});
 }
 
 }  // namespace
@@ -82,14 +82,14 @@ bool OfflineStore::rotate(const std::string& client_id, const std::string& passw
   if (!principal) return false;
   const auth::PrincipalSpec& spec = *principal;
   guarded([&] {
-    run_action(*engine_, actor_, channel::Provision{.spec = spec, .password_hash = password_hash});
+    run_action(*engine_, actor_, messages::Provision{.spec = spec, .password_hash = password_hash});
   });
   return true;
 }
 
 bool OfflineStore::remove(const std::string& client_id) {
   return guarded(
-      [&] { return run_action(*engine_, actor_, channel::DeletePrincipal{client_id}).boolean("deleted"); });
+      [&] { return run_action(*engine_, actor_, messages::DeletePrincipal{client_id}).boolean("deleted"); });
 }
 
 std::optional<auth::Principal> OfflineStore::find(const std::string& client_id) {

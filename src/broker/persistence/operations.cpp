@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/base/text.h"
 #include "broker/persistence/survey.h"
+#include "common/base/text.h"
 
 namespace pssp::persistence {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/base/json.h"
 #include "broker/persistence/delivery/exchange.h"
 #include "broker/persistence/recovery/backup.h"
+#include "common/base/json.h"
 
 namespace pssp::persistence {
 

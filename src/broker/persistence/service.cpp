@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/base/log.h"
 #include "broker/persistence/engine.h"
+#include "common/base/log.h"
 
 namespace pssp::persistence {
 namespace {
@@ -23,7 +23,7 @@ uint64_t whole_microseconds(Duration duration) {
 
 }  // namespace
 
-Service::Service(std::shared_ptr<const config::Config> config, channel::StorageLinks& links)
+Service::Service(std::shared_ptr<const config::Config> config, messages::StorageLinks& links)
     : links_(links),
       lock_(store::Lock::of_existing(config->storage.sqlite_path)),
       busy_poll_(config->runtime.busy_poll) {
@@ -70,7 +70,7 @@ void Service::turn() {
   engine_->commit(publishes_, before_commit);
   publishes_.clear();
   now = Now::read();
-  if (channel::StorageStats& stats = engine_->stats(); stats.commits != commits_before) {
+  if (messages::StorageStats& stats = engine_->stats(); stats.commits != commits_before) {
     stats.commit_microseconds.record(whole_microseconds(now.steady - before_commit.steady));
   }
   dispatch(now);
@@ -112,7 +112,7 @@ void Service::take_publishes() {
       return;
     }
     next_core_ = (next_core_ + 1) % links_.cores.size();
-    std::optional<channel::PublishBatch> batch = links_.cores[next_core_]->publishes.receive();
+    std::optional<messages::PublishBatch> batch = links_.cores[next_core_]->publishes.receive();
     idle_cores = batch ? 0 : idle_cores + 1;
     if (!batch) continue;
     bytes += batch->contents.size();
@@ -125,8 +125,8 @@ void Service::take_commands(Now now) {
   for (const auto& core : links_.cores) {
     // What arrives meanwhile rings the doorbell, and has the next turn.
     for (size_t waiting = core->commands.depth(); waiting > 0; --waiting) {
-      const channel::CommandBatch batch = core->commands.receive().value();
-      for (const channel::Command& command : batch) engine_->apply(command, now);
+      const messages::CommandBatch batch = core->commands.receive().value();
+      for (const messages::Command& command : batch) engine_->apply(command, now);
     }
   }
   engine_->finish_commands(now);
@@ -141,10 +141,10 @@ void Service::take_requests(Now now) {
   links_.replies.flush();
   int managed = 0;
   for (int taken = 0; taken < kMaxRequestsPerTurn && managed < kMaxManagedPerTurn; ++taken) {
-    const std::optional<channel::ControlRequest> request = links_.requests.receive();
+    const std::optional<messages::ControlRequest> request = links_.requests.receive();
     if (!request) return;
-    stopping_ |= std::holds_alternative<channel::Stop>(*request);
-    managed += static_cast<int>(std::holds_alternative<channel::Manage>(*request));
+    stopping_ |= std::holds_alternative<messages::Stop>(*request);
+    managed += static_cast<int>(std::holds_alternative<messages::Manage>(*request));
     engine_->handle(*request, now);
   }
   input_remains_ = true;
@@ -155,7 +155,7 @@ void Service::send_output() {
   for (size_t core = 0; core < links_.cores.size(); ++core) {
     if (outbox.has_events(core)) links_.cores[core]->events.send(outbox.take(core));
   }
-  for (channel::ControlReply& reply : engine_->replies()) links_.replies.send(std::move(reply));
+  for (messages::ControlReply& reply : engine_->replies()) links_.replies.send(std::move(reply));
   engine_->replies().clear();
 }
 
@@ -163,14 +163,14 @@ void Service::send_stats(Now now) {
   next_stats_ = now.steady + kStatsInterval;
   links_.stats.flush();
   if (links_.stats.is_backed_up()) return;
-  channel::StorageStats& stats = engine_->stats();
+  messages::StorageStats& stats = engine_->stats();
   stats.busy_microseconds = whole_microseconds(busy_);
   links_.stats.send(stats);
 }
 
 void Service::report_failure(const std::string& cause) {
   if (stopping_) return;
-  links_.replies.send(channel::StorageFailed{cause});
+  links_.replies.send(messages::StorageFailed{cause});
   // The control thread may itself be on its way out, so this waits for it only so long.
   const Instant give_up = Clock::now() + std::chrono::seconds(5);
   while (links_.replies.is_backed_up() && Clock::now() < give_up) {

@@ -2,10 +2,10 @@
 
 #include <memory>
 
-#include "common/base/clock.h"
-#include "broker/messages/storage_links.h"
 #include "broker/config/config.h"
+#include "broker/messages/storage_links.h"
 #include "broker/persistence/store/lock.h"
+#include "common/base/clock.h"
 
 namespace pssp::persistence {
 
@@ -15,11 +15,11 @@ class Engine;
 class Service {
  public:
   // Takes the lock, and opens, migrates and recovers the database. Throws a Failure that says what to do.
-  Service(std::shared_ptr<const config::Config> config, channel::StorageLinks& links);
+  Service(std::shared_ptr<const config::Config> config, messages::StorageLinks& links);
   ~Service();
 
-  // The thread's body. Returns true after channel::Stop, and false once storage has failed; if that happened
-  // before Stop, it has sent channel::StorageFailed. It has logged the cause.
+  // The thread's body. Returns true after messages::Stop, and false once storage has failed; if that happened
+  // before Stop, it has sent messages::StorageFailed. It has logged the cause.
   bool run();
 
  private:
@@ -34,11 +34,11 @@ class Service {
   void send_stats(Now now);
   void report_failure(const std::string& cause);
 
-  channel::StorageLinks& links_;
+  messages::StorageLinks& links_;
   store::Lock lock_;
   std::unique_ptr<Engine> engine_;
   std::chrono::microseconds busy_poll_;
-  std::vector<channel::PublishBatch> publishes_;  // This turn's.
+  std::vector<messages::PublishBatch> publishes_;  // This turn's.
   size_t next_core_ = 0;
   bool input_remains_ = false;
   bool stopping_ = false;

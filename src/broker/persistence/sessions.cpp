@@ -13,14 +13,14 @@ bool is_connected(const Session* session) {
 
 }  // namespace
 
-Session* Sessions::find(channel::SessionId id) {
+Session* Sessions::find(messages::SessionId id) {
   const auto found = by_id_.find(id);
   return found == by_id_.end() ? nullptr : found->second.get();
 }
 
-channel::ControlReply Sessions::admit(const channel::Admit& request, Now now) {
+messages::ControlReply Sessions::admit(const messages::Admit& request, Now now) {
   const auto refuse = [&](std::string_view code, std::string message) {
-    return channel::NotAdmitted{request.session, wire::make_error(code, std::move(message))};
+    return messages::NotAdmitted{request.session, wire::make_error(code, std::move(message))};
   };
   std::optional<auth::Principal> current = store_.principals.find(request.verified->id);
   if (!current || current->password_hash != request.verified->password_hash ||
@@ -51,7 +51,7 @@ channel::ControlReply Sessions::admit(const channel::Admit& request, Now now) {
   session->recipient = {request.session, request.core};
   session->principal = std::make_shared<const auth::Principal>(std::move(*current));
   session->producer_id = request.producer_id;
-  channel::Admitted admitted{request.session, session->principal};
+  messages::Admitted admitted{request.session, session->principal};
   if (!request.producer_id.empty()) {
     session->stored_publish_id = store_.log.marks().find(session->principal->id, request.producer_id);
     admitted.last_publish_id = session->stored_publish_id;
@@ -70,7 +70,7 @@ channel::ControlReply Sessions::admit(const channel::Admit& request, Now now) {
   return admitted;
 }
 
-void Sessions::abandon(channel::SessionId id, Now now) {
+void Sessions::abandon(messages::SessionId id, Now now) {
   Session* session = find(id);
   if (session == nullptr) return;
   session->has_core = false;
@@ -82,8 +82,8 @@ void Sessions::cut(Session& session, Now now) {
   exchange_.end_all(session, false, now);
 }
 
-channel::Cut Sessions::cut_all(const std::string& client_id, wire::Error error, Now now) {
-  channel::Cut order{{}, std::move(error)};
+messages::Cut Sessions::cut_all(const std::string& client_id, wire::Error error, Now now) {
+  messages::Cut order{{}, std::move(error)};
   const auto found = by_client_id_.find(client_id);
   if (found == by_client_id_.end()) return order;
   for (Session* session : found->second) {
@@ -93,7 +93,7 @@ channel::Cut Sessions::cut_all(const std::string& client_id, wire::Error error, 
   return order;
 }
 
-void Sessions::end(Session& session, const channel::SessionEnded& ending, Now now) {
+void Sessions::end(Session& session, const messages::SessionEnded& ending, Now now) {
   if (!is_connected(&session)) return;
   exchange_.end_all(session, !ending.clean, now);
   session.publishes_in_all = ending.publishes;
@@ -108,7 +108,7 @@ void Sessions::release_ended() {
   std::erase_if(ended_, [this](Session* session) {
     if (session->publishes_received < *session->publishes_in_all) return false;
     const delivery::Recipient recipient = session->recipient;
-    if (session->has_core) outbox_.send(recipient, channel::Released{});
+    if (session->has_core) outbox_.send(recipient, messages::Released{});
     const auto siblings = by_client_id_.find(session->principal->client_id);
     std::erase(siblings->second, session);
     if (siblings->second.empty()) by_client_id_.erase(siblings);

@@ -33,16 +33,16 @@ class Sessions {
   Sessions(store::Store& store, delivery::Exchange& exchange, delivery::Outbox& outbox, Presence& presence)
       : store_(store), exchange_(exchange), outbox_(outbox), presence_(presence) {}
 
-  Session* find(channel::SessionId id);
+  Session* find(messages::SessionId id);
 
   // Between commits, so that the producer's mark is final.
-  channel::ControlReply admit(const channel::Admit& request, Now now);
-  void abandon(channel::SessionId id, Now now);
+  messages::ControlReply admit(const messages::Admit& request, Now now);
+  void abandon(messages::SessionId id, Now now);
 
   void cut(Session& session, Now now);
-  channel::Cut cut_all(const std::string& client_id, wire::Error error, Now now);
+  messages::Cut cut_all(const std::string& client_id, wire::Error error, Now now);
 
-  void end(Session& session, const channel::SessionEnded& ending, Now now);
+  void end(Session& session, const messages::SessionEnded& ending, Now now);
   // After each commit: forgets the ended sessions whose publishes have all been answered.
   void release_ended();
 
@@ -51,7 +51,7 @@ class Sessions {
   delivery::Exchange& exchange_;
   delivery::Outbox& outbox_;
   Presence& presence_;
-  absl::flat_hash_map<channel::SessionId, std::unique_ptr<Session>> by_id_;
+  absl::flat_hash_map<messages::SessionId, std::unique_ptr<Session>> by_id_;
   // Until they are released, since an ended session may still have publishes on their way.
   absl::flat_hash_map<std::string, std::vector<Session*>> by_client_id_;
   std::vector<Session*> ended_;

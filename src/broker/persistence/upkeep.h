@@ -11,7 +11,7 @@ namespace pssp::persistence {
 class Upkeep {
  public:
   Upkeep(store::Store& store, delivery::Exchange& exchange, delivery::Retention& retention, Ingest& ingest,
-         channel::StorageStats& stats)
+         messages::StorageStats& stats)
       : store_(store), exchange_(exchange), retention_(retention), ingest_(ingest), stats_(stats) {}
 
   void run(Now now);
@@ -27,7 +27,7 @@ class Upkeep {
   delivery::Exchange& exchange_;
   delivery::Retention& retention_;
   Ingest& ingest_;
-  channel::StorageStats& stats_;
+  messages::StorageStats& stats_;
 
   Instant next_tick_;
   Instant next_sweep_;
@@ -39,7 +39,7 @@ class Upkeep {
   bool is_removing_old_ = false;
   bool is_removing_idle_ = false;
   std::vector<store::CursorId> groups_to_measure_;
-  std::vector<channel::GroupStats> measured_groups_;
+  std::vector<messages::GroupStats> measured_groups_;
 };
 
 }  // namespace pssp::persistence

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "common/base/byte_buffer.h"
 #include "broker/routing/filter_tree.h"
+#include "common/base/byte_buffer.h"
 
 namespace pssp::routing {
 

@@ -5,10 +5,10 @@
 #include "common/base/encoding.h"
 #include "common/crypto/primitives.h"
 
-namespace pssp::push {
+namespace pssp::crypto {
 
 std::string random_uuid() {
-  std::string bytes = crypto::random_bytes(16);
+  std::string bytes = random_bytes(16);
   bytes[6] = static_cast<char>((bytes[6] & 0x0f) | 0x40);  // Version 4.
   bytes[8] = static_cast<char>((bytes[8] & 0x3f) | 0x80);  // RFC 9562's variant.
   std::string text = to_hex(bytes);
@@ -30,4 +30,4 @@ bool is_url_safe(std::string_view text, size_t min, size_t max) {
          });
 }
 
-}  // namespace pssp::push
+}  // namespace pssp::crypto

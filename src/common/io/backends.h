@@ -5,7 +5,7 @@
 // For EventLoop::create(). Both throw a Failure.
 namespace pssp::io {
 
-std::unique_ptr<EventLoop> make_uring_loop(const LoopOptions& options, channel::Doorbell& doorbell);
-std::unique_ptr<EventLoop> make_epoll_loop(const LoopOptions& options, channel::Doorbell& doorbell);
+std::unique_ptr<EventLoop> make_uring_loop(const LoopOptions& options, Doorbell& doorbell);
+std::unique_ptr<EventLoop> make_epoll_loop(const LoopOptions& options, Doorbell& doorbell);
 
 }  // namespace pssp::io

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace pssp::channel {
+namespace pssp::io {
 
 Doorbell::Doorbell() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!event_) throw_system_failure("cannot create an eventfd");
@@ -30,4 +30,4 @@ void Doorbell::sleep_until(Instant deadline) {
   if (ppoll(&watched, 1, &timeout, nullptr) > 0) clear();
 }
 
-}  // namespace pssp::channel
+}  // namespace pssp::io

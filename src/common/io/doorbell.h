@@ -6,7 +6,7 @@
 #include "common/base/file.h"
 #include "common/io/spsc_queue.h"
 
-namespace pssp::channel {
+namespace pssp::io {
 
 // Wakes its owning thread, with a system call only if that thread said that it was going to sleep.
 //
@@ -41,4 +41,4 @@ class Doorbell {
   alignas(kCacheLineBytes) std::atomic<State> state_ = State::awake;
 };
 
-}  // namespace pssp::channel
+}  // namespace pssp::io

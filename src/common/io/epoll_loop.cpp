@@ -12,7 +12,7 @@ namespace {
 // Level-triggered, with one read for each ready socket a turn, so that none can starve the others.
 class EpollLoop final : public EventLoop {
  public:
-  EpollLoop(const LoopOptions& options, channel::Doorbell& doorbell)
+  EpollLoop(const LoopOptions& options, Doorbell& doorbell)
       : EventLoop(options, doorbell), epoll_(epoll_create1(EPOLL_CLOEXEC)) {
     // Edge-triggered, so that the eventfd never has to be read.
     if (!epoll_ || !control(EPOLL_CTL_ADD, doorbell.fd(), EPOLLIN | EPOLLET, watch_key(kDoorbellId))) {
@@ -199,7 +199,7 @@ class EpollLoop final : public EventLoop {
 
 }  // namespace
 
-std::unique_ptr<EventLoop> make_epoll_loop(const LoopOptions& options, channel::Doorbell& doorbell) {
+std::unique_ptr<EventLoop> make_epoll_loop(const LoopOptions& options, Doorbell& doorbell) {
   return std::make_unique<EpollLoop>(options, doorbell);
 }
 

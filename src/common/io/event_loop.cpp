@@ -17,12 +17,12 @@ std::string_view to_string(Backend backend) {
   return backend == Backend::io_uring ? "io_uring" : "epoll";
 }
 
-std::unique_ptr<EventLoop> EventLoop::create(const LoopOptions& options, channel::Doorbell& doorbell) {
+std::unique_ptr<EventLoop> EventLoop::create(const LoopOptions& options, Doorbell& doorbell) {
   return options.backend == Backend::io_uring ? make_uring_loop(options, doorbell)
                                               : make_epoll_loop(options, doorbell);
 }
 
-EventLoop::EventLoop(const LoopOptions& options, channel::Doorbell& doorbell)
+EventLoop::EventLoop(const LoopOptions& options, Doorbell& doorbell)
     : doorbell_(doorbell), busy_poll_(options.busy_poll) {}
 
 void EventLoop::poll(Instant deadline) {

@@ -35,7 +35,7 @@ class Watch;
 class EventLoop {
  public:
   // `doorbell` is this thread's, and outlives the loop. Throws a Failure.
-  static std::unique_ptr<EventLoop> create(const LoopOptions& options, channel::Doorbell& doorbell);
+  static std::unique_ptr<EventLoop> create(const LoopOptions& options, Doorbell& doorbell);
   virtual ~EventLoop() = default;
 
   // Starts reading a connected, non-blocking socket.
@@ -55,7 +55,7 @@ class EventLoop {
   BufferPool& buffers() { return buffers_; }
 
  protected:
-  EventLoop(const LoopOptions& options, channel::Doorbell& doorbell);
+  EventLoop(const LoopOptions& options, Doorbell& doorbell);
 
   // Starts the sends and collects events, waiting up to `timeout` unless some are there already. Says whether
   // there is anything to dispatch.
@@ -78,7 +78,7 @@ class EventLoop {
   // Says whether it ended because there is work.
   bool spin(Instant deadline);
 
-  channel::Doorbell& doorbell_;
+  Doorbell& doorbell_;
   const Duration busy_poll_;
   BufferPool buffers_;
   std::vector<Watch*> watches_;

@@ -5,7 +5,7 @@
 #include "common/io/doorbell.h"
 #include "common/io/spsc_queue.h"
 
-namespace pssp::channel {
+namespace pssp::io {
 
 // One direction between two threads: an SPSC queue that wakes its receiver, and never blocks or drops.
 //
@@ -55,4 +55,4 @@ class Pipe {
   alignas(kCacheLineBytes) std::atomic<bool> wants_room_ = false;
 };
 
-}  // namespace pssp::channel
+}  // namespace pssp::io

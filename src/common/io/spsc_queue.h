@@ -7,7 +7,7 @@
 
 #include "common/base/failure.h"
 
-namespace pssp::channel {
+namespace pssp::io {
 
 inline constexpr size_t kCacheLineBytes = 64;
 
@@ -66,4 +66,4 @@ class SpscQueue {
   size_t known_tail_ = 0;
 };
 
-}  // namespace pssp::channel
+}  // namespace pssp::io

@@ -13,7 +13,7 @@ namespace {
 // the wait for the next turn, are one system call.
 class UringLoop final : public EventLoop {
  public:
-  UringLoop(const LoopOptions& options, channel::Doorbell& doorbell)
+  UringLoop(const LoopOptions& options, Doorbell& doorbell)
       : EventLoop(options, doorbell), doorbell_fd_(doorbell.fd()) {
     arm_doorbell();
   }
@@ -278,7 +278,7 @@ class UringLoop final : public EventLoop {
 
 }  // namespace
 
-std::unique_ptr<EventLoop> make_uring_loop(const LoopOptions& options, channel::Doorbell& doorbell) {
+std::unique_ptr<EventLoop> make_uring_loop(const LoopOptions& options, Doorbell& doorbell) {
   return std::make_unique<UringLoop>(options, doorbell);
 }
 

@@ -8,7 +8,7 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 
-namespace pssp::config {
+namespace pssp::toml {
 namespace {
 
 using Type = TomlNode::Type;
@@ -200,4 +200,4 @@ std::string Table::describe_at(const TomlNode& node, std::string_view key, std::
                 printable_key(key), ": ", problem);
 }
 
-}  // namespace pssp::config
+}  // namespace pssp::toml

@@ -11,7 +11,7 @@
 #include "common/base/address.h"
 #include "common/toml/toml_document.h"
 
-namespace pssp::config {
+namespace pssp::toml {
 
 using Names = std::initializer_list<std::string_view>;
 
@@ -79,4 +79,4 @@ class Table {
   std::string prefix_;  // Such as "management.".
 };
 
-}  // namespace pssp::config
+}  // namespace pssp::toml

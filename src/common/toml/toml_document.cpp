@@ -8,7 +8,7 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 
-namespace pssp::config {
+namespace pssp::toml {
 namespace {
 
 constexpr size_t kLongestShownKey = 40;
@@ -32,12 +32,12 @@ size_t skip_string_or_comment(std::string_view text, size_t at) {
 }
 
 // toml11's own location() counts lines from the top for every value, which is quadratic.
-size_t offset_of(const toml::value& value) {
-  const auto* region = dynamic_cast<const toml::detail::region*>(toml::detail::get_region(value));
+size_t offset_of(const ::toml::value& value) {
+  const auto* region = dynamic_cast<const ::toml::detail::region*>(::toml::detail::get_region(value));
   return region == nullptr ? 0 : region->first() - region->begin();
 }
 
-TomlNode to_node(const toml::value& value, std::string key) {
+TomlNode to_node(const ::toml::value& value, std::string key) {
   using Type = TomlNode::Type;
   TomlNode node{.key = std::move(key), .offset = offset_of(value)};
   if (value.is_string()) {
@@ -51,7 +51,7 @@ TomlNode to_node(const toml::value& value, std::string key) {
     node.integer = value.as_boolean() ? 1 : 0;
   } else if (value.is_array()) {
     node.type = Type::array;
-    for (const toml::value& element : value.as_array()) node.children.push_back(to_node(element, node.key));
+    for (const ::toml::value& element : value.as_array()) node.children.push_back(to_node(element, node.key));
   } else if (value.is_table()) {
     for (const auto& [name, member] : value.as_table()) node.children.push_back(to_node(member, name));
     std::sort(node.children.begin(), node.children.end(),
@@ -85,8 +85,8 @@ TomlDocument::TomlDocument(std::string path)
   check_structure();
   try {
     std::istringstream stream(text_ + '\n');
-    root_ = to_node(toml::parse(stream, path_), "");
-  } catch (const toml::exception& error) {
+    root_ = to_node(::toml::parse(stream, path_), "");
+  } catch (const ::toml::exception& error) {
     const size_t line = error.location().line();
     fail_on_line(line, describe_syntax_error(error.what(), line_text(line)));
   } catch (const std::exception&) {
@@ -171,4 +171,4 @@ std::string printable_key(std::string_view key) {
   return key.size() <= kLongestShownKey ? printable(key) : concat("(a name of ", key.size(), " bytes)");
 }
 
-}  // namespace pssp::config
+}  // namespace pssp::toml

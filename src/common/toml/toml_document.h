@@ -6,7 +6,7 @@
 #include <vector>
 
 // TOML as a small tree. toml11 parses; its header stays in toml_document.cpp.
-namespace pssp::config {
+namespace pssp::toml {
 
 inline constexpr size_t kMaxFileBytes = size_t{1} << 20;
 inline constexpr size_t kMaxLineBytes = size_t{1} << 14;
@@ -50,4 +50,4 @@ class TomlDocument {
 // A key as messages show it. One that is long enough to be a pasted secret is withheld.
 std::string printable_key(std::string_view key);
 
-}  // namespace pssp::config
+}  // namespace pssp::toml

@@ -8,8 +8,8 @@
 
 #include "common/base/address.h"
 #include "common/base/file.h"
-#include "pssp/client.h"
 #include "common/wire/frame.h"
+#include "pssp/client.h"
 
 namespace pssp {
 namespace {

@@ -13,7 +13,7 @@ constexpr size_t kOrdinaryLoginBytes = 8 * kKiB;
 // Logins have this part of the memory budget, so that strangers cannot take it from the sessions.
 constexpr size_t kLoginsBudgetDivisor = 8;
 
-ByteBuffer make_connack(const core::Terms& terms, std::optional<uint64_t> last_publish_id) {
+ByteBuffer make_connack(const messages::Terms& terms, std::optional<uint64_t> last_publish_id) {
   json::Object body{{"connectionId", std::to_string(terms.session)},
                     {"keepAliveSeconds", terms.keep_alive.count()},
                     {"maxPayloadBytes", terms.max_payload_bytes},
@@ -164,7 +164,7 @@ void Login::read_connect() {
 }
 
 // An unknown client ID or a wrong username costs a hash too, so that a quick refusal does not give them away.
-void Login::verify(channel::PrincipalPtr principal) {
+void Login::verify(messages::PrincipalPtr principal) {
   principal_ = std::move(principal);
   HashJob job{.password = std::move(connect_.password),
               .hash = principal_ ? principal_->password_hash : std::string(),
@@ -207,17 +207,17 @@ void Login::on_detached(UniqueFd socket, ByteBuffer unsent) {
 }
 
 void Login::on_admission(uint32_t core, StorageClient::Admission admission) {
-  auto* admitted = std::get_if<channel::Admitted>(&admission);
+  auto* admitted = std::get_if<messages::Admitted>(&admission);
   if (admitted != nullptr && !context_.stop_error) return hand_over(core, std::move(*admitted));
   context_.sessions.release(core);
   if (admitted == nullptr) return refuse_detached(std::get<wire::Error>(admission));
-  context_.storage.tell(channel::Abandon{id_});
+  context_.storage.tell(messages::Abandon{id_});
   refuse_detached(*context_.stop_error);
 }
 
-void Login::hand_over(uint32_t core, channel::Admitted admitted) {
+void Login::hand_over(uint32_t core, messages::Admitted admitted) {
   const config::Limits& limits = context_.config().limits;
-  auto session = std::make_unique<core::Adopt>();
+  auto session = std::make_unique<messages::Adopt>();
   session->terms = {.session = id_,
                     .principal = std::move(admitted.principal),
                     .keep_alive = std::chrono::seconds(connect_.keep_alive_seconds),

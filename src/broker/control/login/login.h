@@ -50,10 +50,10 @@ class Login final : public FramedPeer, public std::enable_shared_from_this<Login
   void exchange_keys(std::string_view bytes);
   void read_frames(std::string_view bytes);
   void read_connect();
-  void verify(channel::PrincipalPtr principal);
+  void verify(messages::PrincipalPtr principal);
   void on_verified(auth::Verification verification);
   void on_admission(uint32_t core, StorageClient::Admission admission);
-  void hand_over(uint32_t core, channel::Admitted admitted);
+  void hand_over(uint32_t core, messages::Admitted admitted);
   void refuse_detached(const wire::Error& error);
 
   HandshakeQueues& queues_;
@@ -67,7 +67,7 @@ class Login final : public FramedPeer, public std::enable_shared_from_this<Login
   std::unique_ptr<crypto::BrokerHandshake> handshake_;
   ByteBuffer received_;  // Not yet given to the handshake or the transport.
   wire::Connect connect_;
-  channel::PrincipalPtr principal_;
+  messages::PrincipalPtr principal_;
   std::optional<HashPool::JobId> hash_job_;
   UniqueFd detached_socket_;
   ByteBuffer unsent_;

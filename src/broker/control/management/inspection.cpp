@@ -18,9 +18,9 @@ json::Array describe_cores(const Sessions& sessions) {
   return cores;
 }
 
-json::Array describe_groups(const channel::StorageStats& storage) {
+json::Array describe_groups(const messages::StorageStats& storage) {
   json::Array groups;
-  for (const channel::GroupStats& group : storage.groups) {
+  for (const messages::GroupStats& group : storage.groups) {
     json::Object item{{"shareGroup", group.share_group},
                       {"filter", group.filter},
                       {"members", group.members},
@@ -33,16 +33,16 @@ json::Array describe_groups(const channel::StorageStats& storage) {
 }
 
 json::Array describe_slowest(const Sessions& sessions) {
-  std::vector<core::SlowSubscriber> slowest;
+  std::vector<messages::SlowSubscriber> slowest;
   for (const Sessions::CoreState& state : sessions.cores()) {
     slowest.insert(slowest.end(), state.stats.slowest.begin(), state.stats.slowest.end());
   }
   std::sort(slowest.begin(), slowest.end(),
             [](const auto& a, const auto& b) { return a.queued_bytes > b.queued_bytes; });
   json::Array items;
-  for (const core::SlowSubscriber& slow : slowest) {
+  for (const messages::SlowSubscriber& slow : slowest) {
     const auto found = sessions.all().find(slow.session);
-    if (found == sessions.all().end() || items.size() == core::kSlowestReported) continue;
+    if (found == sessions.all().end() || items.size() == messages::kSlowestReported) continue;
     items.emplace_back(json::Object{{"connectionId", std::to_string(slow.session)},
                                     {"clientId", found->second.principal->client_id},
                                     {"queuedBytes", slow.queued_bytes},
@@ -54,7 +54,7 @@ json::Array describe_slowest(const Sessions& sessions) {
 }  // namespace
 
 json::Object report_stats(const Context& context) {
-  const channel::StorageStats& storage = context.storage.stats();
+  const messages::StorageStats& storage = context.storage.stats();
   const auto uptime = std::chrono::floor<std::chrono::milliseconds>(context.now() - context.started.steady);
   return {{"uptimeMs", uptime.count()},
           {"cores", describe_cores(context.sessions)},
@@ -68,7 +68,7 @@ json::Object report_stats(const Context& context) {
 
 json::Object report_connections(const Sessions& sessions, const management::ListConnections& request) {
   json::Array items;
-  channel::SessionId last = 0;
+  messages::SessionId last = 0;
   for (auto entry = sessions.all().upper_bound(request.after); entry != sessions.all().end(); ++entry) {
     const SessionInfo& info = entry->second;
     if (!request.client_id.empty() && info.principal->client_id != request.client_id) continue;

@@ -98,7 +98,7 @@ void ManagementPeer::poll() {
   }
   if (has_ended()) return;
   if (requests_->is_empty() && (disconnected_ || (hung_up_ && can_take_frames()))) {
-    return say_goodbye(core::reason::kDisconnect);
+    return say_goodbye(messages::reason::kDisconnect);
   }
   watch_input(made_progress);
 }

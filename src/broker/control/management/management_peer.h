@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "broker/control/peer.h"
 #include "broker/control/management/request_queue.h"
+#include "broker/control/peer.h"
 #include "common/crypto/handshake.h"
 
 namespace pssp::control {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "common/base/text.h"
 #include "broker/control/management/allow_list.h"
+#include "common/base/text.h"
 #include "common/wire/requests.h"
 #include "common/wire/topic.h"
 

@@ -4,8 +4,8 @@
 #include <variant>
 
 #include "broker/auth/principal.h"
-#include "common/base/json.h"
 #include "broker/config/config.h"
+#include "common/base/json.h"
 #include "common/wire/error.h"
 
 // Turns a management REQUEST into what the broker is to do about it (docs/management.md).

@@ -1,16 +1,16 @@
 #include "broker/control/management/request_queue.h"
 
+#include "broker/control/management/allow_list.h"
+#include "broker/control/management/inspection.h"
 #include "common/base/overloaded.h"
 #include "common/base/text.h"
-#include "broker/control/management/inspection.h"
-#include "broker/control/management/allow_list.h"
 
 namespace pssp::control {
 namespace {
 
 constexpr std::chrono::minutes kStatsAuditInterval{1};
 
-channel::Audit audit_entry(const management::Decision& decision, const wire::Outcome& outcome) {
+messages::Audit audit_entry(const management::Decision& decision, const wire::Outcome& outcome) {
   const auto* error = std::get_if<wire::Error>(&outcome);
   if (error == nullptr) return {decision.operation, decision.target, "ok", ""};
   return {decision.operation, decision.target, error->code, error->message};
@@ -123,9 +123,9 @@ void RequestQueue::start(const EntryPtr& entry) {
       Overloaded{[&](const wire::Error& refusal) { conclude(entry, refusal); },
                  [&](ProvisionPrincipal& request) { provision(entry, request); },
                  [&](const DeletePrincipal& request) {
-                   forward(entry, channel::DeletePrincipal{request.client_id, stored_principal_check()});
+                   forward(entry, messages::DeletePrincipal{request.client_id, stored_principal_check()});
                  },
-                 [&](Forward& request) { forward(entry, channel::Operation{std::move(request.request)}); },
+                 [&](Forward& request) { forward(entry, messages::Operation{std::move(request.request)}); },
                  [&](const Stats&) { report_stats_to(entry); },
                  [&](const ListConnections& request) {
                    conclude(entry, report_connections(context_.sessions, request));
@@ -135,8 +135,8 @@ void RequestQueue::start(const EntryPtr& entry) {
 }
 
 void RequestQueue::provision(const EntryPtr& entry, management::ProvisionPrincipal& request) {
-  channel::Provision action{std::move(request.spec), std::move(entry->password_hash), request.keep_password,
-                            request.fail_if_exists, stored_principal_check()};
+  messages::Provision action{std::move(request.spec), std::move(entry->password_hash), request.keep_password,
+                             request.fail_if_exists, stored_principal_check()};
   auto on_done = [weak = std::weak_ptr(entry), keep = request.keep_password](wire::Outcome outcome) {
     const EntryPtr waiting = weak.lock();
     if (!waiting) return;
@@ -148,15 +148,15 @@ void RequestQueue::provision(const EntryPtr& entry, management::ProvisionPrincip
   context_.storage.manage(service_id_, std::move(action), std::move(on_done));
 }
 
-void RequestQueue::close_connection(const EntryPtr& entry, channel::SessionId session) {
+void RequestQueue::close_connection(const EntryPtr& entry, messages::SessionId session) {
   if (!context_.sessions.all().contains(session)) {
     return conclude(entry,
                     wire::make_error(wire::code::kNotFound, concat("there is no connection ", session)));
   }
-  const channel::Cut cut{
+  const messages::Cut cut{
       {session}, wire::make_error(wire::code::kClosedByOperator, "an operator closed this connection")};
   const wire::Outcome closed = json::Object{{"closed", true}};
-  channel::Audit audit = audit_entry(entry->decision, closed);
+  messages::Audit audit = audit_entry(entry->decision, closed);
   audit.detail = concat("clientId ", context_.sessions.all().at(session).principal->client_id);
   // The audit entry is due even if this queue has gone by then.
   context_.sessions.cut(
@@ -186,7 +186,7 @@ void RequestQueue::forward(const EntryPtr& entry, StorageClient::Action action) 
 }
 
 void RequestQueue::conclude(const EntryPtr& entry, wire::Outcome outcome) {
-  channel::Audit audit = audit_entry(entry->decision, outcome);
+  messages::Audit audit = audit_entry(entry->decision, outcome);
   context_.storage.manage(
       service_id_, std::move(audit),
       [weak = std::weak_ptr(entry), answer = std::move(outcome)](const wire::Outcome&) mutable {
@@ -194,7 +194,7 @@ void RequestQueue::conclude(const EntryPtr& entry, wire::Outcome outcome) {
       });
 }
 
-channel::StoredPrincipalCheck RequestQueue::stored_principal_check() const {
+messages::StoredPrincipalCheck RequestQueue::stored_principal_check() const {
   // It runs on the persistence thread, so it keeps its snapshot of the configuration alive.
   const std::shared_ptr<const config::Service> service(context_.settings.config,
                                                        context_.settings.find_service(service_id_));

@@ -53,12 +53,12 @@ class RequestQueue {
   void start_eligible();
   void start(const EntryPtr& entry);
   void provision(const EntryPtr& entry, management::ProvisionPrincipal& request);
-  void close_connection(const EntryPtr& entry, channel::SessionId session);
+  void close_connection(const EntryPtr& entry, messages::SessionId session);
   void report_stats_to(const EntryPtr& entry);
   void forward(const EntryPtr& entry, StorageClient::Action action);
   // Audits `outcome`, and makes it the answer once that is stored.
   void conclude(const EntryPtr& entry, wire::Outcome outcome);
-  channel::StoredPrincipalCheck stored_principal_check() const;
+  messages::StoredPrincipalCheck stored_principal_check() const;
 
   Context& context_;
   const std::string service_id_;

@@ -40,7 +40,7 @@ class Exposition {
 
   // `per_unit` of the histogram's values make one of the metric's.
   template <size_t Bounds>
-  void histogram(std::string_view name, std::string_view help, const channel::Histogram<Bounds>& histogram,
+  void histogram(std::string_view name, std::string_view help, const messages::Histogram<Bounds>& histogram,
                  double per_unit) {
     begin(name, help, "histogram");
     const auto scaled = [per_unit](uint64_t value) {
@@ -122,7 +122,8 @@ void expose_cores(Exposition& out, const std::vector<Sessions::CoreState>& cores
     for (size_t core = 0; core < cores.size(); ++core)
       out.sample(read(cores[core]), {{"core", concat(core)}});
   };
-  const auto total = [&](std::string_view name, std::string_view help, uint64_t core::Counters::* counter) {
+  const auto total = [&](std::string_view name, std::string_view help,
+                         uint64_t messages::Counters::* counter) {
     per_core(name, help, [counter](const State& state) { return state.stats.totals.*counter; });
   };
   per_core("pssp_core_busy_seconds_total", "Time that a core spent working, not waiting or polling.",
@@ -130,19 +131,21 @@ void expose_cores(Exposition& out, const std::vector<Sessions::CoreState>& cores
   per_core("pssp_core_connections", "Sessions on a core.", [](const State& state) { return state.sessions; });
   per_core("pssp_core_paused_connections", "Sessions whose socket is not being read.",
            [](const State& state) { return state.stats.paused_connections; });
-  total("pssp_core_messages_in_total", "Publishes received.", &core::Counters::messages_in);
-  total("pssp_core_messages_out_total", "Messages sent.", &core::Counters::messages_out);
-  total("pssp_core_received_bytes_total", "Bytes read from sockets.", &core::Counters::bytes_in);
-  total("pssp_core_sent_bytes_total", "Bytes written to sockets.", &core::Counters::bytes_out);
-  total("pssp_core_dropped_total", "QoS 0 messages dropped for slow subscribers.", &core::Counters::dropped);
+  total("pssp_core_messages_in_total", "Publishes received.", &messages::Counters::messages_in);
+  total("pssp_core_messages_out_total", "Messages sent.", &messages::Counters::messages_out);
+  total("pssp_core_received_bytes_total", "Bytes read from sockets.", &messages::Counters::bytes_in);
+  total("pssp_core_sent_bytes_total", "Bytes written to sockets.", &messages::Counters::bytes_out);
+  total("pssp_core_dropped_total", "QoS 0 messages dropped for slow subscribers.",
+        &messages::Counters::dropped);
   total("pssp_core_refused_total", "Publishes that were malformed or not permitted.",
-        &core::Counters::refused);
-  total("pssp_core_forwarded_total", "QoS 0 messages passed to another core.", &core::Counters::forwarded);
-  total("pssp_core_pauses_total", "Times that a core stopped reading a socket.", &core::Counters::pauses);
+        &messages::Counters::refused);
+  total("pssp_core_forwarded_total", "QoS 0 messages passed to another core.",
+        &messages::Counters::forwarded);
+  total("pssp_core_pauses_total", "Times that a core stopped reading a socket.", &messages::Counters::pauses);
 
   out.metric("pssp_core_queue_depth", "Batches that wait between a core and another thread.");
   for (size_t core = 0; core < cores.size(); ++core) {
-    const core::CoreStats& stats = cores[core].stats;
+    const messages::CoreStats& stats = cores[core].stats;
     const std::string label = concat(core);
     out.sample(stats.command_queue_depth, {{"core", label}, {"queue", "commands"}});
     out.sample(stats.publish_queue_depth, {{"core", label}, {"queue", "publishes"}});
@@ -152,7 +155,7 @@ void expose_cores(Exposition& out, const std::vector<Sessions::CoreState>& cores
 }
 
 void expose_storage(Exposition& out, const Context& context) {
-  const channel::StorageStats& stats = context.storage.stats();
+  const messages::StorageStats& stats = context.storage.stats();
   out.metric("pssp_storage_bytes", "Size of the message log.").sample(stats.bytes);
   out.metric("pssp_storage_limit_bytes", "retention.max_bytes.").sample(context.config().retention.max_bytes);
   out.metric("pssp_storage_full", "1 while publishes are refused for lack of room.")
@@ -186,7 +189,7 @@ void expose_storage(Exposition& out, const Context& context) {
 }
 
 // A group may have a filter for each device, so its filters are added up: no label follows the fleet's size.
-void expose_groups(Exposition& out, const std::vector<channel::GroupStats>& cursors) {
+void expose_groups(Exposition& out, const std::vector<messages::GroupStats>& cursors) {
   struct Sums {
     uint64_t members = 0;
     uint64_t inflight = 0;
@@ -195,7 +198,7 @@ void expose_groups(Exposition& out, const std::vector<channel::GroupStats>& curs
   };
   const uint64_t now_ms = unix_milliseconds();
   std::map<std::string_view, Sums> groups;
-  for (const channel::GroupStats& cursor : cursors) {
+  for (const messages::GroupStats& cursor : cursors) {
     Sums& sums = groups[cursor.share_group];
     sums.members += cursor.members;
     sums.inflight += cursor.inflight;

@@ -2,9 +2,9 @@
 
 #include <http_parser.h>
 
-#include "common/base/text.h"
 #include "broker/control/listening.h"
 #include "broker/control/metrics/metrics.h"
+#include "common/base/text.h"
 
 namespace pssp::control {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "common/wire/frame.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 // What a header must satisfy after CONNACK.
 struct FrameRule {
@@ -41,4 +41,4 @@ inline std::optional<FrameRule> rule_for(wire::FrameType type, size_t max_payloa
   }
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

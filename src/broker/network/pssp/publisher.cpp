@@ -3,10 +3,10 @@
 #include "common/base/text.h"
 #include "common/wire/topic.h"
 
-namespace pssp::core {
+namespace pssp::network {
 namespace {
 
-using channel::Verdict;
+using messages::Verdict;
 
 wire::Error error_for(Verdict verdict) {
   if (verdict == Verdict::invalid_topic) {
@@ -46,7 +46,7 @@ bool Publisher::publish(const wire::Publish& publish, Instant now) {
   return true;
 }
 
-void Publisher::on_settled(const channel::PublishesSettled& settled) {
+void Publisher::on_settled(const messages::PublishesSettled& settled) {
   PSSP_CHECK(settled.count <= unsettled_ && settled.content_bytes <= unsettled_bytes_);
   unsettled_ -= settled.count;
   unsettled_bytes_ -= settled.content_bytes;
@@ -81,4 +81,4 @@ void Publisher::refuse_live(Verdict verdict, std::string_view topic, Instant now
   outbox_.add_error(error, wire::Severity::non_fatal);
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "common/base/clock.h"
 #include "broker/network/pssp/subscriptions.h"
+#include "common/base/clock.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 // One session's publishing: permission, the window of unacknowledged publishes, and refusals at QoS 0.
 class Publisher {
@@ -11,7 +11,7 @@ class Publisher {
   // The window while memory is tight.
   static constexpr size_t kTightWindowBytes = 64 * kKiB;
 
-  Publisher(const Terms& terms, const Services& services, Outbox& outbox)
+  Publisher(const messages::Terms& terms, const Services& services, Outbox& outbox)
       : terms_(terms), services_(services), outbox_(outbox) {}
   Publisher(const Publisher&) = delete;
   Publisher& operator=(const Publisher&) = delete;
@@ -21,7 +21,7 @@ class Publisher {
   // that others hold.
   bool has_window() const {
     if (unsettled_ == 0) return true;
-    const MemoryAccount& memory = services_.resources.memory;
+    const messages::MemoryAccount& memory = services_.resources.memory;
     if (memory.is_tight() && (memory.is_spent() || unsettled_bytes_ >= kTightWindowBytes)) return false;
     return unsettled_ < terms_.max_unacked_publishes && unsettled_bytes_ < terms_.max_unacked_bytes;
   }
@@ -33,17 +33,17 @@ class Publisher {
     permitted_topic_ = {};
     services_.router.end_run();
   }
-  void on_settled(const channel::PublishesSettled& settled);
+  void on_settled(const messages::PublishesSettled& settled);
 
   // How many went to the persistence thread.
   uint64_t queued() const { return queued_; }
 
  private:
-  channel::Verdict judge(const wire::Publish& publish);
+  messages::Verdict judge(const wire::Publish& publish);
   [[gnu::noinline]] bool is_permitted(std::string_view topic);
-  [[gnu::noinline]] void refuse_live(channel::Verdict verdict, std::string_view topic, Instant now);
+  [[gnu::noinline]] void refuse_live(messages::Verdict verdict, std::string_view topic, Instant now);
 
-  const Terms& terms_;
+  const messages::Terms& terms_;
   const Services& services_;
   Outbox& outbox_;
   std::string_view permitted_topic_;  // The last of this stretch, which the next is likely to repeat.
@@ -54,4 +54,4 @@ class Publisher {
   Instant next_refusal_;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

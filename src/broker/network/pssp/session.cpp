@@ -1,11 +1,11 @@
 #include "broker/network/pssp/session.h"
 
+#include "broker/messages/control_link.h"
+#include "broker/network/pssp/client_frames.h"
 #include "common/base/overloaded.h"
 #include "common/base/text.h"
-#include "broker/network/pssp/client_frames.h"
-#include "broker/messages/control_link.h"
 
-namespace pssp::core {
+namespace pssp::network {
 namespace {
 
 using wire::FrameType;
@@ -27,7 +27,7 @@ std::string_view static_reason(std::string_view error_code) {
 
 }  // namespace
 
-Session::Session(Terms terms, const Services& services, SessionHost& host, Instant now)
+Session::Session(messages::Terms terms, const Services& services, SessionHost& host, Instant now)
     : terms_(std::move(terms)),
       services_(services),
       host_(host),
@@ -79,7 +79,7 @@ void Session::complete_output() {
   if (!is_open()) return;
   subscriptions_.advance();
   if (const uint64_t credit = outbox_.take_credit())
-    services_.storage.add_command(id(), channel::Credit{credit});
+    services_.storage.add_command(id(), messages::Credit{credit});
 }
 
 Instant Session::deadline() const {
@@ -186,7 +186,7 @@ void Session::handle_other(const wire::FrameHeader& header, std::string_view bod
         return subscriptions_.on_unsubscribe(body);
       case FrameType::request:
         services_.storage.add_command(
-            id(), channel::Request{std::make_unique<wire::Request>(wire::parse_request(body))});
+            id(), messages::Request{std::make_unique<wire::Request>(wire::parse_request(body))});
         ++pending_requests_;
         return;
       case FrameType::ping:
@@ -195,7 +195,7 @@ void Session::handle_other(const wire::FrameHeader& header, std::string_view bod
       default:
         PSSP_CHECK(header.type == FrameType::disconnect);
         if (!body.empty()) throw Failure("the body is not empty");
-        return end(reason::kDisconnect, {}, true);
+        return end(messages::reason::kDisconnect, {}, true);
     }
   } catch (const Failure& violation) {
     fail(code::kProtocolError, concat(rule_for(header.type, 0)->name, ": ", violation.what()));
@@ -209,7 +209,7 @@ void Session::set_obstacle(Obstacle obstacle, Instant now) {
   // A client that does not read has only itself to blame, so its timers keep running.
   const bool paused = deadline() == kNever;
   if (is_open() && subscriptions_.has_had_any() && std::exchange(timers_paused_, paused) != paused) {
-    services_.storage.add_command(id(), channel::ReadingPaused{paused});
+    services_.storage.add_command(id(), messages::ReadingPaused{paused});
   }
 }
 
@@ -225,8 +225,8 @@ void Session::tidy_input() {
   resources.memory.charge(charged_input_bytes_);
 }
 
-void Session::on_event(const channel::Event& event, const channel::EventBatch& batch) {
-  using namespace channel;
+void Session::on_event(const messages::Event& event, const messages::EventBatch& batch) {
+  using namespace messages;
   host_.attend();
   if (const auto* settled = std::get_if<PublishesSettled>(&event.what))
     return publisher_.on_settled(*settled);
@@ -281,7 +281,7 @@ void Session::end(std::string_view reason, std::string detail, bool clean) {
   state_ = State::awaiting_release;
   obstacle_ = Obstacle::none;
   subscriptions_.end_all();
-  services_.storage.add_command(id(), channel::SessionEnded{publisher_.queued(), clean, reason});
+  services_.storage.add_command(id(), messages::SessionEnded{publisher_.queued(), clean, reason});
   host_.on_ended(reason, std::move(detail));
 }
 
@@ -290,4 +290,4 @@ void Session::finish(const wire::Error* error) {
   if (error != nullptr) outbox_.add_error(*error, wire::Severity::fatal);
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -3,7 +3,7 @@
 #include "broker/network/pssp/publisher.h"
 #include "broker/network/pssp/subscriptions.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 // The protocol of one client after CONNACK. It takes plaintext, the persistence thread's events and the time,
 // and puts frames in its outbox; it has no socket and no clock.
@@ -12,7 +12,7 @@ class Session {
   // A further REQUEST waits until one of these has been answered.
   static constexpr size_t kMaxPendingRequests = 16;
 
-  Session(Terms terms, const Services& services, SessionHost& host, Instant now);
+  Session(messages::Terms terms, const Services& services, SessionHost& host, Instant now);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
@@ -23,7 +23,7 @@ class Session {
   // The frames that did arrive are still handled. `reason` is static text.
   void on_input_ended(std::string_view reason, std::string detail);
   void on_sent(size_t socket_bytes, Instant now);
-  void on_event(const channel::Event& event, const channel::EventBatch& batch);
+  void on_event(const messages::Event& event, const messages::EventBatch& batch);
 
   // Does what is due. Call it after SessionHost::attend(), at deadline(), and each turn while is_waiting().
   void advance(Instant now);
@@ -40,7 +40,7 @@ class Session {
   // The persistence thread is gone, so nothing more is waited for.
   void abandon(const wire::Error& error);
 
-  channel::SessionId id() const { return terms_.session; }
+  messages::SessionId id() const { return terms_.session; }
   Outbox& outbox() { return outbox_; }
   const Outbox& outbox() const { return outbox_; }
   bool is_open() const { return state_ == State::open; }
@@ -85,7 +85,7 @@ class Session {
   void end(std::string_view reason, std::string detail, bool clean);
   void finish(const wire::Error* error);
 
-  const Terms terms_;
+  const messages::Terms terms_;
   const Services& services_;
   SessionHost& host_;
   Outbox outbox_;
@@ -104,4 +104,4 @@ class Session {
   bool released_ = false;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

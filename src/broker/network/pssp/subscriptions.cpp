@@ -4,7 +4,7 @@
 
 #include "common/base/text.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 void Subscriptions::on_subscribe(std::string_view body) {
   const json::Object object = json::parse_object(body);
@@ -17,7 +17,7 @@ void Subscriptions::on_subscribe(std::string_view body) {
     entries_.try_emplace(id, id, outbox_).first->second.requested =
         std::make_unique<auth::Grant>(auth::Grant{request->filter, request->share_group});
     ++pending_;
-    services_.storage.add_command(terms_.session, channel::Subscribe{std::move(request)});
+    services_.storage.add_command(terms_.session, messages::Subscribe{std::move(request)});
   } catch (const wire::Refusal& refusal) {
     wire::Error error = refusal.error();
     error.subscription_id = id;
@@ -27,8 +27,8 @@ void Subscriptions::on_subscribe(std::string_view body) {
 
 void Subscriptions::on_unsubscribe(std::string_view body) {
   const json::Object object = json::parse_object(body);
-  const channel::Unsubscribe command{wire::read_subscription_id(object), object.boolean_or("drain", false),
-                                     object.boolean_or("forget", false)};
+  const messages::Unsubscribe command{wire::read_subscription_id(object), object.boolean_or("drain", false),
+                                      object.boolean_or("forget", false)};
   const auto found = entries_.find(command.subscription_id);
   if (found != entries_.end() && !std::exchange(found->second.unsubscribing, true)) {
     found->second.withdrawal = services_.router.withdraw(found->second.subscriber);
@@ -62,12 +62,12 @@ void Subscriptions::on_nack(std::string_view body, uint8_t flags) {
   if (!reader.ok() || !reader.at_end()) throw Failure("the body is malformed");
   if (!check_delivery(id, delivery_id)) return;
   const bool attempted = (flags & wire::flag::kNotAttempted) == 0;
-  services_.storage.add_command(terms_.session, channel::Nack{id, delay_ms, delivery_id, attempted});
+  services_.storage.add_command(terms_.session, messages::Nack{id, delay_ms, delivery_id, attempted});
 }
 
 void Subscriptions::on_wait(std::string_view body) {
   ByteReader reader(body);
-  const channel::Wait wait{reader.read<uint32_t>(), reader.read<uint64_t>()};
+  const messages::Wait wait{reader.read<uint32_t>(), reader.read<uint64_t>()};
   if (!reader.ok() || !reader.at_end()) throw Failure("the body is malformed");
   if (check_delivery(wait.subscription_id, wait.delivery_id))
     services_.storage.add_command(terms_.session, wait);
@@ -109,10 +109,10 @@ void Subscriptions::on_unsubscribed(uint32_t id) {
   if (services_.router.is_in_force(found->second.withdrawal)) end(found);
 }
 
-void Subscriptions::on_deliveries(const channel::Deliveries& range, const channel::EventBatch& batch) {
+void Subscriptions::on_deliveries(const messages::Deliveries& range, const messages::EventBatch& batch) {
   if (const auto found = entries_.find(range.subscription_id); found != entries_.end()) {
     Entry& entry = found->second;
-    for (const channel::Delivery& delivery : std::span(batch.deliveries).subspan(range.first, range.count)) {
+    for (const messages::Delivery& delivery : std::span(batch.deliveries).subspan(range.first, range.count)) {
       if (delivery.stamp.delivery_id != 0) {
         entry.last_delivery_id = delivery.stamp.delivery_id;
         entry.subscriber.deliver(delivery.stamp, delivery.content, delivery.has_headers);
@@ -163,4 +163,4 @@ void Subscriptions::send_unsuback(uint32_t id) {
   outbox_.add_json(wire::FrameType::unsuback, {{"subscriptionId", id}});
 }
 
-}  // namespace pssp::core
+}  // namespace pssp::network

@@ -2,11 +2,11 @@
 
 #include <map>
 
+#include "broker/messages/terms.h"
 #include "broker/network/router.h"
 #include "broker/network/storage_feed.h"
-#include "broker/messages/terms.h"
 
-namespace pssp::core {
+namespace pssp::network {
 
 // What a session works with on its core. It outlives the sessions.
 struct Services {
@@ -22,7 +22,7 @@ class Subscriptions {
   // A further SUBSCRIBE waits until one of these has been answered.
   static constexpr size_t kMaxPending = 256;
 
-  Subscriptions(const Terms& terms, const Services& services, Outbox& outbox)
+  Subscriptions(const messages::Terms& terms, const Services& services, Outbox& outbox)
       : terms_(terms), services_(services), outbox_(outbox) {}
 
   // The client's frames. They throw a Failure for what is a protocol_error.
@@ -36,7 +36,7 @@ class Subscriptions {
   void on_subscribed(uint32_t id, std::string_view suback);
   void on_refused(uint32_t id, std::string_view error);
   void on_unsubscribed(uint32_t id);
-  void on_deliveries(const channel::Deliveries& range, const channel::EventBatch& batch);
+  void on_deliveries(const messages::Deliveries& range, const messages::EventBatch& batch);
 
   // Does what waited for the other cores, or for room in the outbox.
   void advance();
@@ -66,7 +66,7 @@ class Subscriptions {
   Entries::iterator end(Entries::iterator position);
   void send_unsuback(uint32_t id);
 
-  const Terms& terms_;
+  const messages::Terms& terms_;
   const Services& services_;
   Outbox& outbox_;
   Entries entries_;
@@ -78,4 +78,4 @@ class Subscriptions {
   uint64_t drops_reported_ = 0;
 };
 
-}  // namespace pssp::core
+}  // namespace pssp::network

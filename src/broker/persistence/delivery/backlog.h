@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "common/base/clock.h"
 #include "broker/persistence/delivery/feed.h"
+#include "common/base/clock.h"
 
 namespace pssp::delivery {
 

@@ -59,7 +59,7 @@ void Cursor::leave(Subscription& member, bool lost, Instant now) {
   if (members_.empty()) backlog_.stop_following();
 }
 
-uint64_t Cursor::acknowledge(Subscription& member, const channel::Ack& ack, Instant now) {
+uint64_t Cursor::acknowledge(Subscription& member, const messages::Ack& ack, Instant now) {
   const uint64_t end = ack.first_delivery_id + ack.count;
   const uint64_t oldest = member.outstanding().empty() ? 0 : member.outstanding().begin()->first;
   uint64_t settled = 0;
@@ -80,7 +80,7 @@ uint64_t Cursor::acknowledge(Subscription& member, const channel::Ack& ack, Inst
   return settled;
 }
 
-void Cursor::refuse(Subscription& member, const channel::Nack& nack, Instant now) {
+void Cursor::refuse(Subscription& member, const messages::Nack& nack, Instant now) {
   const std::optional<Offset> offset = member.remove_first(nack.delivery_id, nack.delivery_id + 1, now);
   if (!offset) return;
   const std::chrono::milliseconds delay(std::min(nack.delay_ms, wire::kMaxNackDelayMs));
@@ -144,7 +144,7 @@ bool Cursor::dispatch(const Turn& turn, Budget& budget) {
 
 void Cursor::send(const Turn& turn, Subscription& member, const Backlog::Entry& entry,
                   const store::RowPtr& row, const store::Record& record, size_t payload_bytes) {
-  channel::Delivery delivery{.content = record.content, .has_headers = record.has_headers};
+  messages::Delivery delivery{.content = record.content, .has_headers = record.has_headers};
   if (is_live()) {
     backlog_.discard_next();
   } else {

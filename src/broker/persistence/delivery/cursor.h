@@ -14,7 +14,7 @@ namespace pssp::delivery {
 struct Turn {
   Now now;
   Outbox& outbox;
-  channel::StorageStats& stats;
+  messages::StorageStats& stats;
 };
 
 // A backlog and the subscriptions that work it off: one for broadcast, any number in a group.
@@ -53,8 +53,8 @@ class Cursor {
   void leave(Subscription& member, bool lost, Instant now);
 
   // Returns how many owed messages that settled.
-  uint64_t acknowledge(Subscription& member, const channel::Ack& ack, Instant now);
-  void refuse(Subscription& member, const channel::Nack& nack, Instant now);
+  uint64_t acknowledge(Subscription& member, const messages::Ack& ack, Instant now);
+  void refuse(Subscription& member, const messages::Nack& nack, Instant now);
 
   Instant next_deadline() const;
   // Ends the delays and ack timers that are due.

@@ -26,7 +26,7 @@ ByteBuffer dead_letter_content(const Cursor& cursor, const store::Record& record
 
 }  // namespace
 
-DeadLetters::DeadLetters(Exchange& exchange, channel::StorageStats& stats)
+DeadLetters::DeadLetters(Exchange& exchange, messages::StorageStats& stats)
     : exchange_(exchange), stats_(stats) {
   const auto& with_dead = exchange_.cursors().with_dead();
   for (const store::CursorId id : std::vector(with_dead.begin(), with_dead.end())) {

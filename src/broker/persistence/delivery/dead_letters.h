@@ -11,7 +11,7 @@ namespace pssp::delivery {
 class DeadLetters {
  public:
   // Gathers a bounded number.
-  DeadLetters(Exchange& exchange, channel::StorageStats& stats);
+  DeadLetters(Exchange& exchange, messages::StorageStats& stats);
 
   bool empty() const { return letters_.empty(); }
   size_t bytes() const { return bytes_; }
@@ -31,7 +31,7 @@ class DeadLetters {
   void gather(Cursor& cursor);
 
   Exchange& exchange_;
-  channel::StorageStats& stats_;
+  messages::StorageStats& stats_;
   std::vector<Letter> letters_;  // By cursor, then by offset.
   size_t bytes_ = 0;
 };

@@ -24,7 +24,7 @@ wire::Error taken_over() {
 }  // namespace
 
 Exchange::Exchange(store::Store& store, std::shared_ptr<const config::Config> config, Outbox& outbox,
-                   channel::StorageStats& stats, Now now)
+                   messages::StorageStats& stats, Now now)
     : store_(store),
       config_(std::move(config)),
       outbox_(outbox),
@@ -189,7 +189,7 @@ void Exchange::confirm(Subscription& subscription) {
   }
   const Recipient to = subscription.subscriber.recipient;
   outbox_.send(to,
-               channel::Subscribed{subscription.id, outbox_.encode_json(to, wire::FrameType::suback, body)});
+               messages::Subscribed{subscription.id, outbox_.encode_json(to, wire::FrameType::suback, body)});
 }
 
 Subscription* Exchange::find(Subscriber& subscriber, uint32_t subscription_id) {
@@ -197,10 +197,10 @@ Subscription* Exchange::find(Subscriber& subscriber, uint32_t subscription_id) {
   return found == subscriber.subscriptions.end() ? nullptr : found->second.get();
 }
 
-void Exchange::apply(Subscriber& subscriber, const channel::Unsubscribe& command, Now now) {
+void Exchange::apply(Subscriber& subscriber, const messages::Unsubscribe& command, Now now) {
   Subscription* subscription = find(subscriber, command.subscription_id);
   if (subscription == nullptr) {
-    return outbox_.send(subscriber.recipient, channel::Unsubscribed{command.subscription_id});
+    return outbox_.send(subscriber.recipient, messages::Unsubscribed{command.subscription_id});
   }
   confirm_early(*subscription);
   subscription->phase = Subscription::Phase::draining;
@@ -209,7 +209,7 @@ void Exchange::apply(Subscriber& subscriber, const channel::Unsubscribe& command
   if (!command.drain || subscription->outstanding().empty()) finish_drain(*subscription, now);
 }
 
-void Exchange::apply(Subscriber& subscriber, const channel::Ack& command, Now now) {
+void Exchange::apply(Subscriber& subscriber, const messages::Ack& command, Now now) {
   Subscription* subscription = find(subscriber, command.subscription_id);
   if (subscription == nullptr) return;
   stats_.acknowledged += subscription->cursor.acknowledge(*subscription, command, now.steady);
@@ -217,7 +217,7 @@ void Exchange::apply(Subscriber& subscriber, const channel::Ack& command, Now no
   if (subscription->has_drained()) finish_drain(*subscription, now);
 }
 
-void Exchange::apply(Subscriber& subscriber, const channel::Nack& command, Now now) {
+void Exchange::apply(Subscriber& subscriber, const messages::Nack& command, Now now) {
   Subscription* subscription = find(subscriber, command.subscription_id);
   if (subscription == nullptr) return;
   subscription->cursor.refuse(*subscription, command, now.steady);
@@ -225,20 +225,20 @@ void Exchange::apply(Subscriber& subscriber, const channel::Nack& command, Now n
   if (subscription->has_drained()) finish_drain(*subscription, now);
 }
 
-void Exchange::apply(Subscriber& subscriber, const channel::Wait& command, Now now) {
+void Exchange::apply(Subscriber& subscriber, const messages::Wait& command, Now now) {
   if (Subscription* subscription = find(subscriber, command.subscription_id)) {
     subscription->extend(command.delivery_id, now.steady);
   }
 }
 
-void Exchange::apply(Subscriber& subscriber, const channel::Credit& command, Now) {
+void Exchange::apply(Subscriber& subscriber, const messages::Credit& command, Now) {
   const bool was_starved = !subscriber.has_credit();
   subscriber.unsent_bytes -= std::min(subscriber.unsent_bytes, command.bytes);
   if (!was_starved) return;
   for (const auto& [id, subscription] : subscriber.subscriptions) scheduler_.activate(subscription->cursor);
 }
 
-void Exchange::apply(Subscriber& subscriber, const channel::ReadingPaused& command, Now now) {
+void Exchange::apply(Subscriber& subscriber, const messages::ReadingPaused& command, Now now) {
   if (command.paused == subscriber.paused_since.has_value()) return;
   const std::optional<Instant> paused_since =
       std::exchange(subscriber.paused_since, command.paused ? std::optional(now.steady) : std::nullopt);
@@ -256,7 +256,7 @@ void Exchange::end_all(Subscriber& subscriber, bool lost, Now now) {
 void Exchange::refuse(const Subscriber& subscriber, uint32_t subscription_id, wire::Error error) {
   error.subscription_id = subscription_id;
   const Recipient to = subscriber.recipient;
-  outbox_.send(to, channel::Refused{subscription_id, outbox_.encode_error(to, error)});
+  outbox_.send(to, messages::Refused{subscription_id, outbox_.encode_error(to, error)});
 }
 
 void Exchange::cancel(Subscription& subscription, wire::Error error, Now now) {
@@ -267,7 +267,7 @@ void Exchange::cancel(Subscription& subscription, wire::Error error, Now now) {
 
 void Exchange::finish_drain(Subscription& subscription, Now now) {
   const Recipient to = subscription.subscriber.recipient;
-  const channel::Unsubscribed answer{subscription.id};
+  const messages::Unsubscribed answer{subscription.id};
   const uint32_t answers = subscription.drain_requests;
   Cursor& cursor = subscription.cursor;
   const bool forgets = subscription.forget_after_drain && !cursor.is_group() && !cursor.is_live();

@@ -15,7 +15,7 @@ class Exchange {
  public:
   // All but `config` outlive this.
   Exchange(store::Store& store, std::shared_ptr<const config::Config> config, Outbox& outbox,
-           channel::StorageStats& stats, Now now);
+           messages::StorageStats& stats, Now now);
 
   void reconfigure(std::shared_ptr<const config::Config> config);
   const config::Config& config() const { return *config_; }
@@ -28,12 +28,12 @@ class Exchange {
   // them.
   void confirm_subscriptions(Now now);
 
-  void apply(Subscriber& subscriber, const channel::Unsubscribe& command, Now now);
-  void apply(Subscriber& subscriber, const channel::Ack& command, Now now);
-  void apply(Subscriber& subscriber, const channel::Nack& command, Now now);
-  void apply(Subscriber& subscriber, const channel::Wait& command, Now now);
-  void apply(Subscriber& subscriber, const channel::Credit& command, Now now);
-  void apply(Subscriber& subscriber, const channel::ReadingPaused& command, Now now);
+  void apply(Subscriber& subscriber, const messages::Unsubscribe& command, Now now);
+  void apply(Subscriber& subscriber, const messages::Ack& command, Now now);
+  void apply(Subscriber& subscriber, const messages::Nack& command, Now now);
+  void apply(Subscriber& subscriber, const messages::Wait& command, Now now);
+  void apply(Subscriber& subscriber, const messages::Credit& command, Now now);
+  void apply(Subscriber& subscriber, const messages::ReadingPaused& command, Now now);
 
   // With `lost`, each subscription's oldest delivery is charged an attempt.
   void end_all(Subscriber& subscriber, bool lost, Now now);
@@ -77,7 +77,7 @@ class Exchange {
   store::Store& store_;
   std::shared_ptr<const config::Config> config_;
   Outbox& outbox_;
-  channel::StorageStats& stats_;
+  messages::StorageStats& stats_;
   CursorSet cursors_;
   Scheduler scheduler_;
   absl::flat_hash_map<int64_t, uint32_t> subscriptions_by_principal_;

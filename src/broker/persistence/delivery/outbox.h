@@ -10,7 +10,7 @@ namespace pssp::delivery {
 
 // Where a session's events go.
 struct Recipient {
-  channel::SessionId session = 0;
+  messages::SessionId session = 0;
   uint32_t core = 0;
 };
 
@@ -26,25 +26,25 @@ class Outbox {
 
   // Lets write(ByteBuffer&) append frames, and returns their range for an event to name.
   template <typename Writer>
-  channel::Frames encode(Recipient to, Writer write) {
+  messages::Frames encode(Recipient to, Writer write) {
     ByteBuffer& frames = batches_[to.core].frames;
     const size_t first = frames.size();
     write(frames);
     return {static_cast<uint32_t>(first), static_cast<uint32_t>(frames.size() - first)};
   }
 
-  channel::Frames encode_json(Recipient to, wire::FrameType type, const json::Object& body);
-  channel::Frames encode_error(Recipient to, const wire::Error& error);
+  messages::Frames encode_json(Recipient to, wire::FrameType type, const json::Object& body);
+  messages::Frames encode_error(Recipient to, const wire::Error& error);
 
   // Returns what it costs in credit.
-  uint64_t deliver(Recipient to, uint32_t subscription_id, const channel::Delivery& delivery,
+  uint64_t deliver(Recipient to, uint32_t subscription_id, const messages::Delivery& delivery,
                    const store::RowPtr& row);
 
   bool has_events(size_t core) const { return !batches_[core].events.empty(); }
-  channel::EventBatch take(size_t core);
+  messages::EventBatch take(size_t core);
 
  private:
-  std::vector<channel::EventBatch> batches_;
+  std::vector<messages::EventBatch> batches_;
 };
 
 }  // namespace pssp::delivery

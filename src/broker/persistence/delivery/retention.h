@@ -13,7 +13,7 @@ namespace pssp::delivery {
 // called again.
 class Retention {
  public:
-  Retention(store::Store& store, Exchange& exchange, channel::StorageStats& stats)
+  Retention(store::Store& store, Exchange& exchange, messages::StorageStats& stats)
       : store_(store), exchange_(exchange), stats_(stats) {}
 
   // What retention.max_bytes bounds.
@@ -61,7 +61,7 @@ class Retention {
 
   store::Store& store_;
   Exchange& exchange_;
-  channel::StorageStats& stats_;
+  messages::StorageStats& stats_;
   bool is_blocked_ = false;
   Instant next_attempt_while_blocked_;
 };

@@ -6,10 +6,10 @@
 #include <optional>
 #include <vector>
 
-#include "common/base/clock.h"
 #include "broker/config/config.h"
 #include "broker/persistence/delivery/outbox.h"
 #include "broker/persistence/store/cursor_table.h"
+#include "common/base/clock.h"
 
 namespace pssp::delivery {
 
@@ -19,12 +19,12 @@ class Subscription;
 // A session, as far as delivery cares.
 struct Subscriber {
   Recipient recipient;
-  channel::PrincipalPtr principal;
+  messages::PrincipalPtr principal;
   uint64_t unsent_bytes = 0;
   std::optional<Instant> paused_since;  // The core is not reading it, so its answers cannot be heard.
   absl::btree_map<uint32_t, std::unique_ptr<Subscription>> subscriptions;
 
-  bool has_credit() const { return unsent_bytes < channel::kDeliveryCreditBytes; }
+  bool has_credit() const { return unsent_bytes < messages::kDeliveryCreditBytes; }
 };
 
 // One subscription's window: which deliveries it has not answered, and how long it may take over the oldest.

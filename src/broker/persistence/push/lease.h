@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "common/base/clock.h"
 #include "broker/persistence/store/types.h"
+#include "common/base/clock.h"
 
 // Push on the broker's side (docs/push.md). All of it belongs to the persistence thread.
 namespace pssp::push {

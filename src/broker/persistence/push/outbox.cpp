@@ -60,7 +60,7 @@ std::vector<const Lease*> Outbox::claim(const std::string& claim_id, size_t limi
     review(lease, now);
     if (lease.phase != Phase::pending) continue;
     if (lease.wake.id.empty()) {
-      lease.wake.id = random_uuid();
+      lease.wake.id = crypto::random_uuid();
       lease.wake.until = inboxes_.end();
       by_wake_id_[lease.wake.id] = &lease;
     }

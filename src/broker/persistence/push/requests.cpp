@@ -13,7 +13,7 @@ namespace {
 Terms read_address(const json::Object& request) {
   Terms terms{.installation_id = request.string("installationId"),
               .generation = request.integer("generation", 1)};
-  if (!is_url_safe(terms.installation_id, 22, 64)) {
+  if (!crypto::is_url_safe(terms.installation_id, 22, 64)) {
     throw json::Error("installationId must be 22 to 64 of A-Z a-z 0-9 _ -, such as a random UUID");
   }
   return terms;

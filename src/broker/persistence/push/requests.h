@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/base/json.h"
 #include "broker/persistence/push/outbox.h"
+#include "common/base/json.h"
 
 // The members of the push operations. What is malformed throws json::Error, or a wire::Refusal where the code
 // is not invalid_request.

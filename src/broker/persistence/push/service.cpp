@@ -85,7 +85,7 @@ std::optional<json::Object> Service::claim_or_wait(Ticket ticket, const json::Ob
 std::optional<json::Object> Service::try_claim(const WaitingClaim& claim, const Now& now) {
   const bool may_wait = now.steady < claim.deadline;
   if (may_wait && !outbox_.has_pending()) return std::nullopt;
-  const std::string claim_id = random_uuid();
+  const std::string claim_id = crypto::random_uuid();
   json::Array wakes;
   for (const Lease* lease : outbox_.claim(claim_id, claim.limit, now)) {
     wakes.emplace_back(

@@ -4,10 +4,10 @@
 #include <optional>
 #include <string>
 
-#include "common/base/clock.h"
-#include "common/base/json.h"
 #include "broker/persistence/recovery/backup_file.h"
 #include "broker/persistence/recovery/page_copy.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
 
 namespace pssp::recovery {
 

@@ -6,10 +6,10 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "broker/persistence/store/draft.h"
 #include "common/base/failure.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "broker/persistence/store/draft.h"
 
 namespace pssp::recovery {
 namespace {

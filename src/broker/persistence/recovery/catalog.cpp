@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/base/json.h"
 #include "broker/persistence/store/checksum.h"
 #include "broker/persistence/store/topic_table.h"
+#include "common/base/json.h"
 
 namespace pssp::recovery {
 namespace {

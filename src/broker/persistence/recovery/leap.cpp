@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/base/text.h"
 #include "broker/persistence/store/store.h"
+#include "common/base/text.h"
 
 namespace pssp::recovery {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
-#include "common/base/text.h"
 #include "broker/persistence/store/topic_table.h"
+#include "common/base/text.h"
 
 namespace pssp::recovery {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "broker/persistence/recovery/page_copy.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "broker/persistence/recovery/page_copy.h"
 
 namespace pssp::recovery {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "common/base/clock.h"
 #include "broker/persistence/recovery/cursor_walk.h"
 #include "broker/persistence/recovery/log_builder.h"
 #include "broker/persistence/recovery/table_copy.h"
 #include "broker/persistence/store/carried_messages.h"
 #include "broker/persistence/store/draft.h"
 #include "broker/persistence/store/schema.h"
+#include "common/base/clock.h"
 #include "common/wire/topic.h"
 
 namespace pssp::recovery {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "common/base/text.h"
 #include "broker/persistence/store/schema.h"
+#include "common/base/text.h"
 
 namespace pssp::recovery {
 namespace {

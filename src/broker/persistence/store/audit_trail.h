@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "common/base/json.h"
 #include "broker/persistence/store/database.h"
+#include "common/base/json.h"
 
 namespace pssp::store {
 

@@ -1,7 +1,7 @@
 #include "broker/persistence/store/cursor_table.h"
 
-#include "common/base/text.h"
 #include "broker/persistence/store/checksum.h"
+#include "common/base/text.h"
 
 // All varints:
 // body       next ‖ sentBefore ‖ gapMessages ‖ gapThrough ‖ gapIsDamage ‖ carriedBytes

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "common/base/file.h"
 #include "broker/persistence/store/types.h"
 #include "broker/persistence/store/vfs.h"
+#include "common/base/file.h"
 
 namespace pssp::store {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "common/base/text.h"
 #include "broker/persistence/store/log.h"
+#include "common/base/text.h"
 #include "common/wire/topic.h"
 
 namespace pssp::store {

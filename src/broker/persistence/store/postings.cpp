@@ -1,7 +1,7 @@
 #include "broker/persistence/store/postings.h"
 
-#include "common/base/text.h"
 #include "broker/persistence/store/checksum.h"
+#include "common/base/text.h"
 
 // body     runs, in topic order
 // run      varint topic − the one before ‖ varint lastSequence ‖ varint previousSegment ‖ varint n ‖

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "common/base/byte_buffer.h"
 #include "broker/persistence/store/database.h"
+#include "common/base/byte_buffer.h"
 
 // The index of sealed segments: for each segment and topic, where the topic's messages are. Entries are
 // packed into small chunks keyed by segment and first topic, so a seal appends a few dozen rows and a look-up

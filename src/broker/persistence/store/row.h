@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "common/base/byte_buffer.h"
 #include "broker/persistence/store/types.h"
+#include "common/base/byte_buffer.h"
 
 namespace pssp::store {
 

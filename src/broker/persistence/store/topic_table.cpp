@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/base/text.h"
 #include "broker/persistence/store/checksum.h"
+#include "common/base/text.h"
 
 // A page's body is `u64 sequence ‖ u32 segment` for each of its topics.
 namespace pssp::store {

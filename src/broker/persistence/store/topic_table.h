@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "common/base/hashing.h"
 #include "broker/persistence/store/database.h"
+#include "common/base/hashing.h"
 
 namespace pssp::store {
 

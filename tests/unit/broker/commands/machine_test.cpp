@@ -4,7 +4,7 @@
 
 #include "unit/broker/config/fixture.h"
 
-namespace pssp::brokercli {
+namespace pssp::commands {
 namespace {
 
 // Two NUMA nodes of six physical cores, where CPU n + 12 is the sibling of n. The network card is on the
@@ -56,4 +56,4 @@ TEST_CASE_FIXTURE(Server, "nothing is pinned without cores to spare") {
 }
 
 }  // namespace
-}  // namespace pssp::brokercli
+}  // namespace pssp::commands

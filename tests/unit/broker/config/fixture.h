@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <string>
 
+#include "broker/config/load.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "broker/config/load.h"
 #include "unit/support/files.h"
 
 namespace pssp::config {

@@ -9,7 +9,7 @@
 #include "broker/messages/terms.h"
 
 // A client's side of the protocol, and the persistence thread's, for the tests of the cores.
-namespace pssp::core::test {
+namespace pssp::network::test {
 
 using wire::FrameType;
 
@@ -73,7 +73,7 @@ inline std::pair<uint64_t, uint64_t> count_messages(const std::vector<Frame>& fr
 }
 
 // It publishes under news/ and jobs/. It hears news/# and news/+ as broadcast, and jobs/# in a group.
-inline Terms terms_for(channel::SessionId session) {
+inline messages::Terms terms_for(messages::SessionId session) {
   auto principal = std::make_shared<auth::Principal>();
   principal->client_id = "tester";
   principal->publish_filters = {"news/#", "jobs/#"};
@@ -82,28 +82,28 @@ inline Terms terms_for(channel::SessionId session) {
   return {session, principal, std::chrono::seconds(30), kMiB, 4, 8 * kMiB};
 }
 
-inline channel::Frames add_frames(channel::EventBatch& batch, std::string_view bytes) {
+inline messages::Frames add_frames(messages::EventBatch& batch, std::string_view bytes) {
   batch.frames.append(bytes);
   return {static_cast<uint32_t>(batch.frames.size() - bytes.size()), static_cast<uint32_t>(bytes.size())};
 }
 
 // What the persistence thread says to a command when all is well.
-inline void answer(const channel::Command& command, channel::EventBatch& batch) {
-  if (const auto* subscribing = std::get_if<channel::Subscribe>(&command.action)) {
+inline void answer(const messages::Command& command, messages::EventBatch& batch) {
+  if (const auto* subscribing = std::get_if<messages::Subscribe>(&command.action)) {
     const uint32_t id = subscribing->request->subscription_id;
     const std::string suback = frame(FrameType::suback, json::Object{{"subscriptionId", id}}.dump());
-    batch.events.push_back({command.session, channel::Subscribed{id, add_frames(batch, suback)}});
-  } else if (const auto* leaving = std::get_if<channel::Unsubscribe>(&command.action)) {
-    batch.events.push_back({command.session, channel::Unsubscribed{leaving->subscription_id}});
-  } else if (std::holds_alternative<channel::SessionEnded>(command.action)) {
-    batch.events.push_back({command.session, channel::Released{}});
+    batch.events.push_back({command.session, messages::Subscribed{id, add_frames(batch, suback)}});
+  } else if (const auto* leaving = std::get_if<messages::Unsubscribe>(&command.action)) {
+    batch.events.push_back({command.session, messages::Unsubscribed{leaving->subscription_id}});
+  } else if (std::holds_alternative<messages::SessionEnded>(command.action)) {
+    batch.events.push_back({command.session, messages::Released{}});
   }
 }
 
-inline void answer(const channel::QueuedPublish& queued, channel::EventBatch& batch) {
+inline void answer(const messages::QueuedPublish& queued, messages::EventBatch& batch) {
   const std::string puback = frame(FrameType::puback, fields(queued.publish_id, queued.publish_id));
   batch.events.push_back({queued.session, add_frames(batch, puback)});
-  batch.events.push_back({queued.session, channel::PublishesSettled{1, queued.content_bytes}});
+  batch.events.push_back({queued.session, messages::PublishesSettled{1, queued.content_bytes}});
 }
 
-}  // namespace pssp::core::test
+}  // namespace pssp::network::test

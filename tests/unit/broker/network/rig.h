@@ -3,14 +3,14 @@
 #include <deque>
 
 #include "broker/network/core.h"
-#include "unit/broker/network/frames.h"
 #include "broker/network/pssp/session.h"
+#include "unit/broker/network/frames.h"
 
 // Cores without threads, sockets or a clock: a test decides who takes a turn, and who reads.
-namespace pssp::core::test {
+namespace pssp::network::test {
 
 struct Client final : SessionHost {
-  Client(Terms terms, const Services& services, const Instant& clock)
+  Client(messages::Terms terms, const Services& services, const Instant& clock)
       : now(clock), session(std::move(terms), services, *this, clock) {}
 
   void attend() override {}
@@ -47,7 +47,7 @@ struct Client final : SessionHost {
 };
 
 struct ManualCore {
-  ManualCore(size_t index, CoreLinks& links, channel::Doorbell& persistence)
+  ManualCore(size_t index, messages::CoreLinks& links, io::Doorbell& persistence)
       : link(*links.doorbells()[index], persistence),
         resources(links.budget()),
         router(links.mesh(), index, resources),
@@ -65,8 +65,8 @@ struct ManualCore {
     storage.flush();
   }
 
-  void tell(const channel::EventBatch& batch) {
-    for (const channel::Event& event : batch.events) {
+  void tell(const messages::EventBatch& batch) {
+    for (const messages::Event& event : batch.events) {
       for (Client& client : clients) {
         if (client.session.id() == event.session) client.session.on_event(event, batch);
       }
@@ -76,13 +76,13 @@ struct ManualCore {
   // Plays the persistence thread, and keeps what it was sent.
   void answer_all() {
     storage.flush();
-    channel::EventBatch events;
+    messages::EventBatch events;
     while (const auto batch = link.publishes.receive()) {
-      for (const channel::QueuedPublish& queued : batch->publishes)
+      for (const messages::QueuedPublish& queued : batch->publishes)
         answer(publishes.emplace_back(queued), events);
     }
     while (auto batch = link.commands.receive()) {
-      for (channel::Command& command : *batch) answer(commands.emplace_back(std::move(command)), events);
+      for (messages::Command& command : *batch) answer(commands.emplace_back(std::move(command)), events);
     }
     tell(events);
   }
@@ -90,20 +90,20 @@ struct ManualCore {
   template <typename Action>
   std::vector<Action> commands_of() const {
     std::vector<Action> found;
-    for (const channel::Command& command : commands) {
+    for (const messages::Command& command : commands) {
       if (const auto* action = std::get_if<Action>(&command.action)) found.push_back(*action);
     }
     return found;
   }
 
-  channel::CoreLink link;
+  messages::CoreLink link;
   Resources resources;
   Router router;
   StorageFeed storage;
   Services services{resources, router, storage};
   std::deque<Client> clients;
-  std::vector<channel::Command> commands;
-  std::vector<channel::QueuedPublish> publishes;
+  std::vector<messages::Command> commands;
+  std::vector<messages::QueuedPublish> publishes;
 };
 
 struct Rig {
@@ -112,7 +112,7 @@ struct Rig {
   }
 
   Client& connect(size_t core = 0) { return connect(core, terms_for(++last_session)); }
-  Client& connect(size_t core, Terms terms) {
+  Client& connect(size_t core, messages::Terms terms) {
     return cores[core].clients.emplace_back(std::move(terms), cores[core].services, now);
   }
 
@@ -137,10 +137,10 @@ struct Rig {
   }
 
   Instant now = Instant() + std::chrono::hours(1);
-  channel::SessionId last_session = 0;
-  channel::Doorbell doorbell;
-  CoreLinks links;
+  messages::SessionId last_session = 0;
+  io::Doorbell doorbell;
+  messages::CoreLinks links;
   std::deque<ManualCore> cores;
 };
 
-}  // namespace pssp::core::test
+}  // namespace pssp::network::test

@@ -2,7 +2,7 @@
 
 #include "unit/broker/network/rig.h"
 
-namespace pssp::core::test {
+namespace pssp::network::test {
 namespace {
 
 using Counts = std::pair<uint64_t, uint64_t>;
@@ -239,4 +239,4 @@ TEST_CASE("while members come and go, each message arrives once and in order, or
 }
 
 }  // namespace
-}  // namespace pssp::core::test
+}  // namespace pssp::network::test

@@ -1,6 +1,6 @@
 #include "unit/broker/network/rig.h"
 
-namespace pssp::core::test {
+namespace pssp::network::test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -9,9 +9,9 @@ using namespace std::chrono_literals;
 void deliver(ManualCore& core, const Client& client, uint64_t first_id, uint32_t count, size_t bytes = 1) {
   ByteBuffer content;
   wire::append_content(content, "news/a", {}, std::string(bytes, 'x'));
-  channel::EventBatch batch;
+  messages::EventBatch batch;
   for (uint32_t i = 0; i < count; ++i) batch.deliveries.push_back({{first_id + i}, content.view(), false});
-  batch.events.push_back({client.session.id(), channel::Deliveries{1, 0, count, count * bytes}});
+  batch.events.push_back({client.session.id(), messages::Deliveries{1, 0, count, count * bytes}});
   core.tell(batch);
 }
 
@@ -84,7 +84,7 @@ TEST_CASE("a bad frame is fatal, and a length is judged from the header alone") 
     rig.settle();
     CHECK(client.fatal_code() == code);
     CHECK(client.reason == code);
-    if (!code.empty()) CHECK_FALSE(rig.cores[0].commands_of<channel::SessionEnded>().at(0).clean);
+    if (!code.empty()) CHECK_FALSE(rig.cores[0].commands_of<messages::SessionEnded>().at(0).clean);
   }
 }
 
@@ -95,11 +95,11 @@ TEST_CASE("neighbouring acknowledgements are joined, and a delay is cut to an ho
   client.send(ack(1, 1, 2) + ack(1, 3, 1) + ack(1, 5, 1) +
               frame(FrameType::msgnack, fields(uint32_t{1}, uint64_t{4}, UINT32_MAX), 1));
   rig.settle();
-  const auto acks = rig.cores[0].commands_of<channel::Ack>();
+  const auto acks = rig.cores[0].commands_of<messages::Ack>();
   REQUIRE(acks.size() == 2);
   CHECK(acks[0].count == 3);
   CHECK(acks[1].first_delivery_id == 5);
-  const channel::Nack nack = rig.cores[0].commands_of<channel::Nack>().at(0);
+  const messages::Nack nack = rig.cores[0].commands_of<messages::Nack>().at(0);
   CHECK(nack.delay_ms == 3'600'000);
   CHECK_FALSE(nack.attempted);
 }
@@ -122,10 +122,10 @@ TEST_CASE("a refusal at QoS 0 is answered once a second, and one at QoS 1 is pas
               publish("jobs/a", "", 3));
   rig.settle();
   const auto& queued = rig.cores[0].publishes;
-  CHECK(queued.at(0).verdict == channel::Verdict::not_authorized);
+  CHECK(queued.at(0).verdict == messages::Verdict::not_authorized);
   CHECK(queued.at(0).content_bytes == 0);
-  CHECK(queued.at(1).verdict == channel::Verdict::reserved_header);
-  CHECK(queued.at(2).verdict == channel::Verdict::permitted);
+  CHECK(queued.at(1).verdict == messages::Verdict::reserved_header);
+  CHECK(queued.at(2).verdict == messages::Verdict::permitted);
 }
 
 TEST_CASE("a silent client is cut after one and a half times its keepalive") {
@@ -157,14 +157,14 @@ TEST_CASE("past its window a publisher waits, and so do its timers") {
   rig.settle();
   CHECK(core.publishes.size() == 5);
   CHECK(client.session.deadline() == rig.now + 45s);
-  const auto pauses = core.commands_of<channel::ReadingPaused>();
+  const auto pauses = core.commands_of<messages::ReadingPaused>();
   REQUIRE(pauses.size() == 2);
   CHECK((pauses[0].paused && !pauses[1].paused));
 }
 
 TEST_CASE("a full pipe to the persistence thread stops those who feed it, and nobody else") {
   Rig rig;
-  Terms terms = terms_for(100);
+  messages::Terms terms = terms_for(100);
   terms.max_unacked_publishes = 1000;
   Client& feeder = rig.connect(0, terms);
   Client& bystander = rig.subscriber("news/#");
@@ -188,7 +188,7 @@ TEST_CASE("what arrived before the end of the input is handled, even if it had t
   for (uint64_t id = 1; id <= 10; ++id) client.send(publish("news/a", "x", id));
   client.session.on_input_ended("connection_lost", "");
   rig.settle();
-  CHECK(rig.cores[0].commands_of<channel::SessionEnded>().at(0).publishes == 10);
+  CHECK(rig.cores[0].commands_of<messages::SessionEnded>().at(0).publishes == 10);
   CHECK(client.reason == "connection_lost");
 }
 
@@ -257,7 +257,7 @@ TEST_CASE("a client that pings and never reads is no longer read, and still time
 }
 
 TEST_CASE("delivery credit comes back only for what the socket has taken") {
-  constexpr size_t kPayloadBytes = channel::kDeliveryCreditBytes / 8;
+  constexpr size_t kPayloadBytes = messages::kDeliveryCreditBytes / 8;
   Rig rig;
   Client& client = rig.subscriber("news/#");
   client.reads = false;
@@ -265,15 +265,15 @@ TEST_CASE("delivery credit comes back only for what the socket has taken") {
     deliver(rig.cores[0], client, first, 2, kPayloadBytes);
     rig.settle();
   }
-  CHECK(rig.cores[0].commands_of<channel::Credit>().empty());
+  CHECK(rig.cores[0].commands_of<messages::Credit>().empty());
   client.reads = true;
   rig.settle();
-  CHECK(rig.cores[0].commands_of<channel::Credit>().at(0).bytes == 6 * kPayloadBytes);
+  CHECK(rig.cores[0].commands_of<messages::Credit>().at(0).bytes == 6 * kPayloadBytes);
 }
 
 TEST_CASE("when memory is tight a publisher's window shrinks, but never to nothing") {
   Rig rig(1, kMiB);
-  MemoryAccount others(rig.links.budget());
+  messages::MemoryAccount others(rig.links.budget());
   others.charge(2 * kMiB);
   others.settle();
   rig.settle();
@@ -285,4 +285,4 @@ TEST_CASE("when memory is tight a publisher's window shrinks, but never to nothi
 }
 
 }  // namespace
-}  // namespace pssp::core::test
+}  // namespace pssp::network::test

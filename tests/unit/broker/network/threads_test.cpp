@@ -9,7 +9,7 @@
 
 // Real cores on their own threads, with sealed records over socket pairs. The test's thread plays the control
 // thread, the persistence thread and the clients.
-namespace pssp::core::test {
+namespace pssp::network::test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -33,7 +33,7 @@ struct Remote {
 
   std::string last_code() const { return frames.back().json().string("code"); }
 
-  channel::SessionId session = 0;
+  messages::SessionId session = 0;
   UniqueFd fd;
   crypto::Transport transport;
   ByteBuffer unsent;
@@ -66,8 +66,8 @@ class RunningCores {
     const crypto::Key down{2};
     Remote& remote = remotes_.emplace_back(
         Remote{remotes_.size() + 1, UniqueFd(pair[0]), crypto::Transport::records(up, down)});
-    auto adopt = std::make_unique<Adopt>(
-        Adopt{terms_for(remote.session), UniqueFd(pair[1]), crypto::Transport::records(down, up)});
+    auto adopt = std::make_unique<messages::Adopt>(
+        messages::Adopt{terms_for(remote.session), UniqueFd(pair[1]), crypto::Transport::records(down, up)});
     adopt->transport.seal(frame(FrameType::ready), adopt->unsent);
     adopt->greeting.append(frame(FrameType::connack, "{}"));
     remote.transport.seal(early, adopt->received);
@@ -78,7 +78,7 @@ class RunningCores {
     return remote;
   }
 
-  void stop(const StopCore& order) {
+  void stop(const messages::StopCore& order) {
     for (size_t core = 0; core < links.size(); ++core) links.control(core).orders.send(order);
   }
 
@@ -93,31 +93,31 @@ class RunningCores {
   }
 
  private:
-  channel::Doorbell doorbell_;
+  io::Doorbell doorbell_;
 
  public:
-  CoreLinks links;
-  std::map<channel::SessionId, std::string> reasons;
+  messages::CoreLinks links;
+  std::map<messages::SessionId, std::string> reasons;
   size_t cuts_confirmed = 0;
   size_t stopped = 0;
-  CoreStats stats;  // Core 0's.
+  messages::CoreStats stats;  // Core 0's.
 
  private:
   void serve(size_t core) {
-    channel::CoreLink& link = *storage_.cores[core];
+    messages::CoreLink& link = *storage_.cores[core];
     // A session's end is answered after its publishes, which a core sends after its commands.
-    std::vector<channel::Command> commands = std::exchange(ends_[core], {});
+    std::vector<messages::Command> commands = std::exchange(ends_[core], {});
     while (auto batch = link.commands.receive())
       std::move(batch->begin(), batch->end(), back_inserter(commands));
-    channel::EventBatch events;
+    messages::EventBatch events;
     while (const auto batch = link.publishes.receive()) {
-      for (const channel::QueuedPublish& queued : batch->publishes) {
+      for (const messages::QueuedPublish& queued : batch->publishes) {
         answer(queued, events);
         ++answered_[queued.session];
       }
     }
-    for (channel::Command& command : commands) {
-      const auto* end = std::get_if<channel::SessionEnded>(&command.action);
+    for (messages::Command& command : commands) {
+      const auto* end = std::get_if<messages::SessionEnded>(&command.action);
       const bool early = end != nullptr && end->publishes > answered_[command.session];
       early ? ends_[core].push_back(std::move(command)) : answer(command, events);
     }
@@ -125,18 +125,19 @@ class RunningCores {
     if (!events.events.empty()) link.events.send(std::move(events));
 
     while (const auto report = links.control(core).reports.receive()) {
-      if (const auto* closed = std::get_if<SessionClosed>(&*report))
+      if (const auto* closed = std::get_if<messages::SessionClosed>(&*report))
         reasons[closed->session] = closed->reason;
-      if (const auto* figures = std::get_if<CoreStats>(&*report); figures && core == 0) stats = *figures;
-      cuts_confirmed += std::holds_alternative<CutConfirmed>(*report) ? 1 : 0;
-      stopped += std::holds_alternative<Stopped>(*report) ? 1 : 0;
+      if (const auto* figures = std::get_if<messages::CoreStats>(&*report); figures && core == 0)
+        stats = *figures;
+      cuts_confirmed += std::holds_alternative<messages::CutConfirmed>(*report) ? 1 : 0;
+      stopped += std::holds_alternative<messages::Stopped>(*report) ? 1 : 0;
     }
   }
 
-  channel::StorageLinks storage_;
+  messages::StorageLinks storage_;
   std::deque<Remote> remotes_;
-  std::map<size_t, std::vector<channel::Command>> ends_;
-  std::map<channel::SessionId, uint64_t> answered_;
+  std::map<size_t, std::vector<messages::Command>> ends_;
+  std::map<messages::SessionId, uint64_t> answered_;
   std::vector<std::jthread> threads_;
 };
 
@@ -195,7 +196,7 @@ TEST_CASE("a bad record, a cut and a stop each end the right sessions") {
     Remote& revoked = cores.connect(1);
     Remote& steady = cores.connect(1);
     garbled.unsent.append(std::string(40, '\xff'));
-    cores.links.control(1).orders.send(CutSessions{
+    cores.links.control(1).orders.send(messages::CutSessions{
         1, {{revoked.session, 99}, wire::make_error(wire::code::kCredentialsChanged, "rotated")}});
     for (uint64_t id = 1; id <= 100; ++id) steady.send(publish("news/a", "x", id));
     cores.run_until([&] { return garbled.closed && revoked.closed && steady.frames.size() == 100; });
@@ -247,4 +248,4 @@ TEST_CASE("a subscriber that does not read is named among the slowest") {
 }
 
 }  // namespace
-}  // namespace pssp::core::test
+}  // namespace pssp::network::test

@@ -71,7 +71,7 @@ struct Bench {
     while (turns-- > 0) loop->poll(Clock::now());
   }
 
-  channel::Doorbell doorbell;
+  Doorbell doorbell;
   std::unique_ptr<EventLoop> loop;
   UniqueFd listener = listen_on({"127.0.0.1", 0});
   std::deque<std::array<Peer, 2>> pairs;

@@ -7,7 +7,7 @@
 
 #include "broker/messages/storage_links.h"
 
-namespace pssp::channel {
+namespace pssp::io {
 namespace {
 
 bool is_readable(const Doorbell& doorbell) {
@@ -69,4 +69,4 @@ TEST_CASE("a small pipe carries everything in order between threads that sleep")
   CHECK(out_of_order == 0);
 }
 
-}  // namespace pssp::channel
+}  // namespace pssp::io

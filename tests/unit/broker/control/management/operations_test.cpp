@@ -2,8 +2,8 @@
 
 #include <doctest/doctest.h>
 
-#include "common/base/text.h"
 #include "broker/control/management/allow_list.h"
+#include "common/base/text.h"
 
 namespace pssp::management {
 namespace {

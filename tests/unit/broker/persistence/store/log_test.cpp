@@ -2,12 +2,12 @@
 
 #include <random>
 
+#include "broker/persistence/store/store.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "broker/persistence/store/store.h"
-#include "unit/support/files.h"
 #include "common/wire/frame.h"
 #include "common/wire/topic.h"
+#include "unit/support/files.h"
 
 namespace pssp::store {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <doctest/doctest.h>
 
-#include "common/base/file.h"
 #include "broker/persistence/store/store.h"
+#include "common/base/file.h"
 #include "unit/support/files.h"
 
 namespace pssp::store {
