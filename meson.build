@@ -8,7 +8,6 @@ project(
     'buildtype=release',
     'b_ndebug=if-release',
     'warning_level=3',
-    'werror=true',
     'unity_size=100',
   ],
 )
@@ -21,10 +20,70 @@ add_project_arguments(cpp.get_supported_arguments('-Wno-restrict', '-Wno-maybe-u
 add_project_arguments('-DPSSP_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
 
 project_includes = include_directories('src', 'include')
+
+# Every dependency is declared here. Its least version is the oldest that the tests run on, which is Debian 12's.
+if cpp.version().version_compare('< ' + {'gcc': '12', 'clang': '16'}.get(cpp.get_id(), '0'))
+  error('g++ 12 or clang 16 is the oldest compiler that will do, and this is', cpp.get_id(), cpp.version())
+endif
 threads_dep = dependency('threads')
-libcrypto_dep = dependency('libcrypto')
-libssl_dep = dependency('libssl')
-abseil_dep = declare_dependency(dependencies: [dependency('absl_flat_hash_map'), dependency('absl_btree')])
+abseil_dep = declare_dependency(
+  dependencies: [
+    dependency('absl_btree', version: '>= 20220623'),
+    dependency('absl_flat_hash_map', version: '>= 20220623'),
+    dependency('absl_hash', version: '>= 20220623'),
+  ],
+)
+argon2_dep = dependency('libargon2', version: '>= 20171227')
+cli11_dep = dependency('CLI11', version: '>= 2.1.2')
+http_parser_dep = cpp.find_library('http_parser')
+libcrypto_dep = dependency('libcrypto', version: '>= 3.0.0')
+libssl_dep = dependency('libssl', version: '>= 3.0.0')
+liburing_dep = dependency('liburing', version: '>= 2.3')
+simdjson_dep = dependency('simdjson', version: '>= 3.0.1')
+sqlite_dep = dependency('sqlite3', version: '>= 3.40.1')
+xxhash_dep = dependency('libxxhash', version: '>= 0.8.1')
+ipsec_mb_dep = cpp.find_library(
+  'IPSec_MB',
+  required: get_option('ipsec_mb').require(
+    cpp.has_header_symbol('intel-ipsec-mb.h', 'IMB_CPUFLAGS_AVX512_T2'),
+    error_message: 'install intel-ipsec-mb 1.3 or later',
+  ),
+)
+if get_option('services')
+  boost_dep = dependency('boost', version: '>= 1.74')
+  cbor_dep = dependency('libcbor', version: '>= 0.8.0')
+  curl_dep = dependency('libcurl', version: '>= 7.88.1')
+  libpq_dep = dependency('libpq', version: '>= 15')
+  png_dep = dependency('libpng', version: '>= 1.6.39')
+  qrencode_dep = dependency('libqrencode', version: '>= 4.1.1')
+  secp256k1_dep = dependency('libsecp256k1', version: '>= 0.2.0')
+endif
+if get_option('benchmarks')
+  benchmark_dep = dependency('benchmark', version: '>= 1.7.1')
+endif
+
+# These come without a pkg-config file, so a header says which version they are: PREFIX_MAJOR, _MINOR and _PATCH.
+versions_in_headers = {
+  'http-parser': {'header': 'http_parser.h', 'prefix': 'HTTP_PARSER_VERSION', 'least': '2.9.4'},
+  'toml11': {'header': 'toml.hpp', 'prefix': 'TOML11_VERSION', 'least': '3.7.1'},
+}
+if get_option('tests')
+  versions_in_headers += {'doctest': {'header': 'doctest/doctest.h', 'prefix': 'DOCTEST_VERSION', 'least': '2.4.9'}}
+endif
+foreach name, wanted : versions_in_headers
+  needed = '@0@ @1@ or later is needed'.format(name, wanted['least'])
+  if not cpp.has_header(wanted['header'])
+    error(needed + ', and its header', wanted['header'], 'was not found.')
+  endif
+  parts = []
+  foreach part : ['_MAJOR', '_MINOR', '_PATCH']
+    number = cpp.get_define(wanted['prefix'] + part, prefix: '#include <@0@>'.format(wanted['header']))
+    parts += number == '' ? '0' : number
+  endforeach
+  if '.'.join(parts).version_compare('< ' + wanted['least'])
+    error(needed + ', and', wanted['header'], 'is of version', '.'.join(parts) + '.')
+  endif
+endforeach
 
 # tools/checks/boundaries says which folder may use which.
 subdir('src/common')

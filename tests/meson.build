@@ -1,4 +1,3 @@
-cpp.has_header('doctest/doctest.h', required: true)
 test_includes = include_directories('.')
 test_support_lib = static_library(
   'test_support',

@@ -1,1 +1,1 @@
-executable('store-benchmarks', 'store_benchmarks.cpp', dependencies: [store_dep, dependency('benchmark')])
+executable('store-benchmarks', 'store_benchmarks.cpp', dependencies: [store_dep, benchmark_dep])

@@ -1,4 +1,4 @@
-cli_deps = [client_dep, console_dep, dependency('CLI11')]
+cli_deps = [client_dep, console_dep, cli11_dep]
 cli_lib = static_library(
   'cli',
   files(

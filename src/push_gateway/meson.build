@@ -6,9 +6,9 @@ gateway_deps = [
   crypto_dep,
   toml_dep,
   wire_dep,
-  dependency('libcbor'),
-  dependency('libcurl'),
-  dependency('libpq'),
+  cbor_dep,
+  curl_dep,
+  libpq_dep,
 ]
 gateway_lib = static_library(
   'gateway',

@@ -1,4 +1,4 @@
-commands_deps = [config_dep, console_dep, io_dep, persistence_dep, profile_dep, recovery_dep, dependency('CLI11')]
+commands_deps = [config_dep, console_dep, io_dep, persistence_dep, profile_dep, recovery_dep, cli11_dep]
 commands_lib = static_library(
   'commands',
   files(

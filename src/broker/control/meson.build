@@ -6,7 +6,7 @@ control_deps = [
   io_dep,
   management_dep,
   messages_dep,
-  cpp.find_library('http_parser', has_headers: 'http_parser.h'),
+  http_parser_dep,
 ]
 control_lib = static_library(
   'control',

@@ -1,1 +1,1 @@
-routing_dep = declare_dependency(dependencies: [wire_dep, abseil_dep, dependency('absl_hash')])
+routing_dep = declare_dependency(dependencies: [wire_dep, abseil_dep])

@@ -1,4 +1,4 @@
-base_deps = [dependency('simdjson'), libcrypto_dep, threads_dep]
+base_deps = [simdjson_dep, libcrypto_dep, threads_dep]
 base_lib = static_library(
   'base',
   files('address.cpp', 'byte_buffer.cpp', 'encoding.cpp', 'failure.cpp', 'file.cpp', 'json.cpp', 'log.cpp', 'text.cpp'),

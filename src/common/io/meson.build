@@ -1,4 +1,4 @@
-io_deps = [base_dep, dependency('liburing')]
+io_deps = [base_dep, liburing_dep]
 io_lib = static_library(
   'io',
   files(

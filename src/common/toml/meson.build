@@ -1,4 +1,3 @@
-cpp.has_header('toml.hpp', required: true)
 toml_lib = static_library(
   'toml',
   files('table.cpp', 'toml_document.cpp'),

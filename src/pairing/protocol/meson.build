@@ -1,4 +1,4 @@
-pairing_deps = [crypto_dep, dependency('libsecp256k1', version: '>= 0.2.0')]
+pairing_deps = [crypto_dep, secp256k1_dep]
 pairing_lib = static_library(
   'pairing',
   files(

@@ -9,6 +9,6 @@ websocket_lib = static_library(
     '-DBOOST_ASIO_NO_DEPRECATED',
     cpp.get_supported_arguments('-Wno-tsan'),
   ],
-  dependencies: [websocket_deps, dependency('boost')],
+  dependencies: [websocket_deps, boost_dep],
 )
 websocket_dep = declare_dependency(link_with: websocket_lib, dependencies: websocket_deps)

@@ -1,4 +1,4 @@
-store_deps = [auth_dep, abseil_dep, dependency('sqlite3'), dependency('libxxhash')]
+store_deps = [auth_dep, abseil_dep, sqlite_dep, xxhash_dep]
 store_lib = static_library(
   'store',
   files(
