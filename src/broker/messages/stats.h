@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "broker/messages/core_messages.h"
@@ -17,6 +18,7 @@ struct Counters {
   uint64_t refused = 0;    // Publishes with a bad topic or header, or without permission.
   uint64_t forwarded = 0;  // QoS 0 messages passed to another core.
   uint64_t pauses = 0;     // Times that a socket was no longer read.
+  uint64_t throttles = 0;  // Times that a PUBLISH had to wait for its principal's rate limit.
 };
 
 struct SlowSubscriber {
@@ -26,6 +28,16 @@ struct SlowSubscriber {
 };
 
 inline constexpr size_t kSlowestReported = 10;
+
+// What one principal published on one core since that core's last report, at either QoS.
+struct PublisherStats {
+  std::string client_id;
+  uint64_t messages = 0;
+  uint64_t bytes = 0;      // Of whole PUBLISH frames.
+  bool throttled = false;  // Its rate limit held it back in that time.
+};
+
+inline constexpr size_t kPublishersReported = 10;
 
 struct CoreStats {
   Counters totals;
@@ -38,6 +50,12 @@ struct CoreStats {
   uint64_t event_queue_depth = 0;
   uint64_t mesh_queue_depth = 0;        // From all other cores.
   std::vector<SlowSubscriber> slowest;  // Those with most queued first.
+
+  // The rest covers the time since the last report, which is about a second.
+  uint64_t interval_microseconds = 0;
+  uint64_t throttled_principals = 0;      // All of them, not only those named below.
+  std::vector<PublisherStats> busiest;    // Those with most messages first.
+  std::vector<PublisherStats> throttled;  // In the same order.
 };
 
 }  // namespace pssp::messages

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "broker/auth/principal.h"
+#include "broker/messages/allowance.h"
 #include "broker/messages/core_messages.h"
 
 namespace pssp::messages {
@@ -16,6 +17,8 @@ struct Terms {
   uint32_t max_payload_bytes = 0;
   uint32_t max_unacked_publishes = 0;
   uint64_t max_unacked_bytes = 0;
+  // Shared by all sessions of the principal. A reload may change its limit. Null means no limit, ever.
+  std::shared_ptr<Allowance> allowance;
 };
 
 }  // namespace pssp::messages
