@@ -38,7 +38,7 @@ void check_management(std::string_view body) {
   const management::Decision decision = management::decide(service, wire::parse_request(body).body);
   require((decision.operation + decision.target).find('\n') == std::string::npos);
 
-  const auto* provision = std::get_if<management::ProvisionPrincipal>(&decision.action);
+  const auto* provision = decision.accepted<messages::Provision>();
   if (provision == nullptr) return;
   const auth::PrincipalSpec& spec = provision->spec;
   require(spec.kind == auth::Kind::device && spec.client_id.starts_with('d'));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +9,7 @@
 #include "broker/auth/principal.h"
 #include "broker/config/config.h"
 #include "broker/messages/core_messages.h"
+#include "broker/messages/management_requests.h"
 
 // What the control thread and the persistence thread say to each other.
 //
@@ -43,30 +43,8 @@ struct Abandon {
   SessionId session;
 };
 
-// These two passed the service's allow-list, and are answered by Done. `may_touch` is asked about a principal
-// that exists, on the persistence thread and in the same transaction: it returns the error, if there is one.
-using StoredPrincipalCheck = std::function<std::optional<wire::Error>(const auth::Principal&)>;
-
-struct Provision {
-  auth::PrincipalSpec spec;   // Valid.
-  std::string password_hash;  // Unused if the principal exists and keep_password is set.
-  bool keep_password = false;
-  bool fail_if_exists = false;
-  StoredPrincipalCheck may_touch;
-};
-
-struct DeletePrincipal {
-  std::string client_id;
-  StoredPrincipalCheck may_touch;
-};
-
-// Any other permitted operation whose state is on the persistence thread. Answered by Done.
-struct Operation {
-  json::Object request;  // The whole REQUEST.
-};
-
-// For what the control thread refused or did itself. Answered by Done, with an empty result, once it is
-// stored.
+// An audit entry for a request that the control thread has refused, or has carried out itself. Its result is
+// empty.
 struct Audit {
   std::string action;
   std::string target;
@@ -74,11 +52,12 @@ struct Audit {
   std::string detail;
 };
 
-// The persistence thread audits the first three itself, whatever their outcome.
+// A management request that has passed the service's allow-list. Answered by Done. The persistence thread
+// audits the first three kinds itself, whatever their outcome.
 struct Manage {
   Ticket ticket;
   std::string actor;  // The service_id.
-  std::variant<Provision, DeletePrincipal, Operation, Audit> action;
+  std::variant<Provision, DeletePrincipal, StorageOperation, WakeOperation, Audit> action;
 };
 
 struct Reconfigure {

@@ -14,23 +14,20 @@ store::CursorKey group_key_of(const auth::Grant& grant) {
   return {0, grant.filter, grant.share_group};
 }
 
-}  // namespace
-
-std::optional<auth::Principal> Directory::find_touchable(const std::string& client_id,
-                                                         const messages::StoredPrincipalCheck& may_touch) {
-  std::optional<auth::Principal> principal = store_.principals.find(client_id);
-  if (principal && may_touch) {
-    if (std::optional<wire::Error> error = may_touch(*principal)) throw wire::Refusal(std::move(*error));
-  }
-  return principal;
+std::optional<wire::Error> check_touchable(const std::optional<auth::Principal>& stored,
+                                           const messages::StoredPrincipalCheck& may_touch) {
+  return stored && may_touch ? may_touch(*stored) : std::nullopt;
 }
+
+}  // namespace
 
 messages::Done Directory::provision(const messages::Provision& request, store::AuditEntry entry, Now now) {
   const auth::PrincipalSpec& spec = request.spec;
-  const std::optional<auth::Principal> before = find_touchable(spec.client_id, request.may_touch);
+  const std::optional<auth::Principal> before = store_.principals.find(spec.client_id);
+  if (auto refusal = check_touchable(before, request.may_touch)) return {.outcome = std::move(*refusal)};
   if (before && request.fail_if_exists) {
-    throw wire::Refusal(wire::code::kAlreadyExists,
-                        concat("the principal ", spec.client_id, " already exists"));
+    return {.outcome = wire::make_error(wire::code::kAlreadyExists,
+                                        concat("the principal ", spec.client_id, " already exists"))};
   }
   // Rotating a leaked password may use the reserve, as deleting does.
   if (!before && !store_.database.make_room(kMaxPrincipalBytes)) throw store::StorageFull("the disk is full");
@@ -62,7 +59,8 @@ messages::Done Directory::provision(const messages::Provision& request, store::A
 }
 
 messages::Done Directory::erase(const messages::DeletePrincipal& request, store::AuditEntry entry, Now now) {
-  const std::optional<auth::Principal> before = find_touchable(request.client_id, request.may_touch);
+  const std::optional<auth::Principal> before = store_.principals.find(request.client_id);
+  if (auto refusal = check_touchable(before, request.may_touch)) return {.outcome = std::move(*refusal)};
   messages::Done done{.outcome = json::Object{{"deleted", before.has_value()}}};
   store::Transaction transaction(store_.database);
   if (before) {

@@ -8,23 +8,21 @@
 namespace pssp::persistence {
 
 // Creates, changes and deletes principals. One transaction holds the principal, the cursors that its grants
-// bring or take away, and the audit entry. Both methods throw a wire::Refusal or StorageFull, having changed
-// nothing.
+// bring or take away, and the audit entry. A refusal, or a store::StorageFull, leaves everything as it was.
 class Directory {
  public:
   Directory(store::Store& store, delivery::Exchange& exchange, Sessions& sessions)
       : store_(store), exchange_(exchange), sessions_(sessions) {}
 
-  // `entry` says who asks, and is completed here. The result has no ticket yet.
   // Hears the ID of each principal whose deletion has committed.
   std::function<void(int64_t)> on_erased;
 
+  // `entry` says who asks. If the change is made, it is completed and stored here. The result has no ticket
+  // yet.
   messages::Done provision(const messages::Provision& request, store::AuditEntry entry, Now now);
   messages::Done erase(const messages::DeletePrincipal& request, store::AuditEntry entry, Now now);
 
  private:
-  std::optional<auth::Principal> find_touchable(const std::string& client_id,
-                                                const messages::StoredPrincipalCheck& may_touch);
   void add_cursors(store::Transaction& transaction, const auth::Principal* before,
                    const auth::Principal& after, Now now);
   void drop_cursors(store::Transaction& transaction, const auth::Principal& before,

@@ -7,53 +7,24 @@
 namespace pssp::persistence {
 namespace {
 
-std::string target_of(const json::Object& request) {
-  for (const char* member : {"cursorId", "topic", "clientId", "shareGroup", "name"}) {
-    if (const json::Value* value = request.find(member)) {
-      return value->if_string() != nullptr ? *value->if_string() : value->dump();
-    }
-  }
-  return {};
-}
-
+// What the audit trail says of `request` if it succeeds.
 store::AuditEntry audit_entry_for(const messages::Manage& request, Now now) {
-  const auto entry = [&](std::string action, std::string target, std::string outcome = "ok",
-                         std::string detail = {}) {
-    return store::AuditEntry{0,
-                             now.unix_ms(),
-                             request.actor,
-                             std::move(action),
-                             std::move(target),
-                             std::move(outcome),
-                             std::move(detail)};
+  const auto succeeded = [](const auto& action) {
+    return messages::Audit{std::string(action.kInfo.name), action.audit_target(), "ok"};
   };
-  return std::visit(
+  const messages::Audit audit = std::visit(
       Overloaded{
-          [&](const messages::Provision& action) {
-            return entry("provisionPrincipal", action.spec.client_id);
-          },
-          [&](const messages::DeletePrincipal& action) { return entry("deletePrincipal", action.client_id); },
-          [&](const messages::Operation& action) {
-            return entry(action.request.string("op"), target_of(action.request));
-          },
-          [&](const messages::Audit& action) {
-            return entry(action.action, action.target, action.outcome, action.detail);
-          },
+          succeeded,
+          [&](const messages::StorageOperation& operation) { return std::visit(succeeded, operation); },
+          [](const messages::WakeOperation&) { return messages::Audit(); },
+          [](const messages::Audit& given) { return given; },
       },
       request.action);
+  return {0, now.unix_ms(), request.actor, audit.action, audit.target, audit.outcome, audit.detail};
 }
 
-// Inside a handler: the answer to a request that has failed. A failure of storage goes on unwinding.
-wire::Error error_being_handled() {
-  try {
-    throw;
-  } catch (const wire::Refusal& refusal) {
-    return refusal.error();
-  } catch (const json::Error& wrong) {
-    return wire::make_error(wire::code::kInvalidRequest, wrong.what());
-  } catch (const store::StorageFull&) {
-    return wire::make_error(wire::code::kStorageFull, "the broker's disk is full");
-  }
+wire::Error disk_full_error() {
+  return wire::make_error(wire::code::kStorageFull, "the broker's disk is full");
 }
 
 }  // namespace
@@ -75,11 +46,6 @@ void Engine::start_push(Now now) {
     push_->on_stored(postings, at);
   };
   directory_.on_erased = [this](int64_t principal) { push_->forget_principal(principal); };
-}
-
-push::Service& Engine::require_push() {
-  if (!push_) throw wire::Refusal(push::kPushDisabled, "push is off on this broker; see [push] enabled");
-  return *push_;
 }
 
 void Engine::start_serving() {
@@ -108,18 +74,22 @@ void Engine::apply(const messages::Command& command, Now now) {
 }
 
 void Engine::respond(Session& session, const wire::Request& request, Now now) {
-  wire::Outcome outcome;
-  try {
-    if (!push::is_lease_operation(request.body.string("op"))) {
-      throw wire::Refusal(wire::code::kUnknownOperation, "the data plane has no such operation");
-    }
-    outcome = require_push().handle_lease_operation(*session.principal, request.body, now);
-  } catch (const Failure&) {
-    outcome = error_being_handled();
-  }
+  const wire::Outcome outcome = perform(session, request.body, now);
   const messages::Frames response = outbox_.encode(
       session.recipient, [&](ByteBuffer& out) { wire::append_response(out, request.id, outcome); });
   outbox_.send(session.recipient, messages::Response{response});
+}
+
+wire::Outcome Engine::perform(Session& session, const json::Object& request, Now now) {
+  const wire::OrError<push::LeaseOperation> operation = push::read_lease_operation(request);
+  if (const auto* refusal = std::get_if<wire::Error>(&operation)) return *refusal;
+  if (!push_) return push::disabled_error();
+  try {
+    return push_->handle_lease_operation(*session.principal, std::get<push::LeaseOperation>(operation),
+                                         request, now);
+  } catch (const store::StorageFull&) {
+    return disk_full_error();
+  }
 }
 
 void Engine::commit(std::span<const messages::PublishBatch> batches, Now now) {
@@ -138,7 +108,9 @@ void Engine::handle(const messages::ControlRequest& request, Now now) {
           [&](const messages::Admit& admit) { replies_.push_back(sessions_.admit(admit, now)); },
           [&](const messages::Abandon& abandon) { sessions_.abandon(abandon.session, now); },
           [&](const messages::Manage& action) {
-            if (!handle_push(action, now)) replies_.emplace_back(manage(action, now));
+            const auto* wakes = std::get_if<messages::WakeOperation>(&action.action);
+            if (wakes != nullptr) return handle_wake_operation(action.ticket, *wakes, now);
+            replies_.emplace_back(manage(action, now));
           },
           [&](const messages::Reconfigure& change) { exchange_.reconfigure(change.config); },
           [](const messages::Stop&) {},
@@ -146,34 +118,28 @@ void Engine::handle(const messages::ControlRequest& request, Now now) {
       request);
 }
 
-// These come by the thousand and change no permission, so they are not audited.
-bool Engine::handle_push(const messages::Manage& request, Now now) {
-  const auto* operation = std::get_if<messages::Operation>(&request.action);
-  if (operation == nullptr || !push::is_delivery_operation(operation->request.string("op"))) return false;
-  try {
-    if (auto result = require_push().handle_delivery_operation(request.ticket, operation->request, now)) {
-      replies_.emplace_back(messages::Done{request.ticket, std::move(*result)});
-    }
-  } catch (const Failure&) {
-    replies_.emplace_back(messages::Done{request.ticket, error_being_handled()});
-  }
-  return true;
+void Engine::handle_wake_operation(messages::Ticket ticket, const messages::WakeOperation& operation,
+                                   Now now) {
+  std::optional<wire::Outcome> outcome =
+      push_ ? push_->handle_wake_operation(ticket, operation, now) : push::disabled_error();
+  if (outcome) replies_.emplace_back(messages::Done{ticket, std::move(*outcome)});
 }
 
 messages::Done Engine::manage(const messages::Manage& request, Now now) {
   store::AuditEntry entry = audit_entry_for(request, now);
-  wire::Error error;
+  messages::Done done{};
   try {
-    messages::Done done = perform(request, entry, now);
-    done.ticket = request.ticket;
-    return done;
-  } catch (const Failure&) {
-    error = error_being_handled();
+    done = perform(request, entry, now);
+  } catch (const store::StorageFull&) {
+    done.outcome = disk_full_error();
   }
-  entry.outcome = error.code;
-  entry.detail = error.message;
-  store_.audit.add_if_room(entry);
-  return {request.ticket, std::move(error)};
+  done.ticket = request.ticket;
+  if (const auto* refusal = std::get_if<wire::Error>(&done.outcome)) {
+    entry.outcome = refusal->code;
+    entry.detail = refusal->message;
+    store_.audit.add_if_room(entry);
+  }
+  return done;
 }
 
 messages::Done Engine::perform(const messages::Manage& request, const store::AuditEntry& entry, Now now) {
@@ -181,8 +147,11 @@ messages::Done Engine::perform(const messages::Manage& request, const store::Aud
       Overloaded{
           [&](const messages::Provision& action) { return directory_.provision(action, entry, now); },
           [&](const messages::DeletePrincipal& action) { return directory_.erase(action, entry, now); },
-          [&](const messages::Operation& action) {
-            return messages::Done{.outcome = operations_.run(action.request, entry, now)};
+          [&](const messages::StorageOperation& action) {
+            return messages::Done{.outcome = operations_.run(action, entry, now)};
+          },
+          [](const messages::WakeOperation&) -> messages::Done {
+            abort_on_broken_invariant("handle() takes every WakeOperation", __FILE__, __LINE__);
           },
           [&](const messages::Audit&) {
             store_.audit.add_if_room(entry);

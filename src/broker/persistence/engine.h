@@ -53,15 +53,15 @@ class Engine {
   store::Store& store() { return store_; }
   delivery::CursorSet& cursors() { return exchange_.cursors(); }
 
+  // Carries out and audits any request but a WakeOperation, whose answer may have to wait.
   messages::Done manage(const messages::Manage& request, Now now);
 
  private:
   void start_push(Now now);
   void save_progress();
-  push::Service& require_push();
   void respond(Session& session, const wire::Request& request, Now now);
-  // False if it is no operation of a push gateway.
-  bool handle_push(const messages::Manage& request, Now now);
+  wire::Outcome perform(Session& session, const json::Object& request, Now now);
+  void handle_wake_operation(messages::Ticket ticket, const messages::WakeOperation& operation, Now now);
   messages::Done perform(const messages::Manage& request, const store::AuditEntry& entry, Now now);
 
   store::Store store_;

@@ -17,7 +17,7 @@ std::unique_ptr<Engine> open_engine(const config::Config& config) {
 template <typename Action>
 json::Object run_action(Engine& engine, const std::string& actor, Action action) {
   messages::Done done = engine.manage({0, actor, std::move(action)}, Now::read());
-  if (const auto* error = std::get_if<wire::Error>(&done.outcome)) throw wire::Refusal(*error);
+  if (const auto* error = std::get_if<wire::Error>(&done.outcome)) throw Failure(error->message);
   return std::get<json::Object>(std::move(done.outcome));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "broker/persistence/survey.h"
+#include "common/base/overloaded.h"
 #include "common/base/text.h"
 
 namespace pssp::persistence {
@@ -13,17 +14,15 @@ using delivery::Cursor;
 // Counting a backlog reads the index, so one request does that for this many that are not yet counted.
 constexpr size_t kMaxLongSurveys = 16;
 
-size_t page_limit(const json::Object& request) {
-  return request.optional_integer("limit", 1, 1000).value_or(100);
+// For a list that is paged by a number. Nothing if `after` is not one.
+std::optional<uint64_t> page_after(const messages::Page& page, uint64_t for_first_page) {
+  if (!page.after) return for_first_page;
+  const std::optional<uint64_t> number = parse_unsigned(*page.after);
+  return number && *number <= json::kMaxInteger ? number : std::nullopt;
 }
 
-std::optional<uint64_t> page_after(const json::Object& request) {
-  const std::optional<std::string> after = request.optional_string("after");
-  if (!after) return std::nullopt;
-  const std::optional<uint64_t> number = parse_unsigned(*after);
-  if (!number || *number > json::kMaxInteger)
-    throw json::Error("after must be the `next` of the page before");
-  return number;
+wire::Error bad_page_error() {
+  return wire::make_error(wire::code::kInvalidRequest, "after must be the `next` of the page before");
 }
 
 // `rows` has one more than `limit` if there is a further page.
@@ -60,46 +59,49 @@ void describe_delivery(Cursor& cursor, const store::Posting& posting, json::Obje
 
 }  // namespace
 
-json::Object Operations::run(const json::Object& request, store::AuditEntry entry, Now now) {
-  const std::string& op = request.string("op");
-  if (op == "moveCursor") return move_cursor(request, entry);
-  if (op == "deleteCursor") return delete_cursor(request, entry, now);
-
-  json::Object result;
-  if (op == "listPrincipals") {
-    result = list_principals(request);
-  } else if (op == "listCursors") {
-    result = list_cursors(request);
-  } else if (op == "listAudit") {
-    result = list_audit(request);
-  } else if (op == "trace") {
-    result = trace(request, now);
-  } else if (op == "backupStatus") {
-    result = backup_.status();
-  } else if (op == "startBackup") {
-    entry.detail =
-        backup_.start(exchange_.config().storage.backup_directory, request.optional_string("name"), now);
-    result.set("file", entry.detail);
-  } else {
-    throw wire::Refusal(wire::code::kUnknownOperation, concat("there is no operation ", printable(op, 64)));
-  }
-  store_.audit.add_if_room(entry);
-  return result;
+wire::Outcome Operations::run(const messages::StorageOperation& operation, store::AuditEntry entry, Now now) {
+  // A change to a cursor stores its audit entry in its own transaction.
+  const auto audited = [&](wire::Outcome outcome) {
+    if (std::holds_alternative<json::Object>(outcome)) store_.audit.add_if_room(entry);
+    return outcome;
+  };
+  return std::visit(
+      Overloaded{
+          [&](const messages::ListPrincipals& request) { return audited(list_principals(request)); },
+          [&](const messages::ListCursors& request) { return audited(list_cursors(request)); },
+          [&](const messages::ListAudit& request) { return audited(list_audit(request)); },
+          [&](const messages::Trace& request) { return audited(trace(request, now)); },
+          [&](const messages::MoveCursor& request) { return move_cursor(request, entry); },
+          [&](const messages::DeleteCursor& request) { return delete_cursor(request, entry, now); },
+          [&](const messages::StartBackup& request) { return audited(start_backup(request, entry, now)); },
+          [&](const messages::BackupStatus&) { return audited(backup_.status()); },
+      },
+      operation);
 }
 
-json::Object Operations::list_principals(const json::Object& request) {
-  const size_t limit = page_limit(request);
+wire::Outcome Operations::start_backup(const messages::StartBackup& request, store::AuditEntry& entry,
+                                       Now now) {
+  wire::OrError<std::string> path =
+      backup_.start(exchange_.config().storage.backup_directory, request.name, now);
+  if (auto* refusal = std::get_if<wire::Error>(&path)) return std::move(*refusal);
+  entry.detail = std::get<std::string>(path);
+  return json::Object{{"file", entry.detail}};
+}
+
+json::Object Operations::list_principals(const messages::ListPrincipals& request) {
+  const size_t limit = request.page.limit;
   const auto to_item = [this](const std::string& client_id) {
     const auth::Principal principal = store_.principals.find(client_id).value();
     return principal.to_json().set("createdAt", principal.created_unix_ms);
   };
-  return make_page(store_.principals.client_ids(request.optional_string("after").value_or(""), limit + 1),
-                   limit, to_item, std::identity());
+  return make_page(store_.principals.client_ids(request.page.after.value_or(""), limit + 1), limit, to_item,
+                   std::identity());
 }
 
-json::Object Operations::list_audit(const json::Object& request) {
-  const size_t limit = page_limit(request);
-  return make_page(store_.audit.newest_before(page_after(request).value_or(INT64_MAX), limit + 1), limit,
+wire::Outcome Operations::list_audit(const messages::ListAudit& request) {
+  const std::optional<uint64_t> after = page_after(request.page, INT64_MAX);
+  if (!after) return bad_page_error();
+  return make_page(store_.audit.newest_before(*after, request.page.limit + 1), request.page.limit,
                    std::mem_fn(&store::AuditEntry::to_json), std::mem_fn(&store::AuditEntry::id));
 }
 
@@ -113,22 +115,23 @@ json::Object Operations::describe(const Cursor& cursor) {
   return item;
 }
 
-json::Object Operations::list_cursors(const json::Object& request) {
-  const size_t limit = page_limit(request);
-  const std::optional<std::string> group = request.optional_string("shareGroup");
+wire::Outcome Operations::list_cursors(const messages::ListCursors& request) {
+  const std::optional<uint64_t> after = page_after(request.page, 0);
+  if (!after) return bad_page_error();
+  const size_t limit = request.page.limit;
+  const std::string& group = request.share_group;
   std::optional<int64_t> owner;
-  if (const auto client_id = request.optional_string("clientId")) {
-    const std::optional<auth::Principal> principal = store_.principals.find(*client_id);
+  if (!request.client_id.empty()) {
+    const std::optional<auth::Principal> principal = store_.principals.find(request.client_id);
     owner = principal ? principal->id : -1;
   }
 
   std::vector<Cursor*> cursors;
   const auto& all = exchange_.cursors().by_id();
-  for (auto entry = all.upper_bound(page_after(request).value_or(0));
-       entry != all.end() && cursors.size() <= limit; ++entry) {
+  for (auto entry = all.upper_bound(*after); entry != all.end() && cursors.size() <= limit; ++entry) {
     const store::CursorKey& key = entry->second->key();
     const bool is_wanted =
-        (!owner || key.principal == *owner) && (!group || (key.is_group() && key.name == *group));
+        (!owner || key.principal == *owner) && (group.empty() || (key.is_group() && key.name == group));
     if (is_wanted && !entry->second->is_live()) cursors.push_back(entry->second.get());
   }
 
@@ -148,20 +151,21 @@ json::Object Operations::list_cursors(const json::Object& request) {
   return make_page(cursors, limit, to_item, id_of);
 }
 
-json::Object Operations::trace(const json::Object& request, Now now) {
-  const std::string& name = request.string("topic");
-  const uint64_t sequence = request.integer("sequence", 1);
+wire::Outcome Operations::trace(const messages::Trace& request, Now now) {
+  const std::string& name = request.topic;
+  const uint64_t sequence = request.sequence;
   const std::optional<store::TopicId> topic = store_.log.topics().find(name);
   if (!topic || sequence > store_.log.topics()[*topic].last_sequence) {
-    throw wire::Refusal(wire::code::kNotFound, concat(printable(name), " has no message ", sequence));
+    return wire::make_error(wire::code::kNotFound, concat(printable(name), " has no message ", sequence));
   }
   const std::optional<store::Posting> retained = store_.log.find_sequence(*topic, sequence);
 
   std::vector<Cursor*> cursors;
-  const store::CursorId after = page_after(request).value_or(0);
+  const std::optional<store::CursorId> after = page_after(request.page, 0);
+  if (!after) return bad_page_error();
   exchange_.cursors().match(name, [&](const delivery::CursorSet::Sharers& sharers) {
     std::copy_if(sharers.begin(), sharers.end(), std::back_inserter(cursors),
-                 [&](const Cursor* cursor) { return !cursor->is_live() && cursor->id() > after; });
+                 [&](const Cursor* cursor) { return !cursor->is_live() && cursor->id() > *after; });
   });
   std::sort(cursors.begin(), cursors.end(),
             [](const Cursor* a, const Cursor* b) { return a->id() < b->id(); });
@@ -180,7 +184,7 @@ json::Object Operations::trace(const json::Object& request, Now now) {
     }
     return item;
   };
-  json::Object page = make_page(cursors, page_limit(request), to_item, id_of);
+  json::Object page = make_page(cursors, request.page.limit, to_item, id_of);
   page.set("retained", retained.has_value());
   if (!retained) return page;
   page.set("offset", retained->offset);
@@ -189,18 +193,16 @@ json::Object Operations::trace(const json::Object& request, Now now) {
   return page;
 }
 
-Cursor* Operations::find_cursor(const json::Object& request) {
-  Cursor* cursor = exchange_.cursors().find(static_cast<store::CursorId>(request.integer("cursorId")));
+Cursor* Operations::find_cursor(uint64_t id) {
+  Cursor* cursor = exchange_.cursors().find(static_cast<store::CursorId>(id));
   return cursor != nullptr && !cursor->is_live() ? cursor : nullptr;
 }
 
-json::Object Operations::move_cursor(const json::Object& request, store::AuditEntry& entry) {
-  const wire::Position position = wire::read_position(request, "to");
-  if (position.kind == wire::Position::Kind::resume) throw json::Error("to must name a place in the log");
-  Cursor* cursor = find_cursor(request);
-  if (cursor == nullptr) throw wire::Refusal(wire::code::kNotFound, "there is no such cursor");
+wire::Outcome Operations::move_cursor(const messages::MoveCursor& request, store::AuditEntry& entry) {
+  Cursor* cursor = find_cursor(request.cursor_id);
+  if (cursor == nullptr) return wire::make_error(wire::code::kNotFound, "there is no such cursor");
   const std::optional<auth::Principal> owner = store_.principals.find(cursor->key().principal);
-  const store::Offset offset = exchange_.locate(*cursor, position, owner ? &*owner : nullptr);
+  const store::Offset offset = exchange_.locate(*cursor, request.to, owner ? &*owner : nullptr);
 
   store::SavedCursor saved = cursor->snapshot();
   saved.progress = {.next = offset, .carried_bytes = saved.progress.carried_bytes};
@@ -211,14 +213,15 @@ json::Object Operations::move_cursor(const json::Object& request, store::AuditEn
   transaction.commit();
   cursor->move_to(offset);
   exchange_.wake(*cursor);
-  return {{"offset", offset}};
+  return json::Object{{"offset", offset}};
 }
 
-json::Object Operations::delete_cursor(const json::Object& request, store::AuditEntry& entry, Now now) {
-  Cursor* cursor = find_cursor(request);
+wire::Outcome Operations::delete_cursor(const messages::DeleteCursor& request, store::AuditEntry& entry,
+                                        Now now) {
+  Cursor* cursor = find_cursor(request.cursor_id);
   if (cursor != nullptr && cursor->is_group() && cursor->idle_since_unix_ms == 0) {
     // Without its cursor, the group's work would be lost without a word until a worker next subscribed.
-    throw wire::Refusal(
+    return wire::make_error(
         wire::code::kInvalidRequest,
         "a principal still has this group's grant: remove that first, or move the cursor to latest");
   }
@@ -227,7 +230,7 @@ json::Object Operations::delete_cursor(const json::Object& request, store::Audit
   if (cursor != nullptr) exchange_.erase(transaction, *cursor, now);
   store_.audit.add(entry);
   transaction.commit();
-  return {{"deleted", cursor != nullptr}};
+  return json::Object{{"deleted", cursor != nullptr}};
 }
 
 }  // namespace pssp::persistence

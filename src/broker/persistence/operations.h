@@ -1,5 +1,6 @@
 #pragma once
 
+#include "broker/messages/management_requests.h"
 #include "broker/persistence/delivery/exchange.h"
 #include "broker/persistence/recovery/backup.h"
 #include "common/base/json.h"
@@ -12,20 +13,21 @@ class Operations {
   Operations(store::Store& store, delivery::Exchange& exchange, recovery::Backup& backup)
       : store_(store), exchange_(exchange), backup_(backup) {}
 
-  // `entry` says who asks, and is completed and stored here. Throws a wire::Refusal, a json::Error or
-  // StorageFull, having changed nothing.
-  json::Object run(const json::Object& request, store::AuditEntry entry, Now now);
+  // `entry` says who asks. If the operation succeeds, it is completed and stored here. A refusal, or a
+  // store::StorageFull, leaves everything as it was.
+  wire::Outcome run(const messages::StorageOperation& operation, store::AuditEntry entry, Now now);
 
  private:
-  json::Object list_principals(const json::Object& request);
-  json::Object list_cursors(const json::Object& request);
-  json::Object list_audit(const json::Object& request);
-  json::Object trace(const json::Object& request, Now now);
-  json::Object move_cursor(const json::Object& request, store::AuditEntry& entry);
-  json::Object delete_cursor(const json::Object& request, store::AuditEntry& entry, Now now);
+  json::Object list_principals(const messages::ListPrincipals& request);
+  wire::Outcome list_cursors(const messages::ListCursors& request);
+  wire::Outcome list_audit(const messages::ListAudit& request);
+  wire::Outcome trace(const messages::Trace& request, Now now);
+  wire::Outcome move_cursor(const messages::MoveCursor& request, store::AuditEntry& entry);
+  wire::Outcome delete_cursor(const messages::DeleteCursor& request, store::AuditEntry& entry, Now now);
+  wire::Outcome start_backup(const messages::StartBackup& request, store::AuditEntry& entry, Now now);
 
   json::Object describe(const delivery::Cursor& cursor);
-  delivery::Cursor* find_cursor(const json::Object& request);
+  delivery::Cursor* find_cursor(uint64_t id);
 
   store::Store& store_;
   delivery::Exchange& exchange_;

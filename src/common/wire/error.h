@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 
 #include "common/base/json.h"
 
@@ -56,6 +57,20 @@ struct Error {
 
 // Sets retry_after_ms for exactly the codes that are worth a retry.
 Error make_error(std::string_view code, std::string message);
+
+// A result, or the refusal that the client gets in its place.
+template <typename T>
+using OrError = std::variant<T, Error>;
+
+// Returns what `read` returns. If it meets JSON of the wrong shape, that becomes an `invalid_request`.
+template <typename T, typename Read>
+OrError<T> read_or_refuse(Read read) {
+  try {
+    return read();
+  } catch (const json::Error& error) {
+    return make_error(code::kInvalidRequest, error.what());
+  }
+}
 
 // Unwinds the handling of one request up to the place that answers it.
 class Refusal : public Failure {

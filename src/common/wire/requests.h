@@ -66,7 +66,7 @@ struct Request {
 // Throws json::Error, which is a protocol_error, unless it is an object with an integer `id`.
 Request parse_request(std::string_view body);
 
-using Outcome = std::variant<json::Object, Error>;
+using Outcome = OrError<json::Object>;
 void append_response(ByteBuffer& out, int64_t request_id, const Outcome& outcome);
 
 }  // namespace pssp::wire

@@ -66,7 +66,7 @@ json::Object report_stats(const Context& context) {
           {"slowest", describe_slowest(context.sessions)}};
 }
 
-json::Object report_connections(const Sessions& sessions, const management::ListConnections& request) {
+json::Object report_connections(const Sessions& sessions, const messages::ListConnections& request) {
   json::Array items;
   messages::SessionId last = 0;
   for (auto entry = sessions.all().upper_bound(request.after); entry != sessions.all().end(); ++entry) {

@@ -7,6 +7,6 @@
 namespace pssp::control {
 
 json::Object report_stats(const Context& context);
-json::Object report_connections(const Sessions& sessions, const management::ListConnections& request);
+json::Object report_connections(const Sessions& sessions, const messages::ListConnections& request);
 
 }  // namespace pssp::control

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "broker/control/management/allow_list.h"
+#include "broker/control/management/wake_operations.h"
 #include "common/base/text.h"
 #include "common/wire/requests.h"
 #include "common/wire/topic.h"
@@ -11,10 +12,12 @@
 namespace pssp::management {
 namespace {
 
+using namespace messages;
+
 constexpr size_t kDefaultPageItems = 100;
 constexpr size_t kMaxPageItems = 1000;
 
-// The readers check shape alone, and throw a json::Error or a wire::Refusal.
+// The readers check shape alone. JSON of the wrong shape makes them throw json::Error.
 
 template <typename T>
 std::vector<T> without_repeats(std::vector<T> items) {
@@ -50,10 +53,6 @@ auth::PrincipalSpec read_spec(const json::Object& request) {
   } else {
     spec.grants = auth::broadcast_grants(spec.subscribe_filters);
   }
-  spec.validate();
-  spec.publish_filters = without_repeats(std::move(spec.publish_filters));
-  spec.subscribe_filters = without_repeats(std::move(spec.subscribe_filters));
-  spec.grants = without_repeats(std::move(spec.grants));
   return spec;
 }
 
@@ -64,7 +63,17 @@ Action read_provision(const json::Object& request) {
   if (if_exists != "replace" && if_exists != "fail")
     throw json::Error(R"(ifExists must be "replace" or "fail")");
   const bool keep_password = request.boolean_or("keepPassword", false);
-  return ProvisionPrincipal{read_spec(request), keep_password, if_exists == "fail"};
+  auth::PrincipalSpec spec = read_spec(request);
+  try {
+    spec.validate();
+  } catch (const wire::Refusal& refusal) {
+    return refusal.error();
+  }
+  spec.publish_filters = without_repeats(std::move(spec.publish_filters));
+  spec.subscribe_filters = without_repeats(std::move(spec.subscribe_filters));
+  spec.grants = without_repeats(std::move(spec.grants));
+  return Provision{
+      .spec = std::move(spec), .keep_password = keep_password, .fail_if_exists = if_exists == "fail"};
 }
 
 Action read_delete(const json::Object& request) {
@@ -72,10 +81,9 @@ Action read_delete(const json::Object& request) {
   return DeletePrincipal{wire::read_name(request, "clientId")};
 }
 
-// Returns the limit.
-size_t read_page(const json::Object& request) {
-  request.optional_string("after");
-  return request.optional_integer("limit", 1, kMaxPageItems).value_or(kDefaultPageItems);
+Page read_page(const json::Object& request) {
+  return {request.optional_string("after"),
+          request.optional_integer("limit", 1, kMaxPageItems).value_or(kDefaultPageItems)};
 }
 
 uint64_t read_connection_id(const json::Object& request, std::string_view member) {
@@ -87,7 +95,7 @@ uint64_t read_connection_id(const json::Object& request, std::string_view member
 Action read_list_connections(const json::Object& request) {
   request.allow_only({"id", "op", "clientId", "limit", "after"});
   const uint64_t after = request.has("after") ? read_connection_id(request, "after") : 0;
-  const size_t limit = read_page(request);
+  const size_t limit = read_page(request).limit;
   return ListConnections{wire::read_optional_name(request, "clientId"), after, limit};
 }
 
@@ -101,99 +109,74 @@ Action read_stats(const json::Object& request) {
   return Stats{};
 }
 
+template <typename List>
 Action read_plain_list(const json::Object& request) {
   request.allow_only({"id", "op", "limit", "after"});
-  read_page(request);
-  return Forward{request};
+  return List{read_page(request)};
 }
 
 Action read_list_cursors(const json::Object& request) {
   request.allow_only({"id", "op", "clientId", "shareGroup", "limit", "after"});
-  wire::read_optional_name(request, "clientId");
-  wire::read_optional_name(request, "shareGroup");
-  read_page(request);
-  return Forward{request};
+  return ListCursors{wire::read_optional_name(request, "clientId"),
+                     wire::read_optional_name(request, "shareGroup"), read_page(request)};
 }
 
 Action read_trace(const json::Object& request) {
   request.allow_only({"id", "op", "topic", "sequence", "limit", "after"});
-  request.integer("sequence", 1);
-  read_page(request);
-  if (!wire::is_valid_topic(request.string("topic"))) {
-    throw wire::Refusal(wire::code::kInvalidTopic, concat("a topic is ", wire::kTopicRule));
+  Trace trace{.sequence = request.integer("sequence", 1), .page = read_page(request)};
+  trace.topic = request.string("topic");
+  if (!wire::is_valid_topic(trace.topic)) {
+    return wire::make_error(wire::code::kInvalidTopic, concat("a topic is ", wire::kTopicRule));
   }
-  return Forward{request};
+  return trace;
 }
 
 Action read_backup_status(const json::Object& request) {
   request.allow_only({"id", "op"});
-  return Forward{request};
+  return BackupStatus{};
 }
 
 Action read_move_cursor(const json::Object& request) {
   request.allow_only({"id", "op", "cursorId", "to"});
-  request.integer("cursorId");
-  if (wire::read_position(request, "to").kind == wire::Position::Kind::resume) {
+  const MoveCursor move{request.integer("cursorId"), wire::read_position(request, "to")};
+  if (move.to.kind == wire::Position::Kind::resume) {
     throw json::Error(R"(to must be "latest", "earliest", {"offset": n} or {"time": milliseconds})");
   }
-  return Forward{request};
+  return move;
 }
 
 Action read_delete_cursor(const json::Object& request) {
   request.allow_only({"id", "op", "cursorId"});
-  request.integer("cursorId");
-  return Forward{request};
+  return DeleteCursor{request.integer("cursorId")};
 }
 
 Action read_start_backup(const json::Object& request) {
   request.allow_only({"id", "op", "name"});
-  request.optional_string("name");
-  return Forward{request};
-}
-
-// The values of the next three are the push outbox's to judge.
-
-Action read_claim_wakes(const json::Object& request) {
-  request.allow_only({"id", "op", "brokerId", "limit", "waitMs"});
-  return Forward{.request = request, .waits_for_work = true};
-}
-
-Action read_revalidate_wakes(const json::Object& request) {
-  request.allow_only({"id", "op", "claimId", "wakeIds"});
-  return Forward{request};
-}
-
-Action read_finish_wakes(const json::Object& request) {
-  request.allow_only({"id", "op", "claimId", "results"});
-  return Forward{request};
+  return StartBackup{request.optional_string("name")};
 }
 
 struct OperationEntry {
-  std::string_view name;
-  std::string_view permission;
+  OperationInfo info;
   Action (*read)(const json::Object& request);
-  std::string_view target_member;
 };
 
-namespace permission = config::permission;
-
 constexpr std::array<OperationEntry, 16> kOperations = {{
-    {"provisionPrincipal", permission::kProvision, read_provision, "clientId"},
-    {"deletePrincipal", permission::kDelete, read_delete, "clientId"},
-    {"listPrincipals", permission::kInspect, read_plain_list, ""},
-    {"listConnections", permission::kInspect, read_list_connections, "clientId"},
-    {"listCursors", permission::kInspect, read_list_cursors, "clientId"},
-    {"listAudit", permission::kInspect, read_plain_list, ""},
-    {"trace", permission::kInspect, read_trace, "topic"},
-    {"stats", permission::kInspect, read_stats, ""},
-    {"backupStatus", permission::kInspect, read_backup_status, ""},
-    {"closeConnection", permission::kOperate, read_close_connection, "connectionId"},
-    {"moveCursor", permission::kOperate, read_move_cursor, "cursorId"},
-    {"deleteCursor", permission::kOperate, read_delete_cursor, "cursorId"},
-    {"startBackup", permission::kOperate, read_start_backup, "name"},
-    {"claimWakes", permission::kPushDeliver, read_claim_wakes, ""},
-    {"revalidateWakes", permission::kPushDeliver, read_revalidate_wakes, ""},
-    {"finishWakes", permission::kPushDeliver, read_finish_wakes, ""},
+    {Provision::kInfo, read_provision},
+    {DeletePrincipal::kInfo, read_delete},
+    {ListPrincipals::kInfo, read_plain_list<ListPrincipals>},
+    {ListConnections::kInfo, read_list_connections},
+    {ListCursors::kInfo, read_list_cursors},
+    {ListAudit::kInfo, read_plain_list<ListAudit>},
+    {Trace::kInfo, read_trace},
+    {Stats::kInfo, read_stats},
+    {BackupStatus::kInfo, read_backup_status},
+    {CloseConnection::kInfo, read_close_connection},
+    {MoveCursor::kInfo, read_move_cursor},
+    {DeleteCursor::kInfo, read_delete_cursor},
+    {StartBackup::kInfo, read_start_backup},
+    {ClaimWakes::kInfo, read_claim_wakes},
+    {RevalidateWakes::kInfo, read_revalidate_wakes},
+    {FinishWakes::kInfo, read_finish_wakes},
 }};
 
 std::string audit_text(const json::Object& request, std::string_view member) {
@@ -203,21 +186,19 @@ std::string audit_text(const json::Object& request, std::string_view member) {
   return printable(text != nullptr ? *text : value->dump(), wire::kMaxNameBytes);
 }
 
-const OperationEntry& find_operation(const std::string& name) {
+const OperationEntry* find_operation(std::string_view name) {
   for (const OperationEntry& entry : kOperations) {
-    if (entry.name == name) return entry;
+    if (entry.info.name == name) return &entry;
   }
-  throw wire::Refusal(wire::code::kUnknownOperation,
-                      concat("there is no management operation \"", printable(name, 64), '"'));
+  return nullptr;
 }
 
-std::optional<wire::Error> check_allowed(const config::Service& service, const OperationEntry& entry,
-                                         const Action& action) {
-  if (auto error = check_permission(service, entry.permission)) return error;
-  if (const auto* provision = std::get_if<ProvisionPrincipal>(&action)) {
+std::optional<wire::Error> check_allowed(const config::Service& service, const OperationInfo& info,
+                                         const ManagementRequest& request) {
+  if (auto error = check_permission(service, info.permission)) return error;
+  if (const auto* provision = std::get_if<Provision>(&request))
     return check_requested(service, provision->spec);
-  }
-  if (const auto* deletion = std::get_if<DeletePrincipal>(&action)) {
+  if (const auto* deletion = std::get_if<DeletePrincipal>(&request)) {
     return check_client_id(service, deletion->client_id);
   }
   return std::nullopt;
@@ -227,16 +208,20 @@ std::optional<wire::Error> check_allowed(const config::Service& service, const O
 
 Decision decide(const config::Service& service, const json::Object& request) {
   Decision decision{.operation = audit_text(request, "op")};
-  try {
-    const OperationEntry& entry = find_operation(request.string("op"));
-    decision.target = audit_text(request, entry.target_member);
-    decision.action = entry.read(request);
-    if (auto error = check_allowed(service, entry, decision.action)) decision.action = std::move(*error);
-  } catch (const json::Error& error) {
-    decision.action = wire::make_error(wire::code::kInvalidRequest, error.what());
-  } catch (const wire::Refusal& refusal) {
-    decision.action = refusal.error();
-  }
+  decision.action = wire::read_or_refuse<ManagementRequest>([&]() -> Action {
+    const std::string& name = request.string("op");
+    const OperationEntry* entry = find_operation(name);
+    if (entry == nullptr) {
+      return wire::make_error(wire::code::kUnknownOperation,
+                              concat("there is no management operation \"", printable(name, 64), '"'));
+    }
+    decision.target = audit_text(request, entry->info.target_member);
+    Action action = entry->read(request);
+    if (const auto* parsed = std::get_if<ManagementRequest>(&action)) {
+      if (auto error = check_allowed(service, entry->info, *parsed)) return std::move(*error);
+    }
+    return action;
+  });
   return decision;
 }
 

@@ -39,18 +39,18 @@ RequestQueue::~RequestQueue() {
 }
 
 void RequestQueue::add(const wire::Request& request) {
-  using namespace management;
   Entry& entry = *entries_.emplace_back(std::make_shared<Entry>());
   entry.id = request.id;
-  entry.decision = decide(*context_.settings.find_service(service_id_), request.body);
+  entry.decision = management::decide(*context_.settings.find_service(service_id_), request.body);
   entry.deadline = context_.now() + context_.config().management->request_timeout;
 
-  const Action& action = entry.decision.action;
-  entry.is_barrier = std::holds_alternative<Stats>(action) ||
-                     std::holds_alternative<ListConnections>(action) ||
-                     std::holds_alternative<CloseConnection>(action);
-  if (const auto* forwarded = std::get_if<Forward>(&action)) entry.is_out_of_turn = forwarded->waits_for_work;
-  if (std::holds_alternative<ProvisionPrincipal>(action)) prepare_password(entry);
+  const management::Decision& decision = entry.decision;
+  entry.is_barrier = decision.accepted<messages::Stats>() != nullptr ||
+                     decision.accepted<messages::ListConnections>() != nullptr ||
+                     decision.accepted<messages::CloseConnection>() != nullptr;
+  entry.is_out_of_turn =
+      std::get_if<messages::ClaimWakes>(decision.accepted<messages::WakeOperation>()) != nullptr;
+  if (decision.accepted<messages::Provision>() != nullptr) prepare_password(entry);
 }
 
 // Even with keepPassword, since only the transaction finds out whether the principal is new.
@@ -113,30 +113,33 @@ void RequestQueue::start_eligible() {
 }
 
 void RequestQueue::start(const EntryPtr& entry) {
-  using namespace management;
   entry->started = true;
   if (context_.storage.is_overloaded()) {
     entry->outcome = wire::make_error(wire::code::kServerBusy, "storage is not keeping up");
     return;
   }
-  std::visit(
-      Overloaded{[&](const wire::Error& refusal) { conclude(entry, refusal); },
-                 [&](ProvisionPrincipal& request) { provision(entry, request); },
-                 [&](const DeletePrincipal& request) {
-                   forward(entry, messages::DeletePrincipal{request.client_id, stored_principal_check()});
-                 },
-                 [&](Forward& request) { forward(entry, messages::Operation{std::move(request.request)}); },
-                 [&](const Stats&) { report_stats_to(entry); },
-                 [&](const ListConnections& request) {
-                   conclude(entry, report_connections(context_.sessions, request));
-                 },
-                 [&](const CloseConnection& request) { close_connection(entry, request.connection_id); }},
-      entry->decision.action);
+  if (const auto* refusal = std::get_if<wire::Error>(&entry->decision.action))
+    return conclude(entry, *refusal);
+  std::visit(Overloaded{[&](messages::Provision& request) { provision(entry, request); },
+                        [&](messages::DeletePrincipal& request) {
+                          request.may_touch = stored_principal_check();
+                          forward(entry, std::move(request));
+                        },
+                        [&](messages::StorageOperation& request) { forward(entry, std::move(request)); },
+                        [&](messages::WakeOperation& request) { forward(entry, std::move(request)); },
+                        [&](const messages::Stats&) { report_stats_to(entry); },
+                        [&](const messages::ListConnections& request) {
+                          conclude(entry, report_connections(context_.sessions, request));
+                        },
+                        [&](const messages::CloseConnection& request) {
+                          close_connection(entry, request.connection_id);
+                        }},
+             std::get<messages::ManagementRequest>(entry->decision.action));
 }
 
-void RequestQueue::provision(const EntryPtr& entry, management::ProvisionPrincipal& request) {
-  messages::Provision action{std::move(request.spec), std::move(entry->password_hash), request.keep_password,
-                             request.fail_if_exists, stored_principal_check()};
+void RequestQueue::provision(const EntryPtr& entry, messages::Provision& request) {
+  request.password_hash = std::move(entry->password_hash);
+  request.may_touch = stored_principal_check();
   auto on_done = [weak = std::weak_ptr(entry), keep = request.keep_password](wire::Outcome outcome) {
     const EntryPtr waiting = weak.lock();
     if (!waiting) return;
@@ -145,7 +148,7 @@ void RequestQueue::provision(const EntryPtr& entry, management::ProvisionPrincip
       result->set("password", waiting->password);
     waiting->outcome = std::move(outcome);
   };
-  context_.storage.manage(service_id_, std::move(action), std::move(on_done));
+  context_.storage.manage(service_id_, std::move(request), std::move(on_done));
 }
 
 void RequestQueue::close_connection(const EntryPtr& entry, messages::SessionId session) {

@@ -52,7 +52,7 @@ class RequestQueue {
   bool answer_finished();
   void start_eligible();
   void start(const EntryPtr& entry);
-  void provision(const EntryPtr& entry, management::ProvisionPrincipal& request);
+  void provision(const EntryPtr& entry, messages::Provision& request);
   void close_connection(const EntryPtr& entry, messages::SessionId session);
   void report_stats_to(const EntryPtr& entry);
   void forward(const EntryPtr& entry, StorageClient::Action action);

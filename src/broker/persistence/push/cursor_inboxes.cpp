@@ -49,7 +49,8 @@ Inboxes::Position CursorInboxes::seek(const Lease& lease, store::Offset from, co
   return first;
 }
 
-void CursorInboxes::open(store::Transaction& transaction, const Lease& lease, const Now& now) {
+std::optional<wire::Error> CursorInboxes::open(store::Transaction& transaction, const Lease& lease,
+                                               const Now& now) {
   delivery::CursorSet& cursors = exchange_.cursors();
   const Terms& terms = lease.terms;
   const size_t missing = std::count_if(terms.filters.begin(), terms.filters.end(), [&](const auto& filter) {
@@ -57,8 +58,8 @@ void CursorInboxes::open(store::Transaction& transaction, const Lease& lease, co
   });
   const uint32_t limit = exchange_.config().limits.cursors_per_principal;
   if (missing > 0 && cursors.of_principal(lease.principal).size() + missing > limit) {
-    throw wire::Refusal(wire::code::kLimitExceeded,
-                        concat("the lease needs more than limits.cursors_per_principal (", limit, ')'));
+    return wire::make_error(wire::code::kLimitExceeded,
+                            concat("the lease needs more than limits.cursors_per_principal (", limit, ')'));
   }
   for (const std::string& filter : terms.filters) {
     delivery::Cursor* cursor = find_cursor(lease, filter);
@@ -73,6 +74,7 @@ void CursorInboxes::open(store::Transaction& transaction, const Lease& lease, co
     cursors.mark_unsaved(*cursor);
     cursors.write(transaction, *cursor, cursor->snapshot());
   }
+  return std::nullopt;
 }
 
 delivery::Cursor* CursorInboxes::find_cursor(const Lease& lease, const std::string& filter) {

@@ -18,8 +18,8 @@ class CursorInboxes : public Inboxes {
   Position seek(const Lease& lease, store::Offset from, const Now& now) override;
 
   // Gives the worker the cursors that it lacks, and counts the others as used, so that an app that is woken
-  // finds its message. Throws a wire::Refusal, having changed nothing, at the principal's limit.
-  void open(store::Transaction& transaction, const Lease& lease, const Now& now);
+  // finds its message. At the principal's limit it changes nothing, and returns the refusal.
+  std::optional<wire::Error> open(store::Transaction& transaction, const Lease& lease, const Now& now);
 
  private:
   // The worker's own, or else the one that waits for its device and that the worker would adopt.

@@ -23,19 +23,21 @@ std::string_view state_of(const Lease& lease, uint64_t unix_ms) {
   return lease.wake.is_token_dead ? "disabled" : "active";
 }
 
-void check_among_siblings(const Terms& terms, const std::vector<const Lease*>& owned, uint64_t unix_ms) {
+std::optional<wire::Error> check_among_siblings(const Terms& terms, const std::vector<const Lease*>& owned,
+                                                uint64_t unix_ms) {
   size_t active = 0;
   for (const Lease* other : owned) {
     if (other->terms.installation_id == terms.installation_id || !other->is_active(unix_ms)) continue;
     if (other->terms.capability == terms.capability) {
-      throw wire::Refusal(kCapabilityInUse, "another active lease of this principal has that capability");
+      return wire::make_error(kCapabilityInUse, "another active lease of this principal has that capability");
     }
     ++active;
   }
   if (active >= kMaxActiveLeases) {
-    throw wire::Refusal(wire::code::kLimitExceeded,
-                        concat("a principal may have ", kMaxActiveLeases, " active push leases; revoke one"));
+    return wire::make_error(wire::code::kLimitExceeded, concat("a principal may have ", kMaxActiveLeases,
+                                                               " active push leases; revoke one"));
   }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -56,28 +58,29 @@ std::string Leases::subject(int64_t principal) {
   return subject;
 }
 
-void Leases::check(const auth::Principal& owner, const Terms& terms, const Now& now) const {
+std::optional<wire::Error> Leases::check(const auth::Principal& owner, const Terms& terms,
+                                         const Now& now) const {
   for (const std::string& filter : terms.filters) {
     if (may_watch(owner, filter)) continue;
-    throw wire::Refusal(wire::code::kDeliveryNotAuthorized,
-                        concat("a push lease needs a broadcast grant for ", printable(filter)));
+    return wire::make_error(wire::code::kDeliveryNotAuthorized,
+                            concat("a push lease needs a broadcast grant for ", printable(filter)));
   }
   const Lease* old = find(owner.id, terms.installation_id);
   if (old != nullptr && terms.generation <= old->terms.generation && terms != old->terms) {
-    throw wire::Refusal(kStaleGeneration, concat("generation must be above ", old->terms.generation));
+    return wire::make_error(kStaleGeneration, concat("generation must be above ", old->terms.generation));
   }
   const std::vector<const Lease*> owned = owned_by(owner.id);
   if (old == nullptr && owned.size() >= kMaxInstallations) {
-    throw wire::Refusal(wire::code::kLimitExceeded,
-                        concat("a principal may have ", kMaxInstallations, " installation IDs on record"));
+    return wire::make_error(wire::code::kLimitExceeded, concat("a principal may have ", kMaxInstallations,
+                                                               " installation IDs on record"));
   }
-  if (!terms.is_tombstone()) check_among_siblings(terms, owned, now.unix_ms());
+  return terms.is_tombstone() ? std::nullopt : check_among_siblings(terms, owned, now.unix_ms());
 }
 
-void Leases::put(const auth::Principal& owner, const Terms& terms, const Now& now) {
-  check(owner, terms, now);
+std::optional<wire::Error> Leases::put(const auth::Principal& owner, const Terms& terms, const Now& now) {
+  if (auto refusal = check(owner, terms, now)) return refusal;
   const Lease* old = find(owner.id, terms.installation_id);
-  if (old != nullptr && terms == old->terms) return;
+  if (old != nullptr && terms == old->terms) return std::nullopt;
 
   // The watermark outlives every earlier request that could still be accepted.
   const uint64_t last_use =
@@ -92,11 +95,12 @@ void Leases::put(const auth::Principal& owner, const Terms& terms, const Now& no
   // Opting out must work on a full disk, and frees space.
   if (old == nullptr || !terms.is_tombstone()) require_room();
   store::Transaction transaction(database_);
-  inboxes_.open(transaction, lease, now);
+  if (auto refusal = inboxes_.open(transaction, lease, now)) return refusal;
   lease.id = table_.write(lease);
   transaction.commit();
   if (old != nullptr) erase({owner.id, terms.installation_id});
   insert(std::move(lease), now);
+  return std::nullopt;
 }
 
 json::Array Leases::describe(int64_t principal, const Now& now) const {

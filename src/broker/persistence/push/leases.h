@@ -9,8 +9,8 @@
 
 namespace pssp::push {
 
-// Every lease, in memory and on disk, and the rules for replacing one. What is refused throws a
-// wire::Refusal, or store::StorageFull, and changes nothing.
+// Every lease, in memory and on disk, and the rules for replacing one. A refusal, or a store::StorageFull,
+// leaves everything as it was.
 class Leases {
  public:
   // Loads them into the outbox.
@@ -21,8 +21,8 @@ class Leases {
   // Empty if it never asked for one, in which case no capability is its own.
   std::string known_subject(int64_t principal) { return table_.subject(principal); }
 
-  // A lease or a tombstone. It is on disk when this returns.
-  void put(const auth::Principal& owner, const Terms& terms, const Now& now);
+  // A lease or a tombstone. Unless it is refused, it is on disk when this returns.
+  std::optional<wire::Error> put(const auth::Principal& owner, const Terms& terms, const Now& now);
   json::Array describe(int64_t principal, const Now& now) const;
   // After the principal's deletion has committed.
   void forget_principal(int64_t principal);
@@ -34,7 +34,7 @@ class Leases {
  private:
   using Key = std::pair<int64_t, std::string>;  // The principal and the installation ID.
 
-  void check(const auth::Principal& owner, const Terms& terms, const Now& now) const;
+  std::optional<wire::Error> check(const auth::Principal& owner, const Terms& terms, const Now& now) const;
   std::vector<const Lease*> owned_by(int64_t principal) const;
   const Lease* find(int64_t principal, const std::string& installation_id) const;
   void insert(Lease lease, const Now& now);

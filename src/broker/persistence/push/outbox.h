@@ -5,12 +5,13 @@
 #include <set>
 
 #include "broker/config/config.h"
+#include "broker/messages/management_requests.h"
 #include "broker/persistence/push/inboxes.h"
 #include "broker/persistence/push/matcher.h"
 
 namespace pssp::push {
 
-enum class Outcome { sent, retry, postponed, disabled, dead };
+using Outcome = messages::WakeOutcome;
 
 // Decides when each lease is owed a wake, and who may send it. It holds no clock and no SQL.
 //

@@ -19,37 +19,22 @@ Terms read_address(const json::Object& request) {
   return terms;
 }
 
-std::vector<std::string> read_lease_filters(const json::Object& request) {
-  std::vector<std::string> filters = request.strings("filters");
+std::optional<wire::Error> check_lease_filters(const std::vector<std::string>& filters) {
   if (filters.empty() || filters.size() > kMaxFilters) {
     throw json::Error(concat("filters must list 1 to ", kMaxFilters, " filters"));
   }
   for (const std::string& filter : filters) {
     if (!wire::is_valid_filter(filter) || filter.starts_with('+') || filter.starts_with('#')) {
-      throw wire::Refusal(wire::code::kInvalidFilter, concat("each of filters must be ", wire::kFilterRule,
-                                                             ", and not start with a wildcard"));
+      return wire::make_error(
+          wire::code::kInvalidFilter,
+          concat("each of filters must be ", wire::kFilterRule, ", and not start with a wildcard"));
     }
     if (std::count(filters.begin(), filters.end(), filter) > 1) throw json::Error("filters repeats a filter");
   }
-  return filters;
+  return std::nullopt;
 }
 
-void check_batch_size(std::string_view member, size_t size) {
-  if (size > kMaxClaimSize)
-    throw json::Error(concat(member, " may have ", kMaxClaimSize, " entries at most"));
-}
-
-Outcome read_outcome(const json::Object& result) {
-  constexpr std::string_view kNames[] = {"sent", "retry", "postponed", "disabled", "dead"};
-  const auto* found = std::find(std::begin(kNames), std::end(kNames), result.string("outcome"));
-  if (found == std::end(kNames))
-    throw json::Error("outcome must be sent, retry, postponed, disabled or dead");
-  return static_cast<Outcome>(found - std::begin(kNames));
-}
-
-}  // namespace
-
-Terms read_lease(const json::Object& request, uint64_t unix_ms) {
+wire::OrError<Terms> read_lease(const json::Object& request, uint64_t unix_ms) {
   request.allow_only(
       {"id", "op", "installationId", "generation", "expiresAt", "capability", "workerID", "filters"});
   Terms terms = read_address(request);
@@ -66,40 +51,34 @@ Terms read_lease(const json::Object& request, uint64_t unix_ms) {
     throw json::Error(concat("capability must be 1 to ", kMaxCapabilityBytes, " printable ASCII characters"));
   }
   terms.worker_id = wire::read_name(request, "workerID");
-  terms.filters = read_lease_filters(request);
+  terms.filters = request.strings("filters");
+  if (auto refusal = check_lease_filters(terms.filters)) return std::move(*refusal);
   return terms;
 }
 
-Terms read_tombstone(const json::Object& request) {
-  request.allow_only({"id", "op", "installationId", "generation"});
-  return read_address(request);
+}  // namespace
+
+wire::OrError<LeaseOperation> read_lease_operation(const json::Object& request) {
+  return wire::read_or_refuse<LeaseOperation>([&]() -> wire::OrError<LeaseOperation> {
+    const std::string& name = request.string("op");
+    if (name == "getPushInfo") return LeaseOperation::get_info;
+    if (name == "putPushLease") return LeaseOperation::put;
+    if (name == "revokePushLease") return LeaseOperation::revoke;
+    if (name == "listPushLeases") return LeaseOperation::list;
+    return wire::make_error(wire::code::kUnknownOperation, "the data plane has no such operation");
+  });
 }
 
-ClaimRequest read_claim(const json::Object& request) {
-  request.allow_only({"id", "op", "brokerId", "limit", "waitMs"});
-  return {.broker_id = wire::read_name(request, "brokerId"),
-          .limit = request.optional_integer("limit", 1, kMaxClaimSize).value_or(16),
-          .wait = std::chrono::milliseconds(request.optional_integer("waitMs", 0, 60'000).value_or(0))};
-}
-
-std::vector<std::string> read_wake_ids(const json::Object& request) {
-  request.allow_only({"id", "op", "claimId", "wakeIds"});
-  check_batch_size("wakeIds", request.array("wakeIds").size());
-  return request.strings("wakeIds");
-}
-
-std::vector<WakeResult> read_results(const json::Object& request) {
-  request.allow_only({"id", "op", "claimId", "results"});
-  check_batch_size("results", request.array("results").size());
-  std::vector<WakeResult> results;
-  for (const json::Value& entry : request.array("results")) {
-    const json::Object* result = entry.if_object();
-    if (result == nullptr) throw json::Error("each of results must be an object");
-    result->allow_only({"wakeId", "outcome", "retryAfterMs"});
-    results.push_back({result->string("wakeId"), read_outcome(*result),
-                       std::chrono::milliseconds(result->optional_integer("retryAfterMs").value_or(0))});
-  }
-  return results;
+wire::OrError<Terms> read_terms(LeaseOperation operation, const json::Object& request, uint64_t unix_ms) {
+  return wire::read_or_refuse<Terms>([&]() -> wire::OrError<Terms> {
+    if (operation == LeaseOperation::put) return read_lease(request, unix_ms);
+    if (operation == LeaseOperation::revoke) {
+      request.allow_only({"id", "op", "installationId", "generation"});
+      return read_address(request);
+    }
+    request.allow_only({"id", "op"});
+    return Terms();
+  });
 }
 
 }  // namespace pssp::push

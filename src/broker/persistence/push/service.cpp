@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/overloaded.h"
 #include "common/base/text.h"
 #include "common/crypto/identifiers.h"
 #include "common/wire/error.h"
@@ -17,12 +18,8 @@ constexpr uint64_t kWakeLifetimeMs = 3'600'000;
 
 }  // namespace
 
-bool is_lease_operation(std::string_view op) {
-  return op == "getPushInfo" || op == "putPushLease" || op == "revokePushLease" || op == "listPushLeases";
-}
-
-bool is_delivery_operation(std::string_view op) {
-  return op == "claimWakes" || op == "revalidateWakes" || op == "finishWakes";
+wire::Error disabled_error() {
+  return wire::make_error("push_disabled", "push is off on this broker; see [push] enabled");
 }
 
 Service::Service(store::Store& store, delivery::Exchange& exchange, Reply reply, const Now& now)
@@ -36,47 +33,53 @@ Service::Service(store::Store& store, delivery::Exchange& exchange, Reply reply,
       leases_(store.database, inboxes_, outbox_, now),
       next_sweep_(now.steady) {}
 
-json::Object Service::handle_lease_operation(const auth::Principal& caller, const json::Object& request,
-                                             const Now& now) {
-  const std::string& op = request.string("op");
-  if (op == "putPushLease") {
-    const Terms terms = read_lease(request, now.unix_ms());
-    leases_.put(caller, terms, now);
-    return {{"generation", terms.generation}, {"expiresAt", terms.expires_unix_ms}};
+wire::Outcome Service::handle_lease_operation(const auth::Principal& caller, LeaseOperation operation,
+                                              const json::Object& request, const Now& now) {
+  const wire::OrError<Terms> read = read_terms(operation, request, now.unix_ms());
+  if (const auto* refusal = std::get_if<wire::Error>(&read)) return *refusal;
+  if (operation == LeaseOperation::list) return json::Object{{"items", leases_.describe(caller.id, now)}};
+  if (operation == LeaseOperation::get_info) {
+    return json::Object{{"brokerId", settings_.broker_id},
+                        {"subject", leases_.subject(caller.id)},
+                        {"maxLeaseSeconds", kMaxLeaseSeconds},
+                        {"maxLeases", kMaxActiveLeases},
+                        {"maxFilters", kMaxFilters}};
   }
-  if (op == "revokePushLease") {
-    const Terms terms = read_tombstone(request);
-    leases_.put(caller, terms, now);
-    return {{"generation", terms.generation}};
-  }
-  request.allow_only({"id", "op"});
-  if (op == "listPushLeases") return {{"items", leases_.describe(caller.id, now)}};
-  return {{"brokerId", settings_.broker_id},
-          {"subject", leases_.subject(caller.id)},
-          {"maxLeaseSeconds", kMaxLeaseSeconds},
-          {"maxLeases", kMaxActiveLeases},
-          {"maxFilters", kMaxFilters}};
+  const auto& terms = std::get<Terms>(read);
+  if (auto refusal = leases_.put(caller, terms, now)) return std::move(*refusal);
+  json::Object result{{"generation", terms.generation}};
+  if (!terms.is_tombstone()) result.set("expiresAt", terms.expires_unix_ms);
+  return result;
 }
 
-std::optional<json::Object> Service::handle_delivery_operation(Ticket ticket, const json::Object& request,
-                                                               const Now& now) {
-  const std::string& op = request.string("op");
-  if (op == "claimWakes") return claim_or_wait(ticket, request, now);
-  return op == "revalidateWakes" ? revalidate(request, now) : finish(request, now);
+std::optional<wire::Outcome> Service::handle_wake_operation(Ticket ticket,
+                                                            const messages::WakeOperation& operation,
+                                                            const Now& now) {
+  using Answer = std::optional<wire::Outcome>;
+  return std::visit(
+      Overloaded{
+          [&](const messages::ClaimWakes& request) { return claim_or_wait(ticket, request, now); },
+          [&](const messages::RevalidateWakes& request) { return Answer(revalidate(request, now)); },
+          [&](const messages::FinishWakes& request) { return Answer(finish(request, now)); },
+          [](const messages::InvalidWakeOperation& request) { return Answer(request.error); },
+      },
+      operation);
 }
 
-std::optional<json::Object> Service::claim_or_wait(Ticket ticket, const json::Object& request,
-                                                   const Now& now) {
-  const ClaimRequest asked = read_claim(request);
+std::optional<wire::Outcome> Service::claim_or_wait(Ticket ticket, const messages::ClaimWakes& request,
+                                                    const Now& now) {
   // A gateway that mistook this broker for another would find every capability invalid, and drop the wakes.
-  if (asked.broker_id != settings_.broker_id) {
-    throw json::Error(concat("brokerId must be this broker's push.broker_id, ", settings_.broker_id));
+  if (request.broker_id != settings_.broker_id) {
+    return wire::make_error(wire::code::kInvalidRequest,
+                            concat("brokerId must be this broker's push.broker_id, ", settings_.broker_id));
   }
-  const WaitingClaim claim{ticket, asked.limit, now.steady + std::min<Duration>(asked.wait, longest_wait_)};
+  const WaitingClaim claim{ticket, request.limit,
+                           now.steady + std::min<Duration>(request.wait, longest_wait_)};
   outbox_.advance(now);
-  if (auto result = try_claim(claim, now)) return result;
+  if (auto result = try_claim(claim, now)) return std::move(*result);
   if (waiting_.size() >= kMaxWaitingClaims) {
-    throw wire::Refusal(wire::code::kServerBusy, concat(kMaxWaitingClaims, " claims are waiting already"));
+    return wire::make_error(wire::code::kServerBusy,
+                            concat(kMaxWaitingClaims, " claims are waiting already"));
   }
   waiting_.push_back(claim);
   return std::nullopt;
@@ -100,18 +103,17 @@ std::optional<json::Object> Service::try_claim(const WaitingClaim& claim, const 
       {"claimId", claim_id}, {"claimMs", settings_.claim.count()}, {"wakes", std::move(wakes)}};
 }
 
-json::Object Service::revalidate(const json::Object& request, const Now& now) {
-  std::vector<std::string> wake_ids = read_wake_ids(request);
-  const std::string& claim_id = request.string("claimId");
+json::Object Service::revalidate(const messages::RevalidateWakes& request, const Now& now) {
+  std::vector<std::string> wake_ids = request.wake_ids;
+  const std::string& claim_id = request.claim_id;
   std::erase_if(wake_ids, [&](const std::string& id) { return !outbox_.revalidate(claim_id, id, now); });
   return {{"valid", wake_ids}};
 }
 
-json::Object Service::finish(const json::Object& request, const Now& now) {
-  const std::vector<WakeResult> results = read_results(request);
-  const std::string& claim_id = request.string("claimId");
+json::Object Service::finish(const messages::FinishWakes& request, const Now& now) {
+  const std::string& claim_id = request.claim_id;
   size_t applied = 0;
-  for (const WakeResult& result : results) {
+  for (const messages::WakeResult& result : request.results) {
     if (outbox_.finish(claim_id, result.wake_id, result.outcome, result.retry_after, now)) ++applied;
   }
   return {{"applied", applied}};

@@ -8,13 +8,11 @@
 
 namespace pssp::push {
 
-inline constexpr std::string_view kPushDisabled = "push_disabled";
-
-bool is_lease_operation(std::string_view op);
-bool is_delivery_operation(std::string_view op);
+// The answer to every push operation while push is off.
+wire::Error disabled_error();
 
 // Push as the persistence thread sees it: the operations, and the work that falls due. It exists only while
-// push is on. An operation that is refused throws json::Error, wire::Refusal or store::StorageFull.
+// push is on. An operation that needs room on a full disk throws store::StorageFull.
 class Service {
  public:
   using Ticket = uint64_t;
@@ -23,11 +21,11 @@ class Service {
   // `reply` gives the result of a claim that had to wait.
   Service(store::Store& store, delivery::Exchange& exchange, Reply reply, const Now& now);
 
-  json::Object handle_lease_operation(const auth::Principal& caller, const json::Object& request,
-                                      const Now& now);
+  wire::Outcome handle_lease_operation(const auth::Principal& caller, LeaseOperation operation,
+                                       const json::Object& request, const Now& now);
   // Nothing if the result comes later.
-  std::optional<json::Object> handle_delivery_operation(Ticket ticket, const json::Object& request,
-                                                        const Now& now);
+  std::optional<wire::Outcome> handle_wake_operation(Ticket ticket, const messages::WakeOperation& operation,
+                                                     const Now& now);
 
   // After their commit. It writes nothing.
   void on_stored(std::span<const store::Posting> postings, const Now& now);
@@ -45,10 +43,11 @@ class Service {
     Instant deadline;
   };
 
-  std::optional<json::Object> claim_or_wait(Ticket ticket, const json::Object& request, const Now& now);
+  std::optional<wire::Outcome> claim_or_wait(Ticket ticket, const messages::ClaimWakes& request,
+                                             const Now& now);
   std::optional<json::Object> try_claim(const WaitingClaim& claim, const Now& now);
-  json::Object revalidate(const json::Object& request, const Now& now);
-  json::Object finish(const json::Object& request, const Now& now);
+  json::Object revalidate(const messages::RevalidateWakes& request, const Now& now);
+  json::Object finish(const messages::FinishWakes& request, const Now& now);
   void keep_house(const Now& now);
 
   const config::Push settings_;

@@ -45,18 +45,21 @@ std::string backup_name_for(Now now) {
 
 }  // namespace
 
-std::string Backup::start(const std::string& directory, const std::optional<std::string>& name, Now now) {
-  const auto refusal = [](const std::string& why) { return wire::Refusal(wire::code::kInvalidRequest, why); };
+wire::OrError<std::string> Backup::start(const std::string& directory, const std::optional<std::string>& name,
+                                         Now now) {
+  const auto refusal = [](const std::string& why) {
+    return wire::make_error(wire::code::kInvalidRequest, why);
+  };
   if (name && !is_valid_backup_name(*name)) {
-    throw refusal(concat("name must be 1 to ", kMaxBackupNameBytes,
-                         " of A-Z a-z 0-9 . _ -, neither start with . or - nor end in -wal, -shm, -journal, "
-                         ".draft or .lock"));
+    return refusal(concat("name must be 1 to ", kMaxBackupNameBytes,
+                          " of A-Z a-z 0-9 . _ -, neither start with . or - nor end in -wal, -shm, -journal, "
+                          ".draft or .lock"));
   }
-  if (directory.empty()) throw refusal("backups are off: set storage.backup_directory");
-  if (file_) throw refusal(concat("the backup ", printable(path_), " is still running"));
+  if (directory.empty()) return refusal("backups are off: set storage.backup_directory");
+  if (file_) return refusal(concat("the backup ", printable(path_), " is still running"));
   const std::string path =
       concat(directory, directory.ends_with('/') ? "" : "/", name.value_or(backup_name_for(now)));
-  if (path_exists(path)) throw refusal(concat(printable(path), " already exists, and is never overwritten"));
+  if (path_exists(path)) return refusal(concat(printable(path), " already exists, and is never overwritten"));
 
   path_ = path;
   error_.clear();

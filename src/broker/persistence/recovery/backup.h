@@ -8,6 +8,7 @@
 #include "broker/persistence/recovery/page_copy.h"
 #include "common/base/clock.h"
 #include "common/base/json.h"
+#include "common/wire/error.h"
 
 namespace pssp::recovery {
 
@@ -19,8 +20,9 @@ class Backup {
   Backup(store::Database& database, std::function<void()> save_progress)
       : database_(database), save_progress_(std::move(save_progress)) {}
 
-  // Returns the file's path. Throws a wire::Refusal.
-  std::string start(const std::string& directory, const std::optional<std::string>& name, Now now);
+  // Returns the file's path.
+  wire::OrError<std::string> start(const std::string& directory, const std::optional<std::string>& name,
+                                   Now now);
   json::Object status() const;
 
   void step(Now now);

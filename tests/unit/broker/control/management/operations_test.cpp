@@ -70,14 +70,14 @@ TEST_CASE("without deliveryGrants each distinct subscribe filter gets a broadcas
   const Decision decision = decide(
       web_service(), provision(R"({"subscribeTopics": ["/api/devices/1/commands", "/api/devices/1/commands"],
                                    "keepPassword": true, "ifExists": "fail"})"));
-  const auto& accepted = std::get<ProvisionPrincipal>(decision.action);
+  const auto& accepted = *decision.accepted<messages::Provision>();
   CHECK(accepted.spec.grants == std::vector<auth::Grant>{{"/api/devices/1/commands", ""}});
   CHECK(accepted.keep_password);
   CHECK(accepted.fail_if_exists);
   CHECK(decision.target == "ox-device-1");
 
   const Decision none = decide(web_service(), provision(R"({"deliveryGrants": []})"));
-  CHECK(std::get<ProvisionPrincipal>(none.action).spec.grants.empty());
+  CHECK(none.accepted<messages::Provision>()->spec.grants.empty());
 }
 
 TEST_CASE("what is outside the entry is refused by the name of its member") {

@@ -1,0 +1,184 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "broker/auth/principal.h"
+#include "broker/config/config.h"
+#include "common/wire/requests.h"
+
+// The management operations (docs/management.md), as the control thread has parsed them. No other thread sees
+// their JSON. Those that the persistence thread audits name their target in audit_target().
+namespace pssp::messages {
+
+struct OperationInfo {
+  std::string_view name;           // The request's `op`, and the action in the audit trail.
+  std::string_view permission;     // What the service's entry must list.
+  std::string_view target_member;  // Gives the audit target even if the request is malformed. May be empty.
+};
+
+// Which part of a long list to return.
+struct Page {
+  std::optional<std::string> after;  // The previous page's `next`. Only the list that made it can judge it.
+  size_t limit = 0;
+};
+
+// ---- Changes to principals
+
+// Says why a service may not replace or delete a stored principal, or nothing if it may. It is called on the
+// persistence thread, so that the principal cannot change between the check and the write.
+using StoredPrincipalCheck = std::function<std::optional<wire::Error>(const auth::Principal&)>;
+
+struct Provision {
+  static constexpr OperationInfo kInfo{"provisionPrincipal", config::permission::kProvision, "clientId"};
+  std::string audit_target() const { return spec.client_id; }
+
+  auth::PrincipalSpec spec;   // Already validated.
+  std::string password_hash;  // Unused if the principal exists and keep_password is set.
+  bool keep_password = false;
+  bool fail_if_exists = false;
+  StoredPrincipalCheck may_touch;
+};
+
+struct DeletePrincipal {
+  static constexpr OperationInfo kInfo{"deletePrincipal", config::permission::kDelete, "clientId"};
+  std::string audit_target() const { return client_id; }
+
+  std::string client_id;
+  StoredPrincipalCheck may_touch;
+};
+
+// ---- Operations on what else is stored
+
+struct ListPrincipals {
+  static constexpr OperationInfo kInfo{"listPrincipals", config::permission::kInspect, ""};
+  static std::string audit_target() { return {}; }
+
+  Page page;
+};
+
+struct ListCursors {
+  static constexpr OperationInfo kInfo{"listCursors", config::permission::kInspect, "clientId"};
+  std::string audit_target() const { return client_id.empty() ? share_group : client_id; }
+
+  std::string client_id;    // Empty for any owner.
+  std::string share_group;  // Empty for any group, or none.
+  Page page;
+};
+
+struct ListAudit {
+  static constexpr OperationInfo kInfo{"listAudit", config::permission::kInspect, ""};
+  static std::string audit_target() { return {}; }
+
+  Page page;
+};
+
+struct Trace {
+  static constexpr OperationInfo kInfo{"trace", config::permission::kInspect, "topic"};
+  std::string audit_target() const { return topic; }
+
+  std::string topic;
+  uint64_t sequence = 0;
+  Page page;
+};
+
+struct MoveCursor {
+  static constexpr OperationInfo kInfo{"moveCursor", config::permission::kOperate, "cursorId"};
+  std::string audit_target() const { return std::to_string(cursor_id); }
+
+  uint64_t cursor_id = 0;
+  wire::Position to;  // Never `resume`.
+};
+
+struct DeleteCursor {
+  static constexpr OperationInfo kInfo{"deleteCursor", config::permission::kOperate, "cursorId"};
+  std::string audit_target() const { return std::to_string(cursor_id); }
+
+  uint64_t cursor_id = 0;
+};
+
+struct StartBackup {
+  static constexpr OperationInfo kInfo{"startBackup", config::permission::kOperate, "name"};
+  std::string audit_target() const { return name.value_or(""); }
+
+  std::optional<std::string> name;
+};
+
+struct BackupStatus {
+  static constexpr OperationInfo kInfo{"backupStatus", config::permission::kInspect, ""};
+  static std::string audit_target() { return {}; }
+};
+
+using StorageOperation = std::variant<ListPrincipals, ListCursors, ListAudit, Trace, MoveCursor, DeleteCursor,
+                                      StartBackup, BackupStatus>;
+
+// ---- A push gateway's operations (docs/push.md). They come by the thousand and change no permission, so
+// they are not audited.
+
+inline constexpr size_t kMaxWakesPerRequest = 128;
+
+struct ClaimWakes {
+  static constexpr OperationInfo kInfo{"claimWakes", config::permission::kPushDeliver, ""};
+
+  std::string broker_id;
+  size_t limit = 0;
+  std::chrono::milliseconds wait{};
+};
+
+struct RevalidateWakes {
+  static constexpr OperationInfo kInfo{"revalidateWakes", config::permission::kPushDeliver, ""};
+
+  std::vector<std::string> wake_ids;
+  std::string claim_id;
+};
+
+enum class WakeOutcome { sent, retry, postponed, disabled, dead };
+
+struct WakeResult {
+  std::string wake_id;
+  WakeOutcome outcome = WakeOutcome::retry;
+  std::chrono::milliseconds retry_after{};
+};
+
+struct FinishWakes {
+  static constexpr OperationInfo kInfo{"finishWakes", config::permission::kPushDeliver, ""};
+
+  std::vector<WakeResult> results;
+  std::string claim_id;
+};
+
+// One of the three, with a bad value. `error` is its answer unless push is off, which a gateway hears first.
+struct InvalidWakeOperation {
+  wire::Error error;
+};
+
+using WakeOperation = std::variant<ClaimWakes, RevalidateWakes, FinishWakes, InvalidWakeOperation>;
+
+// ---- Operations that the control thread carries out itself
+
+struct Stats {
+  static constexpr OperationInfo kInfo{"stats", config::permission::kInspect, ""};
+};
+
+struct ListConnections {
+  static constexpr OperationInfo kInfo{"listConnections", config::permission::kInspect, "clientId"};
+
+  std::string client_id;  // Empty for all.
+  uint64_t after = 0;     // The last connection ID of the previous page.
+  size_t limit = 0;
+};
+
+struct CloseConnection {
+  static constexpr OperationInfo kInfo{"closeConnection", config::permission::kOperate, "connectionId"};
+
+  uint64_t connection_id = 0;
+};
+
+using ManagementRequest = std::variant<Provision, DeletePrincipal, StorageOperation, WakeOperation, Stats,
+                                       ListConnections, CloseConnection>;
+
+}  // namespace pssp::messages
