@@ -78,11 +78,24 @@ struct Limits {
   uint32_t max_connections = 100'000;
   uint32_t max_pending_logins = 16'384;
   Seconds login_timeout{10};
+  uint32_t connections_per_address = 0;  // 0: no limit.
   uint32_t connections_per_principal = 1024;
   uint32_t subscriptions_per_principal = 4096;
   uint32_t cursors_per_principal = 1024;
   uint32_t max_topics = 1'000'000;
+  uint32_t max_topics_per_device = 100'000;  // How many of them one principal of kind device may create.
   uint64_t memory_budget_bytes = 1024 * kMiB;
+};
+
+// One [[rate_limits]] entry. Without a rate, it exempts the principals that it matches from later entries.
+struct RateRule {
+  std::vector<auth::Kind> kinds;                // Empty for every kind.
+  std::vector<std::string> client_id_patterns;  // Empty for every client ID.
+  std::optional<double> messages_per_second;
+  std::optional<double> bytes_per_second;
+  Seconds burst{1};
+
+  bool operator==(const RateRule&) const = default;
 };
 
 struct HashCost {
@@ -100,6 +113,7 @@ enum class Dispatch { round_robin, by_topic };
 struct Group {
   std::string name;
   Dispatch dispatch = Dispatch::round_robin;
+  uint32_t max_inflight_per_topic = 1;  // Above 1 only with Dispatch::by_topic.
   Seconds ack_timeout{30};
   Seconds max_processing{3600};
   uint32_t max_attempts = 0;  // 0: no limit.
@@ -154,6 +168,7 @@ struct Config {
   Runtime runtime;
   Retention retention;
   Limits limits;
+  std::vector<RateRule> rate_limits;  // The first that matches a principal applies.
   Passwords passwords;
   std::vector<Group> groups;
   std::optional<Management> management;  // Absent when it is not enabled.

@@ -18,6 +18,8 @@ constexpr int64_t kDaySeconds = 86'400;
 constexpr int64_t kCenturySeconds = 36'500 * kDaySeconds;
 constexpr int64_t kMaxBytes = int64_t{1} << 50;
 constexpr int64_t kMaxCount = 1'000'000'000;
+constexpr uint32_t kLeastDefaultTopicsPerDevice = 1000;
+constexpr int64_t kMaxInflightPerTopic = 1024;
 constexpr int64_t kMaxThreads = 64;
 constexpr int64_t kMaxPayloadBytes = 64 * kMiB;
 // One being received, one being stored, and some on their way out.
@@ -180,7 +182,7 @@ Limits read_limits(const toml::Table& table) {
   table.allow_only({"max_payload_bytes", "max_unacked_publishes", "max_unacked_bytes", "max_connections",
                     "max_pending_logins", "login_timeout_seconds", "connections_per_principal",
                     "subscriptions_per_principal", "cursors_per_principal", "max_topics",
-                    "memory_budget_bytes"});
+                    "max_topics_per_device", "memory_budget_bytes"});
   Limits limits;
   table.read("max_payload_bytes", limits.max_payload_bytes, 1, kMaxPayloadBytes);
   table.read("max_unacked_publishes", limits.max_unacked_publishes, 1, 1'000'000);
@@ -193,6 +195,8 @@ Limits read_limits(const toml::Table& table) {
   table.read("subscriptions_per_principal", limits.subscriptions_per_principal, 1, 10'000'000);
   table.read("cursors_per_principal", limits.cursors_per_principal, 1, 10'000'000);
   table.read("max_topics", limits.max_topics, 1, kMaxCount);
+  limits.max_topics_per_device = std::max(limits.max_topics / 10, kLeastDefaultTopicsPerDevice);
+  table.read("max_topics_per_device", limits.max_topics_per_device, 1, kMaxCount);
   table.read("memory_budget_bytes", limits.memory_budget_bytes, kMiB, kMaxBytes);
   if (const uint64_t least = kPayloadsInMemory * limits.max_payload_bytes;
       limits.memory_budget_bytes < least) {
@@ -237,11 +241,16 @@ std::vector<Group> read_groups(const toml::Table& root) {
   std::vector<Group> groups;
   std::set<std::string> seen;
   for (const toml::Table& table : root.tables("groups")) {
-    table.allow_only({"name", "dispatch", "ack_timeout_seconds", "max_processing_seconds", "max_attempts"});
+    table.allow_only({"name", "dispatch", "max_inflight_per_topic", "ack_timeout_seconds",
+                      "max_processing_seconds", "max_attempts"});
     Group& group = groups.emplace_back();
     group.name = read_name(table, "name");
     if (!seen.insert(group.name).second) table.fail("name", "is repeated; keep one entry for each group");
     table.read("dispatch", group.dispatch, {"round_robin", "by_topic"});
+    table.read("max_inflight_per_topic", group.max_inflight_per_topic, 1, kMaxInflightPerTopic);
+    if (table.has("max_inflight_per_topic") && group.dispatch != Dispatch::by_topic) {
+      table.fail("max_inflight_per_topic", R"(needs dispatch = "by_topic"; set that, or remove this)");
+    }
     table.read("ack_timeout_seconds", group.ack_timeout, 1, kDaySeconds);
     group.max_processing = std::max(group.max_processing, group.ack_timeout);
     table.read("max_processing_seconds", group.max_processing, 1, 30 * kDaySeconds);

@@ -192,6 +192,30 @@ TEST_CASE("a service that can manage no principal gets a warning") {
   CHECK(warnings[0].find("username_patterns: is empty") != std::string::npos);
 }
 
+TEST_CASE("a device may create a tenth of max_topics, or 1,000 if that is more") {
+  const auto per_device = [](const std::string& keys) {
+    return Folder().load_text(kMinimal + "[limits]\n" + keys).config.limits.max_topics_per_device;
+  };
+  CHECK(per_device("") == 100'000);
+  CHECK(per_device("") == Limits().max_topics_per_device);
+  CHECK(per_device("max_topics = 25_000") == 2500);
+  CHECK(per_device("max_topics = 9_000") == 1000);
+  CHECK(per_device("max_topics_per_device = 3") == 3);
+}
+
+TEST_CASE("only an ordered group has a window for each topic") {
+  const std::string group = kMinimal + "[[groups]]\nname = \"g\"\n";
+  const std::string ordered = group + "dispatch = \"by_topic\"\n";
+  const Folder folder;
+  CHECK(folder.load_text(ordered).config.group("g").max_inflight_per_topic == 1);
+  CHECK(folder.load_text(ordered + "max_inflight_per_topic = 8").config.group("g").max_inflight_per_topic ==
+        8);
+  CHECK(folder.refusal(ordered + "max_inflight_per_topic = 1025").find("from 1 to 1024") !=
+        std::string::npos);
+  CHECK(folder.refusal(group + "max_inflight_per_topic = 8")
+            .starts_with("pssp.toml:8: groups.max_inflight_per_topic: needs dispatch"));
+}
+
 TEST_CASE("a reload keeps what needs a restart, and names it") {
   const Config running = Folder().load_text(kWithManagement + kServiceEntry).config;
   Config next = running;
