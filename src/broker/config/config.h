@@ -113,10 +113,10 @@ enum class Dispatch { round_robin, by_topic };
 struct Group {
   std::string name;
   Dispatch dispatch = Dispatch::round_robin;
-  uint32_t max_inflight_per_topic = 1;  // Above 1 only with Dispatch::by_topic.
   Seconds ack_timeout{30};
   Seconds max_processing{3600};
-  uint32_t max_attempts = 0;  // 0: no limit.
+  uint32_t max_attempts = 0;            // 0: no limit.
+  uint32_t max_inflight_per_topic = 1;  // Above 1 only with Dispatch::by_topic.
 };
 
 namespace permission {
