@@ -1,7 +1,7 @@
 test_includes = include_directories('.')
 test_support_lib = static_library(
   'test_support',
-  files('unit/support/main.cpp', 'unit/support/files.cpp'),
+  files('unit/support/files.cpp', 'unit/support/main.cpp', 'unit/support/skipping.cpp', 'unit/support/vectors.cpp'),
   include_directories: test_includes,
   dependencies: base_dep,
 )

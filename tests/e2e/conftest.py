@@ -2,6 +2,7 @@
 
 PSSP_BUILD_DIR        where the programs are (default: build)
 PSSP_TEST_IO          the broker's backend: io_uring, epoll or auto (default)
+PSSP_VECTORS          where the public test vectors are (default: ../shared/vectors)
 PSSP_TEST_DEADLINE    seconds before a wait fails (default: 30)
 PSSP_TEST_EXHAUSTIVE  1 puts a million messages behind the stuck topic, instead of 70,000
 """
@@ -13,7 +14,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import Broker, Feed, unique, vectors_folder  # noqa: E402 (must follow the line above)
+from support import CHECKOUT, Broker, Feed, unique  # noqa: E402 (must follow the line above)
 
 SHARED_GROUPS = [
     {"name": "ordered", "dispatch": "by_topic"},
@@ -73,7 +74,4 @@ def feed(broker):
 @pytest.fixture(scope="session")
 def vectors():
     """The protocol's worked examples."""
-    path = vectors_folder() / "pssp-1.json"
-    if not path.exists():
-        pytest.skip(f"no test vectors at {path}")
-    return json.loads(path.read_text())
+    return json.loads((CHECKOUT / "tests/vectors/pssp-1.json").read_text())

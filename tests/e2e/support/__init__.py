@@ -12,13 +12,14 @@ from .config import Service, broadcast_grant, shared_grant, unique
 from .connection import BrokerError, Closed
 from .feed import Feed, next_at_any, payloads
 from .management import Management
-from .programs import program, run, vectors_folder
+from .programs import CHECKOUT, program, run, vectors_folder
 from .waiting import DEADLINE_SECONDS, EXHAUSTIVE, wait_until
 from .wire import Frame, Gap, Message, Type
 
 __all__ = [
     "Broker",
     "BrokerError",
+    "CHECKOUT",
     "Certificates",
     "Client",
     "Closed",

@@ -106,7 +106,10 @@ class Broker(ServerProcess):
     def start(self) -> "Broker":
         self.write_config()
         serve = [str(program("pssp-broker")), "serve", "--config", str(self.config_file)]
+        mark = len(self.log)
         self.launch(self.command_prefix + serve)
+        if (backend := self.settings["runtime"]["io"]) != "auto":
+            assert backend in self.wait_for_log(r"\bready\b", mark), f"the broker is not using {backend}"
         return self
 
     def stop(self, number: int = signal.SIGTERM) -> None:

@@ -7,9 +7,6 @@ from . import wire
 from .connection import BrokerError, Connection
 from .wire import Frame, Gap, Json, Message, Text, Type
 
-# How long "nothing arrives" is watched for. A slow machine can make such a check pass, never fail.
-QUIET_SECONDS = 0.15
-
 _BATCH_MESSAGES = 1024
 _BATCH_BYTES = 1 << 20
 
@@ -116,6 +113,16 @@ class Client(Connection):
         """Publishes each payload at QoS 0."""
         self.send(b"".join(wire.publish(topic, payload, **options) for payload in payloads))
 
+    def fence(self) -> None:
+        """Returns once all QoS 1 output that earlier frames and stored messages have caused has arrived.
+
+        A request takes the path of an acknowledgement to the persistence thread, and its response the path of
+        a delivery back. The first response may leave ahead of its turn's deliveries, so a second follows it.
+        """
+        for request_id in (1, 2):
+            self.send_json(Type.REQUEST, {"id": request_id, "op": "listPushLeases"})
+            assert self.expect(Type.RESPONSE).json["id"] == request_id
+
     def send_subscribe(self, topic_filter: Any, **members: Any) -> int:
         """Members are as on the wire, but `start` stands for `from`, and None leaves one out.
 
@@ -176,8 +183,13 @@ class Subscription:
             messages += arrived
         return messages
 
-    def expect_quiet(self, seconds: float = QUIET_SECONDS) -> None:
+    def expect_quiet(self, seconds: float = 0) -> None:
+        """Nothing has been sent, to a subscription that is closed to `Feed.expect_sentinel`: full or ended.
+
+        The proof is a fence on the same connection. `seconds` is only for outlasting a timer.
+        """
         self.client.pump_for(seconds)
+        self.client.fence()
         self.client.raise_pending_error()
         assert not self.events, f"{self.events[0]!r:.300}"
 

@@ -71,6 +71,8 @@ class Connection:
 
     def start_tls(self, ca_file: Path) -> None:
         context = ssl.create_default_context(cafile=str(ca_file))
+        # Python 3.13 would demand extensions that a hand-made private CA, like the tests', seldom has.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.set_alpn_protocols(["pssp/1"])
         self.socket = context.wrap_socket(self.socket, server_hostname="localhost")
 

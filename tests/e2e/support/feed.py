@@ -40,6 +40,20 @@ class Feed:
         """A broadcast subscription on a new connection."""
         return self.connect().subscribe(self.filter, **members)
 
+    def expect_sentinel(self, *members: Subscription, qos: int = 1) -> None:
+        """Proves that nothing more comes: a message that is published now is the next to arrive.
+
+        `members` is one subscription, or all of a group's, which get one each. The oldest message always goes
+        first, so a stray one of the same QoS would be ahead of the sentinel.
+        """
+        sentinels = [unique("sentinel")] * len(members)
+        if qos == 1:
+            self.publish(*sentinels, level="sentinel")
+        else:
+            self.publisher.publish_live(f"{self.root}/sentinel", *sentinels)
+        arrived = [(member.consume(1) if qos == 1 else member.take(1))[0] for member in members]
+        assert [message.payload for message in arrived] == [body.encode() for body in sentinels], arrived
+
     def group(self, name: str = "workers") -> "Group":
         return Group(self, name)
 

@@ -21,7 +21,7 @@ def program(name: str) -> Path:
 
 
 def vectors_folder() -> Path:
-    """The test vectors live beside the checkout, and may be absent."""
+    """Other people's test vectors live beside the checkout, and may be absent."""
     return Path(os.environ.get("PSSP_VECTORS", CHECKOUT.parent / "shared" / "vectors"))
 
 

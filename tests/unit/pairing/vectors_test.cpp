@@ -2,14 +2,13 @@
 
 #include "common/base/text.h"
 #include "devices.h"
-#include "unit/support/files.h"
+#include "unit/support/vectors.h"
 
 namespace pssp::pairing {
 namespace {
 
-std::optional<json::Object> json_vectors(const std::string& name) {
-  const std::optional<std::string> text = test::read_vectors("pairing/" + name);
-  return text ? std::optional(json::parse_object(*text)) : std::nullopt;
+json::Object json_vectors(const std::string& name) {
+  return json::parse_object(test::read_public_vectors("pairing/" + name));
 }
 
 Key key_of(std::string_view text) {
@@ -30,10 +29,9 @@ void for_each_case(const json::Object& group, std::string_view name, size_t coun
   for (const json::Value& item : group.array(name)) check(*item.if_object());
 }
 
-TEST_CASE("BIP-340 vectors") {
-  const std::optional<std::string> csv = test::read_vectors("pairing/bip340-test-vectors.csv");
-  if (!csv) return;
-  std::istringstream lines(csv->substr(csv->find('\n') + 1));
+TEST_CASE("BIP-340 vectors" * test::needs_public_vectors("pairing")) {
+  const std::string csv = test::read_public_vectors("pairing/bip340-test-vectors.csv");
+  std::istringstream lines(csv.substr(csv.find('\n') + 1));
   int rows = 0;
   for (std::string line; std::getline(lines, line); ++rows) {
     std::istringstream cells(line);
@@ -51,10 +49,9 @@ TEST_CASE("BIP-340 vectors") {
   CHECK(rows == 19);
 }
 
-TEST_CASE("NIP-44 vectors: keys and padding") {
-  const std::optional<json::Object> file = json_vectors("nip44.vectors.json");
-  if (!file) return;
-  const json::Object& valid = file->object("v2").object("valid");
+TEST_CASE("NIP-44 vectors: keys and padding" * test::needs_public_vectors("pairing")) {
+  const json::Object file = json_vectors("nip44.vectors.json");
+  const json::Object& valid = file.object("v2").object("valid");
   for_each_case(valid, "get_conversation_key", 35, [](const json::Object& item) {
     const Key key = conversation(pair_of(item.string("sec1")), public_key_of(item.string("pub2")));
     CHECK(to_hex(key.view()) == item.string("conversation_key"));
@@ -69,10 +66,9 @@ TEST_CASE("NIP-44 vectors: keys and padding") {
   }
 }
 
-TEST_CASE("NIP-44 vectors: encryption") {
-  const std::optional<json::Object> file = json_vectors("nip44.vectors.json");
-  if (!file) return;
-  const json::Object& valid = file->object("v2").object("valid");
+TEST_CASE("NIP-44 vectors: encryption" * test::needs_public_vectors("pairing")) {
+  const json::Object file = json_vectors("nip44.vectors.json");
+  const json::Object& valid = file.object("v2").object("valid");
   for_each_case(valid, "encrypt_decrypt", 10, [](const json::Object& item) {
     const Key key = conversation(pair_of(item.string("sec1")), pair_of(item.string("sec2")).public_key());
     CHECK(nip44::encrypt(key, item.string("plaintext"), key_of(item.string("nonce"))) ==
@@ -89,10 +85,9 @@ TEST_CASE("NIP-44 vectors: encryption") {
   });
 }
 
-TEST_CASE("NIP-44 vectors: what must be refused") {
-  const std::optional<json::Object> file = json_vectors("nip44.vectors.json");
-  if (!file) return;
-  const json::Object& invalid = file->object("v2").object("invalid");
+TEST_CASE("NIP-44 vectors: what must be refused" * test::needs_public_vectors("pairing")) {
+  const json::Object file = json_vectors("nip44.vectors.json");
+  const json::Object& invalid = file.object("v2").object("invalid");
   for (const json::Value& length : invalid.array("encrypt_msg_lengths")) {
     CHECK_THROWS_AS(nip44::encrypt(random_key(), std::string(*length.if_integer(), 'x')), Failure);
   }
@@ -106,13 +101,12 @@ TEST_CASE("NIP-44 vectors: what must be refused") {
   });
 }
 
-TEST_CASE("NIP-AB vectors: derivations") {
-  const std::optional<json::Object> file = json_vectors("nip-ab.json");
-  if (!file) return;
-  const json::Object& expected = file->object("expected");
-  const Key secret = key_of(file->object("inputs").string("session_secret"));
-  const KeyPair source = pair_of(file->object("inputs").string("source_ephemeral_privkey"));
-  const KeyPair target = pair_of(file->object("inputs").string("target_ephemeral_privkey"));
+TEST_CASE("NIP-AB vectors: derivations" * test::needs_public_vectors("pairing")) {
+  const json::Object file = json_vectors("nip-ab.json");
+  const json::Object& expected = file.object("expected");
+  const Key secret = key_of(file.object("inputs").string("session_secret"));
+  const KeyPair source = pair_of(file.object("inputs").string("source_ephemeral_privkey"));
+  const KeyPair target = pair_of(file.object("inputs").string("target_ephemeral_privkey"));
   CHECK(hex(source.public_key()) == expected.string("source_ephemeral_pubkey"));
   CHECK(hex(target.public_key()) == expected.string("target_ephemeral_pubkey"));
   CHECK(to_hex(derive_session_id(secret).view()) == expected.string("session_id"));
@@ -125,20 +119,20 @@ TEST_CASE("NIP-AB vectors: derivations") {
   }
 }
 
-TEST_CASE("NIP-AB vectors: both roles accept the recorded exchange, and say the same") {
-  const std::optional<json::Object> file = json_vectors("nip-ab.json");
-  const std::optional<json::Object> exchange = json_vectors("nip-ab-exchange.json");
-  if (!file || !exchange) return;
-  const json::Object& inputs = file->object("inputs");
+TEST_CASE("NIP-AB vectors: both roles accept the recorded exchange, and say the same" *
+          test::needs_public_vectors("pairing")) {
+  const json::Object file = json_vectors("nip-ab.json");
+  const json::Object exchange = json_vectors("nip-ab-exchange.json");
+  const json::Object& inputs = file.object("inputs");
   Source source({.data = SecretText("hello")}, "", {}, at(0),
                 pair_of(inputs.string("source_ephemeral_privkey")), key_of(inputs.string("session_secret")));
-  const std::string& uri = exchange->string("qr_uri");
+  const std::string& uri = exchange.string("qr_uri");
   CHECK(source.invitation({RelayUrl::parse("wss://relay.example.com")}).to_uri().view() == uri);
   Target target(Invitation::parse(uri), {}, at(0), pair_of(inputs.string("target_ephemeral_privkey")));
 
   std::vector<Event> recorded;
   std::vector<std::string> plaintexts;
-  for_each_case(*exchange, "messages", 4, [&](const json::Object& item) {
+  for_each_case(exchange, "messages", 4, [&](const json::Object& item) {
     recorded.push_back(Event::from_json(item.object("event")));
     CHECK(recorded.back().to_json().dump() == item.object("event").dump());
     plaintexts.push_back(item.string("plaintext"));
@@ -156,7 +150,7 @@ TEST_CASE("NIP-AB vectors: both roles accept the recorded exchange, and say the 
   const std::vector<Event> ours = source.take_outgoing();
   const std::vector<Event> theirs = target.take_outgoing();
   const std::array said = {theirs.at(0), ours.at(0), ours.at(1), theirs.at(1)};
-  const Key key = key_of(exchange->string("conversation_key"));
+  const Key key = key_of(exchange.string("conversation_key"));
   for (size_t i = 0; i < said.size(); ++i) {
     CHECK(nip44::decrypt(key, said[i].content).value().view() == plaintexts[i]);
   }

@@ -9,7 +9,7 @@
 #include "common/base/text.h"
 #include "push_gateway/cbor_document.h"
 #include "push_gateway/digest.h"
-#include "unit/support/files.h"
+#include "unit/support/vectors.h"
 
 namespace pssp::gateway {
 namespace {
@@ -37,20 +37,19 @@ struct DeviceSample {
   }
 };
 
-// `kind` is "attestation" or "assertion". Empty where the vectors are absent.
+// `kind` is "attestation" or "assertion".
 std::vector<DeviceSample> load_samples(std::string_view kind) {
-  const auto text = test::read_vectors("app-attest/app-attest-samples.json");
-  const auto root = test::read_vectors("app-attest/Apple_App_Attestation_Root_CA.pem");
-  if (!text || !root) return {};
+  const std::string text = test::read_public_vectors("app-attest/app-attest-samples.json");
+  const std::string root = test::read_public_vectors("app-attest/Apple_App_Attestation_Root_CA.pem");
   std::vector<DeviceSample> samples;
-  const json::Object file = json::parse_object(*text);
+  const json::Object file = json::parse_object(text);
   for (const json::Value& entry : file.array("samples")) {
     const json::Object& sample = *entry.if_object();
     const json::Object* proof = sample.find(kind)->if_object();
     if (proof == nullptr) continue;
     const bool is_development = sample.find("environment")->dump() == R"("development")";
     samples.push_back({.id = sample.string("id"),
-                       .policy = {.root_der = certificate_der(*root).value(),
+                       .policy = {.root_der = certificate_der(root).value(),
                                   .app_id = concat(sample.string("team_id"), '.', sample.string("bundle_id")),
                                   .environment = is_development ? AttestEnvironment::development
                                                                 : AttestEnvironment::production},
@@ -70,7 +69,8 @@ doctest::Contains says(const char* words) {
 
 }  // namespace
 
-TEST_CASE("attestations by real devices verify under the pinned root") {
+TEST_CASE("attestations by real devices verify under the pinned root" *
+          test::needs_public_vectors("app-attest")) {
   for (const DeviceSample& sample : load_samples("attestation")) {
     INFO(sample.id);
     CHECK(to_hex(digest(sample.policy.root_der)) == kAppleRootSha256);
@@ -78,7 +78,7 @@ TEST_CASE("attestations by real devices verify under the pinned root") {
   }
 }
 
-TEST_CASE("an attestation fails in any other context") {
+TEST_CASE("an attestation fails in any other context" * test::needs_public_vectors("app-attest")) {
   for (const DeviceSample& sample : load_samples("attestation")) {
     INFO(sample.id);
     const auto refused = [&](const char* why, const std::function<void(DeviceSample&)>& change) {
@@ -102,7 +102,7 @@ TEST_CASE("an attestation fails in any other context") {
   }
 }
 
-TEST_CASE("an attestation that is altered or cut short fails") {
+TEST_CASE("an attestation that is altered or cut short fails" * test::needs_public_vectors("app-attest")) {
   for (const DeviceSample& sample : load_samples("attestation")) {
     std::string_view bytes = sample.object;
     const auto document = CborDocument::take(bytes);
@@ -118,7 +118,8 @@ TEST_CASE("an attestation that is altered or cut short fails") {
   }
 }
 
-TEST_CASE("assertions by real devices verify, once, and not when altered") {
+TEST_CASE("assertions by real devices verify, once, and not when altered" *
+          test::needs_public_vectors("app-attest")) {
   for (const DeviceSample& sample : load_samples("assertion")) {
     INFO(sample.id);
     const uint64_t counter = sample.facts.integer("expected_counter");
@@ -135,7 +136,8 @@ TEST_CASE("assertions by real devices verify, once, and not when altered") {
   }
 }
 
-TEST_CASE("the extension policy binds only devices that report extensions") {
+TEST_CASE("the extension policy binds only devices that report extensions" *
+          test::needs_public_vectors("app-attest")) {
   for (const DeviceSample& sample : load_samples("assertion")) {
     const auto old_version =
         sample.changed([](auto& copy) { copy.policy.bundle_versions = {"no such version"}; });
@@ -150,29 +152,6 @@ TEST_CASE("the extension policy binds only devices that report extensions") {
       CHECK_NOTHROW(odd_category.check_assertion());
     }
   }
-}
-
-TEST_CASE("CBOR that is huge, deep or indefinite is refused before libcbor allocates for it") {
-  const std::string deep = std::string(10'000, '\x81') + '\x01';
-  for (const std::string& hex :
-       {to_hex(deep), std::string("9a7fffffff01"), std::string("bb00ffffffffffffff0101"),
-        std::string("5bffffffffffffffff00"), std::string("9f01ff"), std::string("5f4100ff"),
-        std::string("c101"), std::string("8201"), std::string()}) {
-    const std::string document = from_hex(hex).value();
-    std::string_view bytes = document;
-    INFO(hex.substr(0, 24));
-    CHECK_FALSE(CborDocument::take(bytes).root().exists());
-  }
-}
-
-TEST_CASE("a CBOR key that is repeated reads as missing") {
-  const std::string document =
-      from_hex("a3616101616102206178ff").value();  // {"a": 1, "a": 2, -1: "x"}, and more
-  std::string_view bytes = document;
-  const auto parsed = CborDocument::take(bytes);
-  CHECK_FALSE(parsed.root()["a"].exists());
-  CHECK(parsed.root()[-1].text().value() == "x");
-  CHECK(bytes == "\xff");
 }
 
 }  // namespace pssp::gateway

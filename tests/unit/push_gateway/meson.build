@@ -1,6 +1,8 @@
 unit_tests += {
   'gateway': {
-    'sources': files('apns_test.cpp', 'app_attest_test.cpp', 'keyring_test.cpp'),
+    'sources': files('apns_test.cpp', 'cbor_document_test.cpp', 'keyring_test.cpp'),
     'dependencies': [gateway_dep],
   },
+  # A program of its own, because it is skipped without the public vectors.
+  'app_attest': {'sources': files('app_attest_test.cpp'), 'dependencies': [gateway_dep]},
 }

@@ -1,14 +1,9 @@
 #pragma once
 
-#include <optional>
 #include <ostream>  // doctest prints strings through it.
 #include <string>
 
 namespace pssp::test {
-
-// A file under ../shared/vectors; tests run from the top of the checkout. If it is absent, says so on
-// standard output, and the caller skips.
-std::optional<std::string> read_vectors(const std::string& name);
 
 // A new folder that is removed with all that it holds.
 class TemporaryDirectory {

@@ -52,7 +52,7 @@ def test_waiting_in_a_prefetch_buffer_costs_nothing(feed):
     for message in member.take(5):
         member.expect_quiet(0.5)
         member.ack(message)
-    member.expect_quiet()
+    feed.expect_sentinel(member)
 
 
 def test_msgwait_extends_the_timer_up_to_the_limit(feed):
@@ -75,7 +75,7 @@ def test_a_late_acknowledgement_counts(feed):
     copy = member.next()
     member.ack(two, copy)
     assert payloads([copy, member.next()]) == ["one", "three"]
-    member.expect_quiet()
+    feed.expect_sentinel(member)
 
 
 def test_a_copy_of_a_late_acknowledged_message_keeps_its_slot_but_is_never_returned(feed):
@@ -98,4 +98,4 @@ def test_a_broadcast_subscription_has_no_timer(feed):
     feed.publish("held")
     viewer.next()
     assert [message.attempt for message in member.take(2)] == [1, 2]
-    viewer.expect_quiet()
+    feed.expect_sentinel(viewer)

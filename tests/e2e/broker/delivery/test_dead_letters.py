@@ -11,6 +11,15 @@ def watch_dead_letters(broker, group, **members):
     return broker.connect(broker.admin).subscribe(f"$dead/{group}", workerID=unique("w"), **members)
 
 
+def expect_next_dead_letter(dead, member, message):
+    """Fails `message` to its last attempt, as a sentinel: no other dead letter may come before it."""
+    while message.attempt < 3:
+        member.nack(message)
+        message = member.next()
+    member.nack(message)
+    assert dead.next().payload == message.payload
+
+
 def test_not_attempted_is_not_charged(feed):
     member = feed.group("three-tries").join()
     feed.publish("work")
@@ -48,9 +57,10 @@ def test_the_last_failure_republishes_the_message_with_its_origin(feed):
         "pssp-sequence": b"2",
         "pssp-attempts": b"3",
     }
-    assert member.next().payload == b"next"
+    following = member.next()
+    assert following.payload == b"next"
     assert [message.attempt for message in viewer.take(3)] == [1, 1, 1]
-    dead.expect_quiet()
+    expect_next_dead_letter(dead, member, following)
 
 
 def test_a_message_that_kills_workers_does_not_drag_its_neighbour_along(feed):
@@ -90,7 +100,9 @@ def test_a_dead_letter_neither_expires_nor_dies_again(make_broker):
     time.sleep(max(0, expires_at + 0.1 - time.time()))
     dead = watch_dead_letters(broker, "once", start="earliest")
     assert dead.next().payload == b"times out"
-    dead.expect_quiet()
+    feed.publish("sentinel")
+    hung.nack(hung.next())
+    assert dead.next().payload == b"sentinel"
 
 
 @pytest.mark.parametrize("dispatch", ["round_robin", "by_topic"])
@@ -112,7 +124,9 @@ def test_attempts_survive_a_restart_and_a_dead_letter_a_crash(make_broker, dispa
     dead.next()
 
     broker.crash_and_restart()
-    assert group.join().next().payload == b"next"
+    member = group.join()
+    following = member.next()
+    assert following.payload == b"next"
     dead = watch_dead_letters(broker, "three-tries", start="earliest")
     assert dead.next().payload == b"poison"
-    dead.expect_quiet()
+    expect_next_dead_letter(dead, member, following)

@@ -27,7 +27,7 @@ def test_principals_share_their_groups_cursor(feed):
     first, second = feed.group().join(workerID="same"), feed.group().join(workerID="same")
     feed.publish("one", "two")
     assert sorted(payloads([first.next(), second.next()])) == ["one", "two"]
-    first.expect_quiet()
+    feed.expect_sentinel(first, second)
 
 
 def test_work_is_kept_from_the_first_grant_on(feed):
@@ -108,5 +108,4 @@ def test_qos0_reaches_one_member_whatever_the_windows(feed, name):
     arrivals = [next_at_any(members) for _ in range(30)]
     assert sorted(payloads(message for _, message in arrivals)) == [f"{n:02}" for n in range(30)]
     assert [sum(taker is member for taker, _ in arrivals) for member in members] == [10, 10, 10]
-    for member in members:
-        member.expect_quiet(0.05)
+    feed.expect_sentinel(*members, qos=0)

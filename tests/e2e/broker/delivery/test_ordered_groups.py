@@ -17,7 +17,7 @@ def test_a_topic_has_one_delivery_outstanding(feed):
     feed.publish("a1", "a2", "a3", level="a")
     feed.publish("b1", "b2", level="b")
     a1, b1 = member.take(2)
-    member.expect_quiet()
+    feed.expect_sentinel(member)
     member.ack(b1)
     assert payloads([a1, b1, member.next()]) == ["a1", "b1", "b2"]
     member.ack(a1)

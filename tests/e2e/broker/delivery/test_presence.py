@@ -24,19 +24,26 @@ def next_change(subscription):
     return change
 
 
+def expect_no_change(broker, subscription):
+    """Changes are in order, so none is on its way if the next is that of a device that connects now."""
+    sentinel = broker.provision(kind="device")
+    broker.connect(sentinel)
+    assert next_change(subscription)["clientId"] == sentinel.client_id
+
+
 def test_only_the_first_and_last_connection_of_a_listed_kind_count(broker):
     watcher, device = watch(broker), broker.provision(kind="device")
     broker.connect(broker.provision(kind="worker")).disconnect()
     impostor = broker.open()
     impostor.send_json(Type.CONNECT, {**device.connect_members(), "password": "wrong"})
     impostor.expect_fatal("authentication_failed")
-    watcher.expect_quiet()
+    expect_no_change(broker, watcher)
 
     first, second = broker.connect(device), broker.connect(device)
     change = next_change(watcher)
     assert (change["clientId"], change["online"]) == (device.client_id, True)
     first.disconnect()
-    watcher.expect_quiet()
+    expect_no_change(broker, watcher)
     second.disconnect()
     assert next_change(watcher)["online"] is False
 
@@ -67,7 +74,7 @@ def test_changes_are_in_true_order_across_rapid_reconnects(broker):
     while (change := next_change(watcher))["clientId"] == device.client_id:
         states.append(change["online"])
     assert states == [True, False] * (len(states) // 2) + [True]
-    watcher.expect_quiet()
+    expect_no_change(broker, watcher)
 
 
 @pytest.mark.parametrize("interruption", ["restart", "crash_and_restart"])
@@ -83,4 +90,4 @@ def test_those_who_were_online_are_reported_offline_once(broker, interruption):
     watcher = watch(broker, start="earliest")
     last = [next_change(watcher) for _ in range(4)][-1]
     assert (last["clientId"], last["online"]) == (stayed.client_id, False)
-    watcher.expect_quiet()
+    expect_no_change(broker, watcher)

@@ -23,10 +23,11 @@ def test_a_two_second_sync_holds_back_qos1_and_nothing_else(make_broker):
         disk.wait_for_stall()
         until = time.monotonic() + 2
         while time.monotonic() < until:
+            viewers[0].client.pump_for(0.05)
             publisher.ping()
+            # A sentinel too: had the stored message been sent, it would be ahead of this one.
             publisher.publish_live(feed.topic, "live")
             assert payloads(viewer.next() for viewer in viewers) == ["live", "live"]
-            viewers[0].expect_quiet(0.05)
         feed.broker.manage().ping()
         assert not publisher.pubacks
     assert publisher.puback(publish_id) == 1
@@ -39,7 +40,8 @@ def test_suback_waits_for_its_cursor_to_reach_the_disk(make_broker):
     with disk.syncs("stall"):
         client.send_subscribe(feed.filter)
         disk.wait_for_stall()
-        client.pump_for(0.2)
+        for _ in range(2):  # The first PONG could overtake a SUBACK that was waiting at the core.
+            client.ping()
         assert not client.pending(Type.SUBACK)
     client.expect(Type.SUBACK)
 

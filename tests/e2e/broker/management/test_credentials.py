@@ -65,7 +65,7 @@ def test_once_the_response_is_sent_no_connection_can_publish_or_receive(feed, ch
         assert ("retryAfterMs" in client.expect_fatal(code)) == (code == "permissions_changed")
     assert not any(subscription.events for subscription in subscriptions)
     assert sorted(payloads(viewer.take(2))) == ["live", "stored"]
-    viewer.expect_quiet()
+    feed.expect_sentinel(viewer)
 
 
 @pytest.mark.threads
@@ -80,7 +80,7 @@ def test_what_was_queued_is_stored_or_discarded_before_the_response(feed):
         while viewer.next().payload != b"fence":
             pass
         client.expect_fatal("credentials_changed")
-        viewer.expect_quiet(0.05)
+        feed.expect_sentinel(viewer)
 
 
 @pytest.mark.threads

@@ -31,7 +31,9 @@ def test_filters_match_alike_live_stored_and_after_a_restart(make_broker):
         for subscriptions in tables:
             for name, expected in MATCHES.items():
                 assert [m.topic for m in subscriptions[name].take(len(expected))] == expected, name
-        viewer.pump_for(0.1)
+        publisher.publish_live("only/the/hash/matches", "sentinel")
+        assert all(subscriptions["#"].next().payload == b"sentinel" for subscriptions in tables)
+        viewer.fence()
         assert not any(viewer.events.values())
 
     live, stored = ({name: viewer.subscribe(name, qos=qos) for name in MATCHES} for qos in (0, 1))
@@ -42,7 +44,7 @@ def test_filters_match_alike_live_stored_and_after_a_restart(make_broker):
     check(live, stored)
 
     broker.restart()
-    viewer = broker.connect(broker.admin)
+    publisher, viewer = broker.connect(principal), broker.connect(broker.admin)
     check({name: viewer.subscribe(name) for name in MATCHES})
 
 

@@ -4,7 +4,7 @@
 
 #include "common/base/encoding.h"
 #include "common/base/json.h"
-#include "unit/support/files.h"
+#include "unit/support/vectors.h"
 
 namespace pssp::crypto {
 namespace {
@@ -72,9 +72,7 @@ void check_plane_vectors(const json::Object& inputs, const json::Object& expecte
 }
 
 TEST_CASE("both planes match the vectors") {
-  const std::optional<std::string> text = test::read_vectors("pssp-1.json");
-  if (!text) return;
-  const json::Object vectors = json::parse_object(*text);
+  const json::Object vectors = test::protocol_vectors();
   check_plane_vectors(vectors.object("inputs"), vectors.object("data"), Plane::data);
   check_plane_vectors(vectors.object("inputs"), vectors.object("management"), Plane::management);
 }

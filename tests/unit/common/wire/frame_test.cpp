@@ -3,14 +3,12 @@
 #include <doctest/doctest.h>
 
 #include "common/base/encoding.h"
-#include "unit/support/files.h"
+#include "unit/support/vectors.h"
 
 namespace pssp::wire {
 
 TEST_CASE("frames equal the worked examples") {
-  const std::optional<std::string> vectors = test::read_vectors("pssp-1.json");
-  if (!vectors) return;
-  const json::Object frames = json::parse_object(*vectors).object("frames");
+  const json::Object frames = test::protocol_vectors().object("frames");
   ByteBuffer out;
   const auto check_is = [&](std::string_view name) {
     CHECK(to_hex(out.view()) == frames.string(name));
