@@ -5,15 +5,24 @@ import math
 from typing import Callable, Iterator, Sequence
 
 from .rows import P99, ROWS, Samples, median
-from .servers import SERVERS
 from .tables import Results, short
 
 Series = dict[str, list[tuple[float, float]]]
 
-WIDTH, HEIGHT = 720, 360
+WIDTH, HEIGHT = 740, 360
 LEFT, RIGHT, TOP, BOTTOM = 70, 580, 40, 310
 # Okabe and Ito's palette, which people with colour blindness can tell apart.
-COLOURS = dict(zip(SERVERS, "#0072b2 #009e73 #009e73 #d55e00 #cc79a7 #e69f00 #000000 #000000".split()))
+COLOURS = {
+    "PSSP": "#0072b2",
+    "NATS": "#009e73",
+    "JetStream": "#009e73",
+    "synced JetStream": "#56b4e9",
+    "Redis": "#d55e00",
+    "Mosquitto": "#cc79a7",
+    "other MQTT": "#e69f00",
+    "bare relay": "#000000",
+    "plain append": "#000000",
+}
 PERCENTILES = ["0", "25", "50", "75", "90", "95", "98", "99", "99.5", "99.9"]
 
 
@@ -69,7 +78,7 @@ def chart(title: str, x_title: str, x_ticks: dict[float, str], series: Series) -
 
 def by_percentile(samples: Samples) -> Series:
     series: Series = {}
-    for name in filter(SERVERS.__contains__, samples):
+    for name in filter(COLOURS.__contains__, samples):
         for percent in PERCENTILES:
             if value := median(samples, name, f"microseconds/{percent}"):
                 series.setdefault(name, []).append((100 / (100 - float(percent)), value))
@@ -90,10 +99,10 @@ def draw(results: Results) -> Iterator[tuple[str, str]]:
     """Yields the names and the contents of files."""
     for row in ROWS:
         samples = results.get(row.work, {})
-        name = "-".join(row.work.lower().split()[:2])
+        name = row.key if row.key.startswith("fleet") else "-".join(row.work.lower().split()[:2])
         if row.key == "load" and (series := by_load(samples)):
             ticks = {x: short(x) for points in series.values() for x, _ in points}
             yield f"{name}-load.svg", chart(f"{row.work} (p99)", "messages a second", ticks, series)
-        elif row.key.startswith("latency") and (series := by_percentile(samples)):
+        elif row.key.startswith(("latency", "fleet")) and (series := by_percentile(samples)):
             ticks = {1: "0", 2: "50", 10: "90", 100: "99", 1000: "99.9"}
             yield f"{name}-percentiles.svg", chart(row.work, "percentile", ticks, series)

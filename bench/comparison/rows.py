@@ -1,11 +1,12 @@
 """What is measured, and the targets that it is held against."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Callable, Optional, Sequence
 
-from .runs import DEVICES, Case, Report
-from .servers import GROUP, RETAINED_BYTES, Setup
+from . import bystander
+from .runs import CHUNK_BYTES, Case, Procedure, Report, chunks, fleet, reconnect
+from .servers import DEVICES, GROUP, RETAINED_BYTES, Setup
 
 Samples = dict[str, list[Report]]  # One row's reports, by the name of the case.
 
@@ -13,6 +14,15 @@ RATE = "perSecond"
 COST = "serverNanosecondsPerMessage"
 P50 = "microseconds/50"
 P99 = "microseconds/99"
+HIGHEST = "highestRate"
+HIGHEST_COST = f"atHighestRate/{COST}"
+WRITTEN = "writtenPerByte"
+OPENSSL = "PSSP, OpenSSL alone"
+ONE_CREDENTIAL = "PSSP, one credential"
+
+
+def baseline_name(name: str) -> str:
+    return name.replace("PSSP", "baseline", 1)
 
 
 def values(samples: Samples, name: str, figure: str) -> list[float]:
@@ -57,6 +67,7 @@ class Row:
     work: str
     cases: Sequence[Case]
     targets: Sequence[Target] = ()
+    tabulated: bool = True  # Otherwise it is only plotted.
 
 
 def kib(size: float) -> str:
@@ -89,11 +100,35 @@ def sweep(qos: int, servers: Sequence[str], rates: Sequence[int]) -> Row:
         for rate in rates
         for server in servers
     ]
-    return Row("load", f"QoS {qos} latency against load", cases)
+    return Row("load", f"QoS {qos} latency against load", cases, tabulated=False)
+
+
+def with_openssl_alone(load: str) -> list[Case]:
+    return [Case("PSSP", load, OPENSSL, build="openssl")]
+
+
+def fleet_row(payload_bytes: int, targets: Sequence[Target], one_credential: bool = False) -> Row:
+    load = (
+        f"--qos 1 --subscribers 3 --group {GROUP} --publishers {DEVICES} --topics {DEVICES} --burst 1 "
+        f"--payload {payload_bytes} --rate 10000 --p99-under 50 --retain {4 * RETAINED_BYTES}"
+    )
+    own = Setup(paced=True, group=True, retention=False, devices=True)
+    cases = [Case("PSSP", load, setup=own, procedure=fleet)]
+    if one_credential:
+        shared = replace(own, devices=False, one_credential=True)
+        cases.append(Case("PSSP", load, ONE_CREDENTIAL, shared, procedure=fleet))
+    cases += [Case(peer, load, setup=PACED, procedure=fleet) for peer in [*DURABLE_PEERS, "bare relay"]]
+    cost = Target("CPU at the highest rate within 1.5 × the relay", HIGHEST_COST, ["bare relay"], at_most=1.5)
+    return Row(f"fleet-{payload_bytes}", f"Fleet, {payload_bytes:,} bytes", cases, [*targets, cost])
+
+
+def bystander_row(key: str, what: str, procedure: Procedure, devices: bool = False) -> Row:
+    case = Case("PSSP", "", setup=Setup(retention=False, metrics=True, devices=devices), procedure=procedure)
+    return Row(key, f"A bystander during {what}", [case], [Target("2 × its p99 without", "slowdown", at_most=2)])
 
 
 LIVE_PEERS = ["NATS", "Redis", "Mosquitto", "other MQTT"]
-DURABLE_PEERS = ["JetStream", "Redis", "Mosquitto", "other MQTT"]
+DURABLE_PEERS = ["JetStream", "synced JetStream", "Redis", "Mosquitto", "other MQTT"]
 PACED = Setup(paced=True)
 IN_GROUP = Setup(group=True)
 TO_GROUP = f"--qos 1 --subscribers 3 --group {GROUP} --retain {RETAINED_BYTES}"
@@ -102,22 +137,43 @@ FILL_LOG = TO_GROUP + " --topics {} --messages 500000"
 TWO_CORES = ["network_threads = 2"]
 BUSY_POLL = ["busy_poll_microseconds = 500"]
 # 512 chunks are the 8 MiB that a connection may leave unacknowledged.
-AUDIO = "--payload 16384 --window 512"
+AUDIO = f"--payload {CHUNK_BYTES} --window 512"
 
 ROWS = [
+    fleet_row(
+        128,
+        [
+            Target("p50 at 10,000/s within 0.5 × synced Redis", P50, ["Redis"], at_most=0.5),
+            Target("p99 no worse than synced Redis", P99, ["Redis"], at_most=1),
+            Target("the same p50, on one credential", P50, ["Redis"], at_most=0.5, ours=ONE_CREDENTIAL),
+            Target("the same p99, on one credential", P99, ["Redis"], at_most=1, ours=ONE_CREDENTIAL),
+        ],
+        one_credential=True,
+    ),
+    fleet_row(3200, [Target("highest rate 2 × synced Redis", HIGHEST, ["Redis"], at_least=2)]),
     Row(
         "pair",
         "QoS 0, 1→1",
         on_each(["PSSP", *LIVE_PEERS, "bare relay"], "")
-        + [Case("PSSP", "", "PSSP, two threads", Setup(runtime=TWO_CORES))],
-        [Target("3 × NATS", RATE, ["NATS"], at_least=3)],
+        + [Case("PSSP", "", "PSSP, two threads", Setup(runtime=TWO_CORES))]
+        + with_openssl_alone(""),
+        [
+            Target("3 × NATS", RATE, ["NATS"], at_least=3),
+            Target("the same, with OpenSSL alone", RATE, ["NATS"], at_least=3, ours=OPENSSL),
+        ],
+    ),
+    Row("tls", "QoS 0, 1→1 over `tls`", on_each(["PSSP"], "", Setup(tls=True))),
+    Row(
+        "tls",
+        "QoS 1, 10,000 topics → a group of 3, over `tls`",
+        [Case("PSSP", f"{TO_GROUP} --topics 10000", "", Setup(group=True, tls=True), FILL_LOG.format(10_000))],
     ),
     Row(
         "fan-out",
         "QoS 0, 1→100",
         # Mosquitto would need many seconds to drain a full window, and is no faster with one.
         on_each(["PSSP", "NATS", "Redis", "other MQTT", "bare relay"], "--subscribers 100")
-        + [Case("Mosquitto", "--subscribers 100 --window 256")],
+        + [Case("Mosquitto", "--subscribers 100 --window 256")] + with_openssl_alone("--subscribers 100"),
         [Target("2 × NATS", RATE, ["NATS"], at_least=2)],
     ),
     # The subscriber's window is 4 messages for each publisher, or 64 for those whose turn it is.
@@ -147,9 +203,15 @@ ROWS = [
         [Case("PSSP", f"{TO_GROUP} --topics 10000", setup=IN_GROUP, preload=FILL_LOG.format(10_000))]
         + on_each(DURABLE_PEERS, f"{TO_GROUP} --topics 10000", IN_GROUP),
         [
-            Target("5 × synced Redis streams", RATE, ["Redis"], at_least=5),
+            Target("10 × synced Redis streams", RATE, ["Redis"], at_least=10),
             Target("4 × unsynced JetStream", RATE, ["JetStream"], at_least=4),
         ],
+    ),
+    Row(
+        "broadcast",
+        "QoS 1, 1→1,000",
+        # With a larger window the slowest peers would need many seconds to drain it.
+        on_each(["PSSP", *DURABLE_PEERS], f"--qos 1 --subscribers 1000 --window 64 --retain {RETAINED_BYTES}"),
     ),
     Row(
         "latency-1",
@@ -157,22 +219,29 @@ ROWS = [
         on_each(["PSSP", *DURABLE_PEERS], f"--qos 1 --rate 5000 --retain {RETAINED_BYTES}", PACED)
         + [Case("plain append", "disk")],
         [
-            Target("p50 within 2 × one `fdatasync`", P50, ["plain append"], at_most=2),
+            Target("p50 within 1.4 × one `fdatasync`", P50, ["plain append"], at_most=1.4),
             Target("p99 no worse than synced Redis", P99, ["Redis"], at_most=1),
         ],
     ),
     Row(
         "audio",
         "QoS 1, 16 KiB chunks → a group of 3",
-        on_each(["PSSP", "Redis"], f"{TO_GROUP} {AUDIO}", IN_GROUP)
+        [Case(server, f"{TO_GROUP} {AUDIO}", setup=IN_GROUP, procedure=chunks) for server in ("PSSP", "Redis")]
         + [Case("plain append", f"disk {AUDIO} --batch 512")],
-        [Target("30% of plain synced appends", RATE, ["plain append"], at_least=0.3, show="{:.0%}".format)],
+        [
+            Target("90% of plain synced appends", RATE, ["plain append"], at_least=0.9, show="{:.0%}".format),
+            Target("1.1 bytes written for each", WRITTEN, at_most=1.1, show="{:.2f}".format),
+        ],
     ),
+    bystander_row("retention", "retention", bystander.retention),
+    bystander_row("carry-over", f"retention that keeps {DEVICES:,} backlogs", bystander.retention, devices=True),
+    bystander_row("backup", "backups", bystander.backup),
+    bystander_row("catch-up", f"the catching up of {bystander.READERS} readers", bystander.catching_up),
     Row(
         "devices",
         f"{DEVICES:,} devices",
         # The relay passes on as many messages as the devices send PINGs.
-        [Case("PSSP", "connections", once=True), Case("bare relay", f"--rate {DEVICES // 30} --payload 26")],
+        [Case("PSSP", "", setup=Setup(devices=True), once=True, procedure=reconnect), Case("bare relay", f"--rate {DEVICES // 30} --payload 26")],
         [
             Target("back within 15 s of a restart", "secondsToConnect", at_most=15, show="{:.1f} s".format),
             Target("no session dropped", "sessionsDropped", at_most=0, show="{:.0f}".format),

@@ -1,11 +1,15 @@
 """The servers under test. Each starts afresh, on loopback and on one CPU, in a folder of its own."""
 
+import http.client
 import os
+import re
 import resource
 import shutil
+import signal
 import socket
 import subprocess
 import time
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Optional, Sequence
@@ -15,6 +19,9 @@ PEER_PACKAGES = ("nats-server", "mosquitto", "redis-server")
 RETAINED_BYTES = 64 << 20
 GROUP = "workers"
 PATIENCE_SECONDS = 60
+DEVICES = 10_000
+# Room for the devices, and for the few other connections of a run.
+CONNECTIONS = DEVICES + 100
 
 
 class Failure(Exception):
@@ -25,7 +32,9 @@ class Failure(Exception):
 class Bed:
     """What all runs share."""
 
-    build: Path
+    tools: Path  # The folder of pssp-bench and pssp.
+    builds: dict[str, Path]  # Folders of pssp-broker: "ours", and perhaps "baseline" and "openssl".
+    nats_server: str
     server_cpu: int
     generator_cpu: int
     mqtt_address: Optional[str] = None
@@ -39,6 +48,10 @@ class Setup:
     paced: bool = False
     group: bool = False
     retention: bool = True
+    tls: bool = False
+    metrics: bool = False
+    devices: bool = False  # Its database starts with the devices' principals.
+    one_credential: bool = False  # One principal may have a whole fleet's connections.
     runtime: Sequence[str] = field(default=())  # Lines for PSSP's [runtime].
 
 
@@ -61,6 +74,11 @@ def install_peers() -> None:
         raise Failure(f"cannot install {', '.join(missing)}")
 
 
+def can_sync_each_message(nats_server: str) -> bool:
+    version = re.search(r"(\d+)\.(\d+)", output_of([nats_server, "--version"]))
+    return version is not None and (int(version[1]), int(version[2])) >= (2, 10)
+
+
 def pinned(cpu: int, command: Sequence[object]) -> list[str]:
     return ["taskset", "--cpu-list", str(cpu), *map(str, command)]
 
@@ -79,9 +97,10 @@ def allow_all_descriptors() -> int:
     return limit
 
 
-def two_free_ports() -> tuple[int, int]:
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        return first.getsockname()[1], second.getsockname()[1]
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
 
 
 class Server:
@@ -91,7 +110,7 @@ class Server:
         self.bed = bed
         self.setup = setup
         self.folder = folder
-        self.port, self.second_port = two_free_ports()
+        self.port, self.management_port, self.metrics_port = free_ports(3)
         self.process: Optional[subprocess.Popen[bytes]] = None
 
     def command(self) -> Sequence[object]:
@@ -118,11 +137,25 @@ class Server:
     def is_ready(self, log: str) -> bool:
         return "ready" in log.lower()
 
+    def stop(self) -> None:
+        if self.process:
+            self.process.terminate()
+            self.process.wait()
+
     def kill(self) -> None:
         if self.process:
             self.process.kill()
             self.process.wait()
             self.process = None
+
+    def signal(self, number: signal.Signals) -> None:
+        if self.process:
+            self.process.send_signal(number)
+
+    def written_bytes(self) -> int:
+        """What its threads have sent to the disk so far, through the page cache or past it."""
+        counts = Path(f"/proc/{self.process.pid}/io").read_text() if self.process else ""
+        return sum(map(int, re.findall(r"^write_bytes: (\d+)", counts, re.MULTILINE)))
 
     def thread_seconds(self) -> dict[str, float]:
         """CPU time so far, by the name of the thread."""
@@ -141,23 +174,57 @@ class Server:
 class Pssp(Server):
     """The configuration that `init` writes, with a retention limit small enough to be reached."""
 
-    def __init__(self, bed: Bed, setup: Setup, folder: Path) -> None:
+    def __init__(self, bed: Bed, setup: Setup, folder: Path, build: str = "ours") -> None:
         super().__init__(bed, setup, folder)
-        self.program = bed.build / "pssp-broker"
+        self.program = bed.builds[build] / "pssp-broker"
         self.config = folder / "pssp.toml"
-        output_of([self.program, "init", folder, "--port", self.port, "--management-port", self.second_port])
-        tables = {"runtime": setup.runtime, "retention": [f"max_bytes = {RETAINED_BYTES}"] * setup.retention}
-        text = self.config.read_text()
-        for name, lines in tables.items():
-            text = text.replace(f"\n[{name}]\n", "\n".join(["", f"[{name}]", *lines, ""]))
-        self.config.write_text(text)
+        self.data = folder / "data"
+        self.devices_file = self.data / "devices"
+        output_of([self.program, "init", folder, "--port", self.port, "--management-port", self.management_port])
+        self.replace_in_config('"pssp.db"', '"data/pssp.db"')
+        self.configure("runtime", *setup.runtime)
+        if setup.retention:
+            self.configure("retention", f"max_bytes = {RETAINED_BYTES}")
+        if setup.one_credential:
+            self.configure("limits", f"connections_per_principal = {CONNECTIONS}")
+        if setup.metrics:
+            self.configure("metrics", f'bind = "127.0.0.1:{self.metrics_port}"')
+        if setup.tls:
+            self.use_tls()
+
+    def create_database(self) -> None:
+        self.data.mkdir()
         self.offline("setup")
-        # An administrator may subscribe to any filter, which --bystanders needs.
-        rights = ["--kind", "worker", "--shared", f"{GROUP}=bench/+"]
-        if not setup.group:
-            rights = ["--kind", "administrator", "--subscribe", "bench/#"]
-        profile = ["--profile-out", str(folder / "bench.toml")]
-        self.offline("principal", "add", "bench", "--publish", "bench/+", *rights, *profile)
+
+    def add_principal(self) -> None:
+        rights = ["--kind", "worker", "--publish", "bench/+", "--shared", f"{GROUP}=bench/+"]
+        if not self.setup.group:
+            # An administrator may subscribe to any filter, which --bystanders needs.
+            rights = ["--kind", "administrator"]
+            for prefix in ("bench", "bulk", "quiet"):
+                rights += ["--publish", f"{prefix}/+", "--subscribe", f"{prefix}/#"]
+        roots = ["--ca-file", str(self.folder / "server.pem")] if self.setup.tls else []
+        self.offline("principal", "add", "bench", *rights, "--profile-out", str(self.folder / "bench.toml"), *roots)
+
+    def replace_in_config(self, old: str, new: str) -> None:
+        text = self.config.read_text()
+        if old not in text:
+            raise Failure(f"`pssp-broker init` did not write {old.strip()}")
+        self.config.write_text(text.replace(old, new, 1))
+
+    def configure(self, table: str, *lines: str) -> None:
+        heading = f"\n[{table}]\n"
+        if heading not in (text := self.config.read_text()):
+            self.config.write_text(text + heading)
+        self.replace_in_config(heading, heading + "".join(f"{line}\n" for line in lines))
+
+    def use_tls(self) -> None:
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        name = ["-subj", "/CN=bench", "-addext", "subjectAltName=IP:127.0.0.1"]
+        files = ["-keyout", self.folder / "server.key", "-out", self.folder / "server.pem"]
+        output_of(["openssl", "req", "-x509", *key, *name, *files])
+        self.replace_in_config('security = "aes-only"', 'security = "tls"\ncertificate_file = "server.pem"')
+        self.replace_in_config('static_private_key_file = "data.key"', 'private_key_file = "server.key"')
 
     def offline(self, *arguments: str) -> None:
         output_of([self.program, *arguments, "--config", self.config])
@@ -168,6 +235,15 @@ class Pssp(Server):
     def target(self) -> list[str]:
         return ["--profile", str(self.folder / "bench.toml")]
 
+    def metric(self, name: str) -> float:
+        """The sum over its labels."""
+        with closing(http.client.HTTPConnection("127.0.0.1", self.metrics_port, PATIENCE_SECONDS)) as connection:
+            connection.request("GET", "/metrics")
+            text = connection.getresponse().read().decode()
+        if not (found := re.findall(rf"^{name}(?:{{.*}})? (\S+)", text, re.MULTILINE)):
+            raise Failure(f"the broker has no metric {name}")
+        return sum(map(float, found))
+
     def management_environment(self) -> dict[str, str]:
         lines = (self.folder / "management.env").read_text().splitlines()
         pairs = (line.removeprefix("export ").partition("=") for line in lines if not line.startswith("#"))
@@ -177,16 +253,28 @@ class Pssp(Server):
 class Nats(Server):
     protocol = "nats"
 
+    def settings(self) -> list[str]:
+        return [f"listen: 127.0.0.1:{self.port}", "max_pending: 256MB"]
+
     def command(self) -> Sequence[object]:
-        config = self.write("nats.conf", f"listen: 127.0.0.1:{self.port}", "max_pending: 256MB")
-        return [find_program("nats-server"), "--config", config]
+        return [self.bed.nats_server, "--config", self.write("nats.conf", *self.settings())]
+
+    def is_ready(self, log: str) -> bool:
+        return "Server is ready" in log
 
 
 class JetStream(Nats):
-    """This version confirms a message before it is synced, and has no setting to change that."""
+    """By default it confirms a message before it is synced."""
 
-    def command(self) -> Sequence[object]:
-        return [*super().command(), "--jetstream", "--store_dir", self.folder]
+    def settings(self) -> list[str]:
+        return [*super().settings(), "jetstream { store_dir: store }"]
+
+
+class SyncedJetStream(Nats):
+    """For NATS 2.10 and later."""
+
+    def settings(self) -> list[str]:
+        return [*super().settings(), "jetstream { store_dir: store, sync_interval: always }"]
 
 
 class Redis(Server):
@@ -197,6 +285,7 @@ class Redis(Server):
             "redis.conf",
             "bind 127.0.0.1",
             f"port {self.port}",
+            f"maxclients {CONNECTIONS}",
             'save ""',
             "appendonly yes",
             "appendfsync always",
@@ -233,7 +322,7 @@ class Relay(Server):
     protocol = "relay"
 
     def command(self) -> Sequence[object]:
-        return [self.bed.build / "pssp-bench", "relay", "--address", f"127.0.0.1:{self.port}"]
+        return [self.bed.tools / "pssp-bench", "relay", "--address", f"127.0.0.1:{self.port}"]
 
 
 class OtherMqtt(Server):
@@ -261,6 +350,7 @@ SERVERS: dict[str, type[Server]] = {
     "PSSP": Pssp,
     "NATS": Nats,
     "JetStream": JetStream,
+    "synced JetStream": SyncedJetStream,
     "Redis": Redis,
     "Mosquitto": Mosquitto,
     "other MQTT": OtherMqtt,

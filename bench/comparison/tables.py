@@ -1,9 +1,9 @@
 """The results as Markdown."""
 
 import statistics
-from typing import Callable, Iterable, Sequence
+from typing import Any, Callable, Iterable, Sequence
 
-from .rows import COST, P50, P99, RATE, ROWS, Row, Samples, median, values
+from .rows import COST, HIGHEST, HIGHEST_COST, P50, P99, RATE, ROWS, WRITTEN, Row, Samples, median, values
 
 Results = dict[str, Samples]  # By the row's `work`.
 
@@ -34,7 +34,7 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def measured_rows(results: Results) -> list[tuple[Row, Samples]]:
-    return [(row, results[row.work]) for row in ROWS if row.work in results and row.targets]
+    return [(row, results[row.work]) for row in ROWS if row.work in results and row.tabulated]
 
 
 def verdicts(results: Results) -> str:
@@ -44,7 +44,8 @@ def verdicts(results: Results) -> str:
             measured = target.measured(samples)
             work = row.work if target is row.targets[0] else ""
             if measured is None:
-                lines.append([work, target.wording, "", "**a run failed**"])
+                was_run = target.ours in samples and (not target.others or samples.keys() & target.others)
+                lines.append([work, target.wording, "", "**a run failed**" if was_run else "not run"])
             else:
                 verdict = "met" if target.is_met(measured) else "**missed**"
                 lines.append([work, target.wording, target.show(measured), verdict])
@@ -55,7 +56,7 @@ def details(results: Results, heading: Sequence[str], cells: Callable[[Samples, 
     """`cells` gives nothing for a case that belongs in another table."""
     lines = []
     for row, samples in measured_rows(results):
-        found = [[name, *figures] for name in samples if (figures := cells(samples, name))]
+        found = [[case.name, *figures] for case in row.cases if (figures := cells(samples, case.name))]
         lines += [[row.work if index == 0 else "", *line] for index, line in enumerate(found)]
     return table(["Work", "Server", *heading], lines)
 
@@ -77,13 +78,47 @@ def throughput(samples: Samples, name: str) -> list[str]:
 
 
 def latency(samples: Samples, name: str) -> list[str]:
-    if not is_about_latency(samples) or not values(samples, name, P50):
+    if not is_about_latency(samples) or not values(samples, name, P50) or values(samples, name, HIGHEST):
         return []
     shares = (median(samples, name, figure) for figure in ("serverCpu", "stolenCpu"))
     return [
         *(spread(values(samples, name, figure), whole) for figure in (P50, P99)),
         *("" if share is None else f"{share:.1%}" for share in shares),
     ]
+
+
+def fleet(samples: Samples, name: str) -> list[str]:
+    if not values(samples, name, HIGHEST):
+        return []
+    limits = [report["limitedBy"] for report in samples[name] if "limitedBy" in report]
+    # Messages that were never sent are in no percentile.
+    behind = "over " if any(values(samples, name, "unsent")) else ""
+    return [
+        *(behind + spread(values(samples, name, figure), whole) for figure in (P50, P99)),
+        spread(values(samples, name, HIGHEST), short),
+        spread(values(samples, name, HIGHEST_COST), whole),
+        statistics.mode(limits) if limits else "",
+    ]
+
+
+def bystander(samples: Samples, name: str) -> list[str]:
+    if not values(samples, name, "slowdown"):
+        return []
+    return [spread(values(samples, name, figure), whole) for figure in ("without/99", "during/99", "during/100")]
+
+
+def written(samples: Samples, name: str) -> list[str]:
+    if not values(samples, name, WRITTEN):
+        return []
+    return [spread(values(samples, name, figure), whole) for figure in (WRITTEN, "deviceWrittenPerByte")]
+
+
+def machine(facts: dict[str, Any]) -> str:
+    vaes = {True: " with AVX-512 VAES", False: " without AVX-512 VAES", None: ""}[facts.get("vaes")]
+    return (
+        f"Measured on {facts['cpus']} CPUs of {facts['processor']}{vaes}, Linux {facts['kernel']} and "
+        f"{facts['fileSystem']}, with {', '.join(facts['versions'])}."
+    )
 
 
 def failures(results: Results) -> list[str]:
@@ -96,11 +131,12 @@ def failures(results: Results) -> list[str]:
     ]
 
 
-def markdown(results: Results) -> str:
-    parts = [
-        verdicts(results),
+def figures(results: Results) -> list[str]:
+    at_rate = ["p50 at 10,000/s, µs", "p99, µs"]
+    return [
+        details(results, [*at_rate, "Highest rate", "Server CPU there, ns each", "Bottleneck"], fleet),
         details(results, ["Deliveries a second", "Server CPU, ns each", "Bottleneck"], throughput),
         details(results, ["p50, µs", "p99, µs", "Server CPU", "CPU stolen"], latency),
-        "\n".join(failures(results)),
+        details(results, ["p99 without, µs", "p99 during, µs", "Longest during, µs"], bystander),
+        details(results, ["Bytes written for each, by the server", "To the device"], written),
     ]
-    return "\n\n".join(filter(None, parts)) + "\n"

@@ -97,7 +97,7 @@ const Target& Client::target() const {
 std::string Client::filter(char wildcard) const {
   const std::string start = concat(options().prefix, separator());
   if (!role_.leaf.empty()) return start + role_.leaf;
-  return start + (options().topics == 1 ? '0' : wildcard);
+  return options().topics == 1 ? concat(start, options().stem, '0') : start + wildcard;
 }
 
 }  // namespace pssp::bench

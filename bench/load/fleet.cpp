@@ -6,9 +6,6 @@
 namespace pssp::bench {
 namespace {
 
-// A paced run spins through gaps up to this long, so that the generator's own wake-ups are not measured.
-constexpr std::chrono::milliseconds kPacedSpin{1};
-
 // In the order of Protocol.
 constexpr std::array kClientMakers{make_pssp_client, make_nats_client, make_mqtt_client, make_redis_client,
                                    make_relay_client};
@@ -20,11 +17,16 @@ std::unique_ptr<io::EventLoop> make_loop(io::Doorbell& doorbell, Duration busy_p
   return io::EventLoop::create({backend, busy_poll}, doorbell);
 }
 
+std::string run_name() {
+  return concat("bench-", load_be<uint32_t>(crypto::random_bytes(sizeof(uint32_t)).data()));
+}
+
+// A paced run spins, so that the generator's own wake-ups are not measured.
 Fleet::Fleet(const Options& options, Observer& observer)
     : options_(options),
       target_(options),
       observer_(observer),
-      loop_(make_loop(doorbell_, options.rate > 0 ? kPacedSpin : Duration::zero())) {}
+      loop_(make_loop(doorbell_, options.rate > 0 ? options.spin : Duration::zero())) {}
 
 Client& Fleet::add(Role role) {
   clients_.push_back(kClientMakers.at(static_cast<size_t>(options_.protocol))(*this, std::move(role)));
@@ -33,18 +35,18 @@ Client& Fleet::add(Role role) {
   return *clients_.back();
 }
 
-void Fleet::await_ready() {
-  await_all(ready_, "ready");
+void Fleet::await_ready(size_t stragglers) {
+  await_all(ready_, stragglers, "ready");
 }
 
 void Fleet::leave() {
   for (const std::unique_ptr<Client>& client : clients_) client->leave();
-  await_all(left_, "done");
+  await_all(left_, 0, "done");
 }
 
-void Fleet::await_all(const size_t& counter, std::string_view state) {
+void Fleet::await_all(const size_t& counter, size_t stragglers, std::string_view state) {
   Instant deadline = Clock::now() + options_.patience;
-  while (counter < clients_.size()) {
+  while (counter + stragglers < clients_.size()) {
     const size_t before = counter;
     turn(deadline);
     if (counter > before) deadline = now() + options_.patience;

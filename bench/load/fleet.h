@@ -20,6 +20,9 @@ class Observer {
 // On io_uring where that is usable.
 std::unique_ptr<io::EventLoop> make_loop(io::Doorbell& doorbell, Duration busy_poll = {});
 
+// Random, so that runs can share a server.
+std::string run_name();
+
 // All connections of a run, on one event loop. Any connection's failure is thrown from the next turn.
 class Fleet {
  public:
@@ -27,8 +30,8 @@ class Fleet {
 
   // Starts to connect.
   Client& add(Role role);
-  // Returns once every client is logged in and subscribed.
-  void await_ready();
+  // Returns once all clients but `stragglers` are logged in and subscribed.
+  void await_ready(size_t stragglers = 0);
   void leave();
 
   // Sends what was written, then handles input, waiting for some until `deadline` at the latest.
@@ -47,7 +50,7 @@ class Fleet {
   void fail(std::string_view reason);
 
  private:
-  void await_all(const size_t& counter, std::string_view state);
+  void await_all(const size_t& counter, size_t stragglers, std::string_view state);
   void keep_alive();
   Duration ping_interval() const;
 

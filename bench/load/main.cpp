@@ -28,18 +28,25 @@ std::string in_words(std::string_view name) {
   return words;
 }
 
-void print_report(const json::Object& report) {
-  console::Table rows;
+// Lists, which are long, appear in JSON only.
+void add_rows(const json::Object& report, std::string_view heading, console::Table& rows) {
   for (const auto& [name, value] : report.members()) {
-    const json::Object* percentiles = value.if_object();
-    if (percentiles == nullptr) {
-      rows.push_back({in_words(name), format_figure(value)});
-      continue;
-    }
-    for (const auto& [percent, figure] : percentiles->members()) {
-      rows.push_back({concat('p', percent, ' ', name), format_figure(figure)});
+    const std::string label = concat(heading, in_words(name));
+    if (const json::Object* inner = value.if_object(); inner == nullptr) {
+      if (value.if_array() == nullptr) rows.push_back({label, format_figure(value)});
+    } else if (name != "microseconds") {
+      add_rows(*inner, label + ": ", rows);
+    } else {
+      for (const auto& [percent, figure] : inner->members()) {
+        rows.push_back({concat(heading, 'p', percent, ' ', name), format_figure(figure)});
+      }
     }
   }
+}
+
+void print_report(const json::Object& report) {
+  console::Table rows;
+  add_rows(report, "", rows);
   console::print_table(rows);
 }
 
@@ -60,6 +67,7 @@ int run_command(const Options& options) {
   const json::Object report = options.command == Command::flow          ? run_flow(options)
                               : options.command == Command::connections ? run_connections(options)
                               : options.command == Command::provision   ? run_provision(options)
+                              : options.command == Command::replay      ? run_replay(options)
                                                                         : run_disk(options);
   options.json ? console::print(report.dump()) : print_report(report);
   if (!report.boolean_or("complete", true)) throw Failure("not every message arrived exactly once");

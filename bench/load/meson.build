@@ -13,6 +13,8 @@ load_sources = files(
   'pssp_client.cpp',
   'redis_client.cpp',
   'relay.cpp',
+  'replay.cpp',
+  'search.cpp',
   'target.cpp',
 )
 load_dep = declare_dependency(

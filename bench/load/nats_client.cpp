@@ -25,8 +25,8 @@ class NatsClient final : public Client {
     out().append("CONNECT {\"verbose\":false,\"pedantic\":false,\"echo\":false}\r\n");
     if (jetstream_) {
       append_all(out(), "SUB ", inbox_, " ", kInboxSid, "\r\n");
-      create_stream();
-      return;
+      // Subscribers connect first, which spares a fleet of publishers a request each.
+      if (role().subscribes || options().subscribers == 0) return create_stream();
     }
     if (role().subscribes) append_all(out(), "SUB ", filter('*'), " 2\r\n");
     out().append("PING\r\n");

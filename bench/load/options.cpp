@@ -23,8 +23,10 @@ Commands:
   flow                Publish and receive: throughput, or with --rate latency (the default)
   connections         Connect and subscribe --count devices at once, then leave them idle
   provision           Create --count device principals and write --devices; needs PSSP_MANAGEMENT_*
-  relay               Be a bare TCP relay on --address, for --protocol relay
+  relay               Be a bare TCP relay on --address, for --protocol relay. At QoS 1 it answers each
+                      message, and passes it to one subscriber
   disk                Append to a file in --directory, with an fdatasync for each --batch
+  replay              Have --subscribers catch up on the --messages that one publisher stored
 
 The server:
   --profile FILE      A PSSP client profile (default: $PSSP_PROFILE). Its principal must be allowed
@@ -41,15 +43,19 @@ The load:
   --group NAME        The subscribers share the messages instead
   --topics N          PREFIX/0, PREFIX/1 and so on, dealt out to the publishers (1)
   --prefix LEVEL      (bench)
+  --stem TEXT         Makes the topics PREFIX/TEXT0 and so on. Device N is subscribed to
+                      PREFIX/PREFIX-device-N, and may publish to PREFIX/N
   --payload BYTES     (128)
   --window N          Unacknowledged messages for each connection (4096)
   --burst N           Messages in one write (the publisher's share of the window, up to 56 KiB)
   --rate N            Messages a second in all, timed from when each was due. It keeps one CPU busy
+  --p99-under MS      After --rate, search for the highest rate whose p99 stays under this
   --messages N        Send exactly this many, without a warm-up, instead of running for --seconds
   --bystanders N      Further subscriptions, PREFIX/N/other, that match nothing; for an administrator
   --retain BYTES      Limit the JetStream or Redis stream to about this size
   --count N           Devices (1000)
-  --devices FILE      Their credentials. Without it they all use the profile's principal
+  --devices FILE      Their credentials, or in a flow the publishers'. Without it they all use the
+                      profile's principal
   --keepalive S       Seconds between a PSSP connection's PINGs (30)
   --directory DIR     (.)
   --batch N           (1)
@@ -57,6 +63,8 @@ The load:
 The run:
   --seconds S         How long to measure (5)
   --warm-up S         (1)
+  --trial S           How long the search tries each rate (2)
+  --spin S            With --rate, spin through gaps up to this long instead of sleeping (0.001)
   --patience S        Give up when nothing has moved for this long (30)
   --json              Print one JSON object
   --help, --version)";
@@ -82,6 +90,7 @@ constexpr auto kTextOptions = std::to_array<TextOption>({
     {"profile", &Options::profile},
     {"address", &Options::address},
     {"prefix", &Options::prefix},
+    {"stem", &Options::stem},
     {"group", &Options::group},
     {"devices", &Options::devices_file},
     {"directory", &Options::directory},
@@ -96,7 +105,8 @@ constexpr auto kNumberOptions = std::to_array<NumberOption>({
     {"payload", &Options::payload_bytes, kStampBytes, 16 * kMiB},
     {"window", &Options::window, 1, 65'535},
     {"burst", &Options::burst, 1, 65'535},
-    {"rate", &Options::rate, 1, 100'000'000},
+    {"rate", &Options::rate, 1, kMaxRate},
+    {"p99-under", &Options::p99_limit_milliseconds, 1, 60'000},
     {"messages", &Options::messages, 1, uint64_t{1} << 40},
     {"retain", &Options::retain_bytes, kMiB, uint64_t{1} << 50},
     {"count", &Options::count, 1, 1'000'000},
@@ -108,6 +118,8 @@ constexpr auto kNumberOptions = std::to_array<NumberOption>({
 constexpr auto kTimeOptions = std::to_array<TimeOption>({
     {"seconds", &Options::measured},
     {"warm-up", &Options::warm_up},
+    {"trial", &Options::trial},
+    {"spin", &Options::spin},
     {"patience", &Options::patience},
 });
 
@@ -174,8 +186,19 @@ void check_combination(const Options& options) {
   require(options.subscribers > 0 || options.qos == 1, "--subscribers 0 needs --qos 1");
   require(is_pssp || options.bystanders == 0, "--bystanders needs --protocol pssp");
   require(is_pssp || options.devices_file.empty(), "--devices needs --protocol pssp");
-  require(options.protocol != Protocol::relay || (options.publishers == 1 && options.qos == 0),
-          "the relay takes one publisher, at QoS 0");
+  if (options.protocol == Protocol::relay) {
+    require(options.qos == 1 || options.publishers == 1, "at QoS 0 the relay takes one publisher");
+    require(options.qos == 0 || options.subscribers <= 1 || !options.group.empty(),
+            "at QoS 1 the relay's subscribers share the messages, so they need --group");
+  }
+  require(options.stem.empty() || wire::is_valid_name(options.stem),
+          "--stem takes letters, digits and . _ - : @");
+  require(options.trial > Duration::zero(), "--trial must be above 0");
+  require(options.p99_limit_milliseconds == 0 || (options.rate > 0 && options.subscribers > 0),
+          "--p99-under needs a subscriber, and a --rate to start from");
+  require(options.command != Command::replay ||
+              (is_pssp && options.qos == 1 && options.messages > 0 && options.group.empty()),
+          "replay needs --protocol pssp, --qos 1 and --messages, and takes no --group");
   require(options.command != Command::provision || !options.devices_file.empty(),
           "provision needs --devices, the file to write");
   require(options.burst <= options.window, "--burst cannot exceed --window");
@@ -191,8 +214,8 @@ std::string_view usage() {
 Options parse_options(int argc, char** argv) {
   Options options;
   if (argc > 1 && argv[1][0] != '-') {
-    options.command =
-        choose<Command>("command", argv[optind++], {"flow", "connections", "provision", "relay", "disk"});
+    options.command = choose<Command>("command", argv[optind++],
+                                      {"flow", "connections", "provision", "relay", "disk", "replay"});
   }
   const std::vector<option> known = long_options();
   while (optind < argc) {

@@ -6,8 +6,10 @@
 
 namespace pssp::bench {
 
-enum class Command { flow, connections, provision, relay, disk, help, version };
+enum class Command { flow, connections, provision, relay, disk, replay, help, version };
 enum class Protocol { pssp, nats, mqtt, redis, relay };
+
+inline constexpr uint64_t kMaxRate = 100'000'000;
 
 // The command line. usage() says what each member means.
 struct Options {
@@ -16,6 +18,7 @@ struct Options {
   std::string profile;
   std::string address;
   std::string prefix = "bench";
+  std::string stem;
   std::string group;
   std::string devices_file;
   std::string directory = ".";
@@ -28,6 +31,7 @@ struct Options {
   uint64_t window = 4096;
   uint64_t burst = 0;
   uint64_t rate = 0;
+  uint64_t p99_limit_milliseconds = 0;
   uint64_t messages = 0;
   uint64_t retain_bytes = 0;
   uint64_t count = 1000;
@@ -36,6 +40,8 @@ struct Options {
   uint64_t server_pid = 0;
   Duration measured = std::chrono::seconds(5);
   Duration warm_up = std::chrono::seconds(1);
+  Duration trial = std::chrono::seconds(2);
+  Duration spin = std::chrono::milliseconds(1);
   Duration patience = std::chrono::seconds(30);
   bool json = false;
 };

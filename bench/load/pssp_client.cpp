@@ -73,7 +73,8 @@ class PsspClient final : public Client {
                             {{"clientId", own != nullptr ? own->client_id : profile.client_id},
                              {"username", own != nullptr ? own->client_id : profile.username},
                              {"password", own != nullptr ? own->password : profile.password},
-                             {"keepAliveSeconds", options().keep_alive_seconds}});
+                             {"keepAliveSeconds", options().keep_alive_seconds},
+                             {"producerId", role().name}});
     state_ = State::awaiting_connack;
   }
 
@@ -85,7 +86,7 @@ class PsspClient final : public Client {
     if (!options().group.empty()) {
       request.set("shareGroup", options().group);
     } else if (qos1_ && !role().resumes) {
-      request.set("from", "latest");
+      request.set("from", options().command == Command::replay ? "earliest" : "latest");
     }
     wire::append_json_frame(out(), FrameType::subscribe, request);
     for (uint64_t index = 0; index < role().bystanders; ++index) {
@@ -102,6 +103,7 @@ class PsspClient final : public Client {
         return log_in();
       case FrameType::connack:
         state_ = State::connected;
+        last_publish_id_ = json::parse_object(body).integer("lastPublishId");
         return role().subscribes ? subscribe() : ready();
       case FrameType::suback:
         if (subacks_++ == role().bystanders) ready();

@@ -2,11 +2,13 @@
 
 import json
 import socket
+import subprocess
 import threading
+import time
 
 import pytest
 from support import Broker
-from support.programs import run
+from support.programs import program, run
 
 
 @pytest.fixture(scope="module")
@@ -60,13 +62,78 @@ def test_provisioned_devices_connect_as_themselves(served, tmp_path):
     assert len(broker.call("listCursors", clientId="bench-device-19")["items"]) == 1
 
 
+def test_a_fleet_publishes_as_its_devices(tmp_path):
+    broker = Broker(tmp_path).setup()
+    principal = broker.add_offline("reader", "--broadcast", "bench/+")
+    try:
+        broker.start()
+        devices = ["--devices", tmp_path / "devices"]
+        bench("provision", "--count", 200, *devices, env=broker.management_environment())
+        # The profile's principal may not publish, so only the devices can have.
+        common = ["--profile", broker.profile(principal), "--qos", 1]
+        fleet = "--publishers 200 --topics 200 --burst 1 --messages 600".split()
+        assert counts(bench(*common, *devices, *fleet)) == (True, 600, 600, 600)
+        assert broker.call("trace", topic="bench/199", sequence=3)["retained"]
+    finally:
+        broker.finish()
+
+
+def test_a_replay_is_complete_only_with_every_message(tmp_path):
+    broker = Broker(tmp_path).setup()
+    principal = broker.add_offline("bench", "--publish", "bench/+", "--broadcast", "bench/+")
+    try:
+        common = ["--profile", broker.start().profile(principal), "--qos", 1]
+        bench(*common, "--subscribers", 0, "--messages", 50)
+        replay = ["replay", *common, "--subscribers", 4]
+        assert bench(*replay, "--messages", 50)["delivered"] == 200
+        assert not bench(*replay, "--messages", 49, status=1)["complete"]
+    finally:
+        broker.finish()
+
+
+@pytest.fixture
+def relay_target():
+    command = [program("pssp-bench"), "relay", "--address", "127.0.0.1:0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as relay:
+        yield ["--protocol", "relay", "--address", relay.stderr.readline().split()[-1]]
+        relay.kill()
+
+
+# The relay reads a large message in several pieces.
+@pytest.mark.parametrize("payload", [16, 40_000])
+def test_the_relay_answers_each_message_and_passes_it_on_once(relay_target, payload):
+    load = "--qos 1 --publishers 5 --subscribers 3 --group workers --messages 500".split()
+    assert counts(bench(*relay_target, *load, "--payload", payload)) == (True, 500, 500, 500)
+
+
+def greet(listener):
+    peer = listener.accept()[0]
+    peer.sendall(peer.recv(1))
+    return peer
+
+
+def relay_slowly(listener):
+    """Holds each read back for 5 ms."""
+    with greet(listener) as subscriber, greet(listener) as publisher:
+        while received := publisher.recv(65536):
+            time.sleep(0.005)
+            subscriber.sendall(received)
+
+
+def test_a_search_finds_no_rate_if_every_message_is_late():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        relay = threading.Thread(target=relay_slowly, args=(listener,), daemon=True)
+        relay.start()
+        target = ["--protocol", "relay", "--address", f"127.0.0.1:{listener.getsockname()[1]}"]
+        report = bench(*target, *"--rate 1600 --p99-under 1 --warm-up 0 --seconds 0.02 --trial 0.02".split())
+        relay.join()
+    assert report["complete"] and report["highestRate"] == 0
+    assert [trial["rate"] for trial in report["trials"]] == [1600, 800, 400, 200, 100]
+
+
 def relay_once(listener, change):
     """Passes on ten payloads of 16 bytes, as `change` leaves them."""
-    peers = []
-    for _ in ("subscriber", "publisher"):
-        peers.append(listener.accept()[0])
-        peers[-1].sendall(peers[-1].recv(1))
-    with peers[0] as subscriber, peers[1] as publisher:
+    with greet(listener) as subscriber, greet(listener) as publisher:
         subscriber.sendall(b"".join(change([publisher.recv(16, socket.MSG_WAITALL) for _ in range(10)])))
         subscriber.recv(1)
 
@@ -96,6 +163,7 @@ def test_a_loss_fails_the_run(change, delivered, status):
         (["--payload", "3"], 2, "--payload takes a whole number from 16"),
         (["--seconds", "nan"], 2, "--seconds takes"),
         (["--rate"], 2, "--rate needs a value"),
+        (["--p99-under", "50"], 2, "a --rate to start from"),
         (["--fast"], 2, "unknown argument '--fast'"),
         (["--prefix", "elsewhere"], 1, "subscribe_not_authorized"),
     ],
