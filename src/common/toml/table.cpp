@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
+#include <sstream>
 
 #include "common/base/failure.h"
 #include "common/base/file.h"
@@ -26,8 +28,12 @@ std::string wrong_type(Type wanted, Type found) {
   return concat("must be ", type_in_words(wanted), ", not ", type_in_words(found));
 }
 
-std::string out_of_range(int64_t min, int64_t max) {
-  return concat("must be from ", min, " to ", max);
+template <typename Number>
+std::string out_of_range(Number min, Number max) {
+  std::ostringstream text;
+  text.precision(15);  // So that a bound of a billion is written out.
+  text << "must be from " << min << " to " << max;
+  return text.str();
 }
 
 std::string list_names(Names names, std::string_view quote) {
@@ -124,6 +130,17 @@ std::optional<int64_t> Table::integer(std::string_view key, int64_t min, int64_t
   if (found == nullptr) return std::nullopt;
   if (found->integer < min || found->integer > max) fail(key, out_of_range(min, max));
   return found->integer;
+}
+
+std::optional<double> Table::number(std::string_view key, double min, double max) const {
+  const TomlNode* found = find(key);
+  if (found == nullptr) return std::nullopt;
+  if (found->type != Type::integer && found->type != Type::fraction) {
+    fail(key, concat("must be a number, not ", type_in_words(found->type)));
+  }
+  const double value = found->type == Type::integer ? static_cast<double>(found->integer) : found->fraction;
+  if (std::isnan(value) || value < min || value > max) fail(key, out_of_range(min, max));
+  return value;
 }
 
 std::vector<std::string> Table::strings(std::string_view key) const {

@@ -37,6 +37,8 @@ class Table {
 
   bool boolean_or(std::string_view key, bool fallback) const;
   std::optional<int64_t> integer(std::string_view key, int64_t min, int64_t max) const;
+  // A whole number or a fraction.
+  std::optional<double> number(std::string_view key, double min, double max) const;
   // An absent list reads as an empty one.
   std::vector<std::string> strings(std::string_view key) const;
   std::vector<int64_t> integers(std::string_view key, int64_t min, int64_t max) const;

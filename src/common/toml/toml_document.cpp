@@ -1,73 +1,30 @@
 #include "common/toml/toml_document.h"
 
 #include <algorithm>
-#include <sstream>
-#include <toml.hpp>
 
+#include "common/base/encoding.h"
 #include "common/base/failure.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/toml/parser.h"
 
 namespace pssp::toml {
 namespace {
 
 constexpr size_t kLongestShownKey = 40;
 
-// Where the string or comment that starts at `at` ends.
-size_t skip_string_or_comment(std::string_view text, size_t at) {
-  const char opener = text[at];
-  if (opener == '#') return std::min(text.find('\n', at), text.size());
-  const std::string triple(3, opener);
-  const bool multiline = text.substr(at).starts_with(triple);
-  for (at += multiline ? 3 : 1; at < text.size(); ++at) {
-    if (opener == '"' && text[at] == '\\') {
-      ++at;
-    } else if (!multiline && (text[at] == opener || text[at] == '\n')) {
-      return at + 1;
-    } else if (multiline && text.substr(at).starts_with(triple)) {
-      return std::min(text.find_first_not_of(opener, at), text.size());
-    }
+// Whether `rest`, which follows a backslash, is an escape of TOML 1.0.
+bool is_escape(std::string_view rest, bool is_multiline) {
+  if (rest.empty()) return false;
+  if (rest[0] == 'u' || rest[0] == 'U') {
+    const size_t digits = rest[0] == 'u' ? 4 : 8;
+    return rest.size() > digits && from_hex(rest.substr(1, digits)).has_value();
   }
-  return text.size();
+  const std::string_view allowed = is_multiline ? "btnfr\"\\ \t\r\n" : "btnfr\"\\";
+  return allowed.find(rest[0]) != allowed.npos;
 }
 
-// toml11's own location() counts lines from the top for every value, which is quadratic.
-size_t offset_of(const ::toml::value& value) {
-  const auto* region = dynamic_cast<const ::toml::detail::region*>(::toml::detail::get_region(value));
-  return region == nullptr ? 0 : region->first() - region->begin();
-}
-
-TomlNode to_node(const ::toml::value& value, std::string key) {
-  using Type = TomlNode::Type;
-  TomlNode node{.key = std::move(key), .offset = offset_of(value)};
-  if (value.is_string()) {
-    node.type = Type::string;
-    node.string = value.as_string().str;
-  } else if (value.is_integer()) {
-    node.type = Type::integer;
-    node.integer = value.as_integer();
-  } else if (value.is_boolean()) {
-    node.type = Type::boolean;
-    node.integer = value.as_boolean() ? 1 : 0;
-  } else if (value.is_array()) {
-    node.type = Type::array;
-    for (const ::toml::value& element : value.as_array()) node.children.push_back(to_node(element, node.key));
-  } else if (value.is_table()) {
-    for (const auto& [name, member] : value.as_table()) node.children.push_back(to_node(member, name));
-    std::sort(node.children.begin(), node.children.end(),
-              [](const TomlNode& a, const TomlNode& b) { return a.offset < b.offset; });
-  } else {
-    node.type = value.is_floating() ? Type::fraction : Type::date;
-  }
-  return node;
-}
-
-// toml11's messages quote the line, secrets included, so they only choose among ours.
-std::string_view describe_syntax_error(std::string_view message, std::string_view line) {
-  const std::string_view headline = message.substr(0, message.find('\n'));
-  const auto mentions = [headline](std::string_view part) { return headline.find(part) != headline.npos; };
-  if (mentions("toml::insert_value")) return "this key or table is defined twice; keep one";
-  if (mentions("escape")) return "a backslash starts an escape; double it, or use 'single quotes'";
+std::string_view describe_syntax_error(std::string_view line) {
   for (const std::string_view lookalike : {"\u00a0", "\u3000", "\u201c", "\u201d", "\uff1d", "\uff0c"}) {
     if (line.find(lookalike) != line.npos) {
       return "has a no-break space, a curly quote or full-width punctuation; type the line again in ASCII";
@@ -83,15 +40,13 @@ TomlDocument::TomlDocument(std::string path)
     : path_(std::move(path)), text_(read_file(path_, kMaxFileBytes)) {
   check_lines();
   check_structure();
-  try {
-    std::istringstream stream(text_ + '\n');
-    root_ = to_node(::toml::parse(stream, path_), "");
-  } catch (const ::toml::exception& error) {
-    const size_t line = error.location().line();
-    fail_on_line(line, describe_syntax_error(error.what(), line_text(line)));
-  } catch (const std::exception&) {
-    throw Failure(concat(printable(path_), ": ", describe_syntax_error("", "")));
+  std::variant<TomlNode, SyntaxError> parsed = parse(text_);
+  if (const auto* error = std::get_if<SyntaxError>(&parsed)) {
+    if (error->line == 0) throw Failure(concat(printable(path_), ": ", describe_syntax_error("")));
+    if (error->is_defined_twice) fail_on_line(error->line, "this key or table is defined twice; keep one");
+    fail_on_line(error->line, describe_syntax_error(line_text(error->line)));
   }
+  root_ = std::get<TomlNode>(std::move(parsed));
 }
 
 std::string TomlDocument::place(size_t offset) const {
@@ -125,7 +80,7 @@ void TomlDocument::check_structure() const {
   for (size_t at = 0; at < text_.size();) {
     const char character = text_[at];
     if (character == '"' || character == '\'' || character == '#') {
-      at = skip_string_or_comment(text_, at);
+      at = character == '#' ? text_.find('\n', at) : check_string(at);
       continue;
     }
     if (character == '[' || character == '{') {
@@ -146,6 +101,29 @@ void TomlDocument::check_structure() const {
     }
     ++at;
   }
+}
+
+// Returns where the string that opens at `start` ends. toml11 calls a bad escape or an unclosed multi-line
+// string merely invalid, and its versions blame different lines, so those two are found here.
+size_t TomlDocument::check_string(size_t start) const {
+  const std::string_view text = text_;
+  const char quote = text[start];
+  const std::string triple(3, quote);
+  const bool is_multiline = text.substr(start).starts_with(triple);
+  for (size_t at = start + (is_multiline ? 3 : 1); at < text.size(); ++at) {
+    if (quote == '"' && text[at] == '\\') {
+      if (!is_escape(text.substr(at + 1), is_multiline)) {
+        fail_on_line(line_at(at), "a backslash starts an escape; double it, or use 'single quotes'");
+      }
+      ++at;
+    } else if (!is_multiline && (text[at] == quote || text[at] == '\n')) {
+      return at + 1;
+    } else if (is_multiline && text.substr(at).starts_with(triple)) {
+      return std::min(text.find_first_not_of(quote, at), text.size());
+    }
+  }
+  if (is_multiline) fail_on_line(line_at(start), describe_syntax_error(""));
+  return text.size();
 }
 
 void TomlDocument::fail_on_line(size_t line, std::string_view problem) const {

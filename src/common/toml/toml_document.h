@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-// TOML as a small tree. toml11 parses; its header stays in toml_document.cpp.
+// TOML as a small tree.
 namespace pssp::toml {
 
 inline constexpr size_t kMaxFileBytes = size_t{1} << 20;
@@ -20,7 +20,8 @@ struct TomlNode {
   std::string key;    // Under which its table holds it.
   size_t offset = 0;  // In the document's text.
   std::string string;
-  int64_t integer = 0;             // Or the boolean.
+  int64_t integer = 0;  // Or the boolean.
+  double fraction = 0;
   std::vector<TomlNode> children;  // In the order of the file.
 };
 
@@ -38,6 +39,7 @@ class TomlDocument {
  private:
   void check_lines() const;
   void check_structure() const;
+  size_t check_string(size_t start) const;
   [[noreturn]] void fail_on_line(size_t line, std::string_view problem) const;
   std::string_view line_text(size_t line) const;
   size_t line_at(size_t offset) const;

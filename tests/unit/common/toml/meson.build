@@ -1,0 +1,1 @@
+unit_tests += {'toml': {'sources': files('table_test.cpp'), 'dependencies': [toml_dep]}}
