@@ -16,6 +16,7 @@ namespace pssp {
 namespace client {
 class Engine;
 class Receiver;
+class Subscriptions;
 }  // namespace client
 
 // In order. A name may repeat, and values are any bytes.
@@ -47,7 +48,7 @@ class Subscription {
 
  private:
   friend class Message;
-  friend class client::Engine;
+  friend class client::Subscriptions;
   Subscription() = default;
 
   std::shared_ptr<client::Engine> engine_;
@@ -81,7 +82,7 @@ class Message {
   const Subscription& subscription() const { return subscription_; }
 
  private:
-  friend class client::Engine;
+  friend class client::Subscriptions;
   friend class client::Receiver;
 
   Subscription subscription_;

@@ -6,7 +6,7 @@
 
 #include "cli/arguments.h"
 #include "cli/report.h"
-#include "client/calls.h"
+#include "client/request_frames.h"
 #include "common/base/text.h"
 
 namespace pssp::cli {

@@ -8,12 +8,13 @@ namespace {
 
 using client::Answer;
 using client::Engine;
+using Resend = client::Requests::Resend;
 
 // The lease operations are safe to repeat. `read` takes the result apart.
 template <typename Reader>
 auto lease_call(Engine& engine, std::string_view op, json::Object members, Reader read) {
   try {
-    return read(engine.request(op, std::move(members), Engine::Resend::after_reconnect));
+    return read(engine.requests().request(op, std::move(members), Resend::after_reconnect));
   } catch (const json::Error& error) {
     throw client::protocol_error(error.what());
   }
@@ -57,16 +58,16 @@ Client::~Client() {
 
 void Client::publish(std::string_view topic, std::string_view payload, const PublishOptions& options,
                      PublishCallback on_done) {
-  engine_->publish(topic, payload, options, {std::move(on_done)});
+  engine_->publisher().publish(topic, payload, options, {std::move(on_done)});
 }
 
 PublishResult Client::publish_and_wait(std::string_view topic, std::string_view payload,
                                        const PublishOptions& options) {
-  return engine_->publish_and_wait(topic, payload, options);
+  return engine_->publisher().publish_and_wait(topic, payload, options);
 }
 
 void Client::flush(std::optional<std::chrono::milliseconds> timeout) {
-  engine_->flush(timeout);
+  engine_->publisher().flush(timeout);
 }
 
 Subscription Client::subscribe(std::string filter, SubscribeOptions options, MessageHandler handler) {
@@ -74,7 +75,7 @@ Subscription Client::subscribe(std::string filter, SubscribeOptions options, Mes
 }
 
 std::string Client::request(std::string_view op, std::string_view members_json) {
-  return engine_->request(op, client::parse_members(members_json), Engine::Resend::never).dump();
+  return engine_->requests().request(op, client::parse_members(members_json), Resend::never).dump();
 }
 
 PushInfo Client::push_info() {
@@ -85,20 +86,20 @@ PushInfo Client::push_info() {
 }
 
 void Client::put_push_lease(const PushLease& lease) {
-  engine_->request("putPushLease",
-                   {{"installationId", lease.installation_id},
-                    {"generation", checked_integer(lease.generation)},
-                    {"expiresAt", checked_integer(lease.expires_unix_ms)},
-                    {"capability", lease.capability},
-                    {"workerID", lease.worker_id},
-                    {"filters", lease.filters}},
-                   Engine::Resend::after_reconnect);
+  engine_->requests().request("putPushLease",
+                              {{"installationId", lease.installation_id},
+                               {"generation", checked_integer(lease.generation)},
+                               {"expiresAt", checked_integer(lease.expires_unix_ms)},
+                               {"capability", lease.capability},
+                               {"workerID", lease.worker_id},
+                               {"filters", lease.filters}},
+                              Resend::after_reconnect);
 }
 
 void Client::revoke_push_lease(std::string_view installation_id, uint64_t generation) {
-  engine_->request("revokePushLease",
-                   {{"installationId", installation_id}, {"generation", checked_integer(generation)}},
-                   Engine::Resend::after_reconnect);
+  engine_->requests().request(
+      "revokePushLease", {{"installationId", installation_id}, {"generation", checked_integer(generation)}},
+      Resend::after_reconnect);
 }
 
 std::vector<PushLeaseStatus> Client::list_push_leases() {
@@ -113,7 +114,7 @@ bool Client::connected() const {
   return engine_->connected();
 }
 size_t Client::max_payload_bytes() const {
-  return engine_->max_payload_bytes();
+  return engine_->publisher().max_payload_bytes();
 }
 void Client::wait() {
   engine_->wait();
@@ -124,32 +125,32 @@ void Client::close() {
 }
 
 SubscriptionInfo Subscription::info() const {
-  return engine_->info(*receiver_);
+  return engine_->subscriptions().info(*receiver_);
 }
 void Subscription::drain(std::chrono::milliseconds timeout) const {
-  engine_->drain(*receiver_, timeout);
+  engine_->subscriptions().drain(*receiver_, timeout);
 }
 void Subscription::unsubscribe() const {
-  engine_->unsubscribe(*receiver_, /*forget=*/false);
+  engine_->subscriptions().unsubscribe(*receiver_, /*forget=*/false);
 }
 void Subscription::forget() const {
-  engine_->unsubscribe(*receiver_, /*forget=*/true);
+  engine_->subscriptions().unsubscribe(*receiver_, /*forget=*/true);
 }
 void Subscription::wait() const {
-  engine_->wait(*receiver_);
+  engine_->subscriptions().wait(*receiver_);
 }
 
 void Message::ack() const {
-  Engine::answer(*this, Answer::ack, {});
+  if (delivery_id_ != 0) subscription_.engine_->subscriptions().answer(*this, Answer::ack, {});
 }
 void Message::nack(std::chrono::milliseconds delay) const {
-  Engine::answer(*this, Answer::nack, delay);
+  if (delivery_id_ != 0) subscription_.engine_->subscriptions().answer(*this, Answer::nack, delay);
 }
 void Message::release() const {
-  Engine::answer(*this, Answer::release, {});
+  if (delivery_id_ != 0) subscription_.engine_->subscriptions().answer(*this, Answer::release, {});
 }
 void Message::keep_working() const {
-  Engine::answer(*this, Answer::keep_working, {});
+  if (delivery_id_ != 0) subscription_.engine_->subscriptions().answer(*this, Answer::keep_working, {});
 }
 
 }  // namespace pssp

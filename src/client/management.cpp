@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "client/calls.h"
 #include "client/errors.h"
 #include "client/login.h"
+#include "client/request_frames.h"
 #include "common/base/text.h"
 
 namespace pssp {

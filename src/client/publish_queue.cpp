@@ -116,7 +116,9 @@ bool ReliableQueue::on_deferred(uint64_t publish_id, Instant retry_at) {
   if (index == size() || !entries_[index].in_flight) return false;
   rewind(index);
   paused_until_ = retry_at;
-  return std::exchange(deferred_id_, publish_id) != publish_id;
+  const bool is_news = deferred_id_ != publish_id;
+  deferred_id_ = publish_id;
+  return is_news;
 }
 
 size_t ReliableQueue::fail_all(const Error& error) {
@@ -124,7 +126,8 @@ size_t ReliableQueue::fail_all(const Error& error) {
   for (Entry& entry : entries_) {
     if (entry.observer.on_done) {
       settle(entry, {.error = error});
-    } else if (!std::exchange(entry.settled, true)) {
+    } else if (!entry.settled) {
+      entry.settled = true;
       ++unobserved;
     }
   }
@@ -133,7 +136,8 @@ size_t ReliableQueue::fail_all(const Error& error) {
 }
 
 void ReliableQueue::leave_window(Entry& entry) {
-  if (!std::exchange(entry.in_flight, false)) return;
+  if (!entry.in_flight) return;
+  entry.in_flight = false;
   --window_messages_;
   window_bytes_ -= entry.frame_bytes;
 }
@@ -143,7 +147,8 @@ void ReliableQueue::rewind(size_t index) {
 }
 
 void ReliableQueue::settle(Entry& entry, PublishResult result) {
-  if (std::exchange(entry.settled, true)) return;
+  if (entry.settled) return;
+  entry.settled = true;
   leave_window(entry);
   if (entry.publish_id == deferred_id_) deferred_id_ = 0;
   if (entry.observer.on_done || result.error) {

@@ -27,7 +27,7 @@ Error payload_too_large(size_t payload_bytes, size_t limit_bytes);
 // Who hears of a message's outcome.
 struct PublishObserver {
   PublishCallback on_done;
-  bool is_internal = false;  // It is quick, and expects the engine's lock.
+  bool is_internal = false;  // It is quick, and expects the client's lock.
 };
 
 struct PublishOutcome {

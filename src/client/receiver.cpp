@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "client/calls.h"
 #include "client/errors.h"
+#include "client/request_frames.h"
 #include "common/base/text.h"
 #include "common/wire/topic.h"
 
@@ -219,7 +219,10 @@ void Receiver::answer(const Message& message, Answer answer, std::chrono::millis
     return;
   }
   const auto job = find_job(id_, delivery_id);
-  if (job != jobs_.end() && std::exchange(job->answered, true)) return;
+  if (job != jobs_.end()) {
+    if (job->answered) return;
+    job->answered = true;
+  }
   if (answer != Answer::ack) {
     const uint8_t flags = answer == Answer::release ? wire::flag::kNotAttempted : 0;
     const auto delay_ms = static_cast<uint32_t>(std::clamp<int64_t>(delay.count(), 0, wire::kMaxNackDelayMs));

@@ -13,7 +13,7 @@ namespace pssp::client {
 
 enum class Answer { ack, nack, release, keep_working };
 
-// The state of one subscription across connections. Logic only; the engine's lock guards it.
+// The state of one subscription across connections. Logic only; the client's lock guards it.
 //
 // Every SUBSCRIBE of a client gets a new ID, and a message remembers the ID that brought it. So an answer
 // to a message of an earlier connection is recognised, and can never settle another message.

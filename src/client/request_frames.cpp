@@ -1,4 +1,4 @@
-#include "client/calls.h"
+#include "client/request_frames.h"
 
 #include "client/errors.h"
 #include "common/base/text.h"

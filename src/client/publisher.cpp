@@ -1,0 +1,152 @@
+#include "client/publisher.h"
+
+#include "client/errors.h"
+#include "common/base/text.h"
+
+namespace pssp::client {
+
+bool Publisher::has_room(int qos, size_t bytes) const {
+  const auto fits = [&](size_t used) { return used == 0 || used + bytes <= options_.max_buffered_bytes; };
+  if (qos == 0) return fits(live_.bytes());
+  // Slow callbacks slow the publisher too, unless it is one of them.
+  const uint64_t waiting_callbacks = callbacks_.outcomes_added() - callbacks_.outcomes_run();
+  const size_t messages = reliable_.size() + (callbacks_.is_current_thread() ? 0 : waiting_callbacks);
+  return fits(reliable_.bytes()) && (messages == 0 || messages < options_.max_buffered_messages);
+}
+
+void Publisher::publish(std::string_view topic, std::string_view payload, const PublishOptions& options,
+                        PublishObserver observer) {
+  const Publication publication(topic, payload, options);
+  if (options.qos == 0 && observer.on_done)
+    throw invalid_request("QoS 0 has no outcome to wait for: use flush()");
+  const size_t bytes = topic.size() + publication.headers.size() + payload.size();
+  const Instant deadline = deadline_after(options.timeout);
+
+  Lock lock = monitor_.lock();
+  if (!monitor_.wait_until(lock, deadline,
+                           [&] { return monitor_.ended() || has_room(options.qos, bytes); })) {
+    throw Error(code::kTimeout, "the publish buffer is full; the message was not queued");
+  }
+  monitor_.throw_if_ended();
+  if (max_payload_bytes_ && payload.size() > *max_payload_bytes_) {
+    throw payload_too_large(payload.size(), *max_payload_bytes_);
+  }
+  if (options.qos == 0) {
+    live_.add(publication);
+  } else {
+    reliable_.add(publication, std::move(observer));
+  }
+  monitor_.wake_network();
+}
+
+PublishResult Publisher::publish_and_wait(std::string_view topic, std::string_view payload,
+                                          const PublishOptions& options) {
+  const Instant deadline = deadline_after(options.timeout);
+  // Shared, because after a timeout the outcome comes later than this call's end.
+  const auto result = std::make_shared<std::optional<PublishResult>>();
+  publish(topic, payload, options,
+          {.on_done = [result](const PublishResult& outcome) { *result = outcome; }, .is_internal = true});
+  Lock lock = monitor_.lock();
+  if (!monitor_.wait_until(lock, deadline, [&] { return result->has_value(); })) {
+    throw Error(code::kTimeout, "the broker has not confirmed the message in time; it stays queued");
+  }
+  if (const std::optional<Error>& error = result->value().error) throw Error(*error);
+  return result->value();
+}
+
+void Publisher::flush(std::optional<std::chrono::milliseconds> timeout) {
+  const Instant deadline = deadline_after(timeout);
+  Lock lock = monitor_.lock();
+  const uint64_t reliable_target = reliable_.added();
+  const uint64_t live_target = live_.request_confirmation();
+  monitor_.wake_network();
+  const auto is_confirmed = [&] {
+    return reliable_.retired() >= reliable_target && live_.retired() >= live_target;
+  };
+  bool in_time = monitor_.wait_until(lock, deadline, [&] { return monitor_.ended() || is_confirmed(); });
+  if (in_time && !monitor_.is_own_thread()) {
+    const uint64_t outcomes_target = callbacks_.outcomes_added();
+    in_time =
+        monitor_.wait_until(lock, deadline, [&] { return callbacks_.outcomes_run() >= outcomes_target; });
+  }
+  if (const std::optional<Error> failure = take_failure()) throw Error(*failure);
+  monitor_.throw_if_ended();
+  if (!in_time) throw Error(code::kTimeout, "the broker has not confirmed everything in time");
+}
+
+size_t Publisher::max_payload_bytes() const {
+  const Lock lock = monitor_.lock();
+  return max_payload_bytes_.value_or(0);
+}
+
+void Publisher::finish(Lock& lock, Instant deadline) {
+  const uint64_t live_target = live_.request_confirmation();
+  monitor_.wake_network();
+  monitor_.wait_until(lock, deadline, [&] {
+    return monitor_.ended() || (reliable_.size() == 0 && live_.retired() >= live_target);
+  });
+}
+
+void Publisher::on_ended(const Error& reason) {
+  // After a failure, the QoS 0 messages that were written count as lost with the connection.
+  const bool failed = reason.kind() != Error::Kind::closed;
+  const size_t unconfirmed = reliable_.fail_all(reason) + (failed ? live_.unwritten() : live_.unconfirmed());
+  dispatch_outcomes();
+  if (unconfirmed == 0) return;
+  note_failure({reason.code(), concat(reason.what(), "; ", unconfirmed, " published ",
+                                      unconfirmed == 1 ? "message was" : "messages were", " not confirmed")});
+}
+
+void Publisher::on_connected(const SessionTerms& terms) {
+  max_payload_bytes_ = terms.max_payload_bytes;
+  reliable_.connected(terms);
+}
+
+void Publisher::on_disconnected() {
+  live_.disconnected();
+  dispatch_outcomes();
+}
+
+Instant Publisher::write(ByteBuffer& out, Instant now) {
+  live_.write(out);
+  reliable_.write(out, now);
+  return reliable_.next_deadline();
+}
+
+void Publisher::on_puback(std::string_view body) {
+  for (ByteReader reader(body); !reader.at_end();) {
+    const auto publish_id = reader.read<uint64_t>();
+    const auto sequence = reader.read<uint64_t>();
+    if (!reader.ok()) throw protocol_error("a malformed PUBACK");
+    reliable_.on_stored(publish_id, sequence);
+  }
+}
+
+void Publisher::on_refused(uint64_t publish_id, const Error& error, Instant now) {
+  const std::optional<std::chrono::milliseconds> retry_after = error.retry_after();
+  if (!retry_after) {
+    reliable_.on_refused(publish_id, error);
+  } else if (reliable_.on_deferred(publish_id, now + *retry_after)) {
+    callbacks_.report(error);
+  }
+}
+
+void Publisher::dispatch_outcomes() {
+  for (PublishOutcome& outcome : reliable_.outcomes()) {
+    if (outcome.observer.is_internal) {
+      outcome.observer.on_done(outcome.result);
+    } else if (outcome.observer.on_done) {
+      callbacks_.add_outcome(std::move(outcome));
+    } else if (outcome.result.error) {
+      note_failure(*outcome.result.error);
+    }
+  }
+  reliable_.outcomes().clear();
+}
+
+void Publisher::note_failure(const Error& error) {
+  if (!failure_) failure_ = error;
+  callbacks_.report(error);
+}
+
+}  // namespace pssp::client
