@@ -10,6 +10,7 @@ from support.config import to_toml
 from support.disks import FaultyDisk
 
 from .driver import fails_with
+from .support import check_output
 
 OTHER_PIN = crypto.StaticKey().pin
 # Several times a client's first reconnect delay. A slow machine can make such a check pass, never fail.
@@ -73,6 +74,25 @@ def test_a_certificate_is_checked(connect, broker, feed, tmp_path, fault):
                  "name": {"server_name": "other.example"}, "system roots": {"ca_file": None}}[fault]
     with fails_with("certificate_rejected"):
         connect(broker.profile(feed.owner, "tls", **overrides))
+
+
+def test_a_private_authority_needs_no_extensions_but_must_be_a_root(connect, make_broker):
+    """As `openssl req` and `openssl x509 -req` make them: without key usage or key identifiers."""
+    broker = make_broker(start=False, tls=True)
+    files = broker.certificates
+
+    def openssl(command):
+        check_output("openssl", *command.split(), cwd=broker.folder)
+
+    new_key = "req -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    (broker.folder / "names").write_text("subjectAltName=DNS:localhost\nauthorityKeyIdentifier=none\n")
+    openssl(f"{new_key} -x509 -subj /CN=root -addext basicConstraints=CA:TRUE -keyout ca.key -out ca.pem")
+    openssl(f"{new_key} -subj /CN=localhost -keyout server.key -out server.csr")
+    openssl("x509 -req -in server.csr -CA ca.pem -CAkey ca.key -extfile names -out server.pem")
+    feed = Feed(broker.start())
+    assert connect(broker.profile(feed.owner, "tls")).publish(feed.topic)["sequence"] == 1
+    with fails_with("certificate_rejected"):
+        connect(broker.profile(feed.owner, "tls", ca_file=str(files.certificate_file)))
 
 
 def test_ca_file_is_beside_the_profile_and_the_name_is_the_host(connect, broker, feed):

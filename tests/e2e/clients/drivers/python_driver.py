@@ -2,10 +2,21 @@
 
 import asyncio
 import json
+import ssl
 import sys
 from datetime import datetime, timezone
 
 import pssp
+
+
+def create_context_as_python_3_13(*, create=ssl.create_default_context, **options):
+    """So that the scenarios meet its stricter defaults on any version."""
+    context = create(**options)
+    context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
+ssl.create_default_context = create_context_as_python_3_13
 
 
 def emit(**members):

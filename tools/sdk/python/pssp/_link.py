@@ -26,6 +26,9 @@ def tls_context(profile: Profile) -> ssl.SSLContext | None:
         context = ssl.create_default_context(cafile=profile.ca_file)
     except OSError as error:
         raise invalid(f"cannot load ca_file {profile.ca_file}: {error.strerror}") from None
+    # Python 3.13 sets both. It would then refuse a private authority that the other clients accept,
+    # and take an intermediate certificate for a root, which they do not.
+    context.verify_flags &= ~(ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.set_alpn_protocols([_ALPN])
     return context
