@@ -5,10 +5,10 @@ import { ClosedError, type PsspError } from "./errors";
 import { encodePublish, type Json, type Payload, type PublishOptions } from "./frames";
 import type { SubscribeOptions } from "./inbox";
 import type { Gap, Message } from "./message";
-import type { Receipt } from "./outbox";
+import type { Receipt } from "./publish-queue";
 import type { PushInfo, PushLease, PushLeaseStatus } from "./push";
 import { retrying } from "./requests";
-import { Session } from "./session";
+import { ClientState } from "./state";
 import { checkWholeNumber, DEFAULT_TIMEOUT_MS, loadProfile, type Profile } from "./settings";
 import { Subscription } from "./subscription";
 
@@ -26,7 +26,7 @@ export interface ClientEvents {
 
 /** A connection to the broker that mends itself. Made by `connect`. */
 export class Client extends EventEmitter<ClientEvents> {
-  readonly #session: Session;
+  readonly #state: ClientState;
   readonly #connector: Connector;
   readonly #subscriptions = new Set<Subscription>();
 
@@ -34,11 +34,11 @@ export class Client extends EventEmitter<ClientEvents> {
     super();
     const { bufferBytes = 64 * 2 ** 20 } = options;
     // Listeners run apart from the socket's handler, so what they throw cannot break it.
-    this.#session = new Session(checkWholeNumber("bufferBytes", bufferBytes, 2 ** 40), {
+    this.#state = new ClientState(checkWholeNumber("bufferBytes", bufferBytes, 2 ** 40), {
       onGap: (gap) => queueMicrotask(() => this.#reportGap(gap)),
       onNotice: (error) => this.#report(error),
     });
-    this.#connector = new Connector(profile, options, this.#session, {
+    this.#connector = new Connector(profile, options, this.#state, {
       onDisconnect: (error) => queueMicrotask(() => this.emit("disconnect", error)),
       onReconnect: () => queueMicrotask(() => this.emit("reconnect")),
     });
@@ -56,7 +56,7 @@ export class Client extends EventEmitter<ClientEvents> {
   }
 
   get connected(): boolean {
-    return this.#session.online;
+    return this.#state.online;
   }
 
   /**
@@ -68,17 +68,17 @@ export class Client extends EventEmitter<ClientEvents> {
     payload: Payload = "",
     options: PublishOptions = {},
   ): Promise<Receipt> {
-    return this.#session.publish(encodePublish(topic, payload, options));
+    return this.#state.publish(encodePublish(topic, payload, options));
   }
 
   /** Back-pressure for a producer that does not await its receipts: resolves when it may go on. */
   async ready(): Promise<void> {
-    while (!this.#session.outbox.wantsMore) await this.#session.outbox.changed.wait();
+    while (!this.#state.publishes.wantsMore) await this.#state.publishes.changed.wait();
   }
 
   /** Resolves when every publish has its outcome. */
   async flush(): Promise<void> {
-    while (this.#session.outbox.unfinished > 0) await this.#session.outbox.changed.wait();
+    while (this.#state.publishes.unfinished > 0) await this.#state.publishes.changed.wait();
   }
 
   /**
@@ -86,7 +86,7 @@ export class Client extends EventEmitter<ClientEvents> {
    * client's 'message' listeners if it has any by now, or else to whoever iterates over it.
    */
   async subscribe(filter: string, options: SubscribeOptions = {}): Promise<Subscription> {
-    const inbox = this.#session.subscribe(filter, options);
+    const inbox = this.#state.subscribe(filter, options);
     await inbox.subscribed.promise;
     const subscription = new Subscription(inbox);
     this.#subscriptions.add(subscription);
@@ -96,7 +96,7 @@ export class Client extends EventEmitter<ClientEvents> {
     if (callback) {
       subscription.dispatch(callback, (error) => {
         // What ends the whole client ends each subscription too, and is told once.
-        if (error === undefined || error !== this.#session.failure) this.#report(error);
+        if (error === undefined || error !== this.#state.failure) this.#report(error);
       });
     }
     return subscription;
@@ -108,7 +108,7 @@ export class Client extends EventEmitter<ClientEvents> {
     members: object = {},
     { timeoutMs = DEFAULT_TIMEOUT_MS } = {},
   ): Promise<Json> {
-    return retrying(timeoutMs, (remainingMs) => this.#session.request(op, members, remainingMs));
+    return retrying(timeoutMs, (remainingMs) => this.#state.request(op, members, remainingMs));
   }
 
   async pushInfo(): Promise<PushInfo> {
@@ -144,7 +144,7 @@ export class Client extends EventEmitter<ClientEvents> {
     clearTimeout(timer);
     this.#connector.stop();
     await this.closed();
-    const { abandoned } = this.#session;
+    const { abandoned } = this.#state;
     if (abandoned > 0) {
       throw new ClosedError("closed", `closed with ${abandoned} publishes not acknowledged`);
     }

@@ -1,12 +1,12 @@
-// Logs a session in, keeps the connection alive, and reconnects when that is allowed.
+// Logs in, keeps the connection alive, and reconnects when that is allowed.
 import { randomUUID } from "node:crypto";
 
 import { ClosedError, NetworkError, type PsspError } from "./errors";
 import { decodeJson, encodeEmpty, encodeJson, type Frame, Type } from "./frames";
 import { type Endpoint, Link } from "./link";
-import type { Connack } from "./outbox";
+import type { Connack } from "./publish-queue";
 import { Deferred } from "./queues";
-import type { Session } from "./session";
+import type { ClientState } from "./state";
 import {
   checkName,
   checkProfile,
@@ -69,7 +69,7 @@ export class Connector {
   readonly ended = new Deferred<PsspError | undefined>();
   readonly #endpoint: Endpoint;
   readonly #connectFrame: Buffer;
-  readonly #session: Session;
+  readonly #state: ClientState;
   readonly #observer: ConnectorObserver;
   readonly #timeoutMs: number;
   readonly #timeoutHint: string;
@@ -84,12 +84,12 @@ export class Connector {
   constructor(
     profile: Profile,
     options: ConnectOptions,
-    session: Session,
+    state: ClientState,
     observer: ConnectorObserver,
   ) {
     this.#endpoint = endpointOf(profile);
     this.#connectFrame = encodeConnect(profile, options);
-    this.#session = session;
+    this.#state = state;
     this.#observer = observer;
     const { connectTimeoutMs = 10_000, waitForBroker } = options;
     this.#timeoutMs = checkWholeNumber("connectTimeoutMs", connectTimeoutMs, 3_600_000);
@@ -104,9 +104,9 @@ export class Connector {
     if (this.#stopping) return;
     this.#stopping = true;
     const hangUp = (): void => this.#link?.close(new ClosedError("closed", "closed"));
-    if (this.#session.online) {
+    if (this.#state.online) {
       // Waits for the broker to close: a reset could destroy the last acknowledgements.
-      this.#session.sayFarewell();
+      this.#state.sayFarewell();
       this.#schedule(FAREWELL_MS, hangUp);
     } else if (this.#link) {
       hangUp();
@@ -120,7 +120,7 @@ export class Connector {
     const link: Link = new Link(this.#endpoint, {
       onOpen: () => link.send(this.#connectFrame),
       onFrame: (frame) => this.#onFrame(link, frame),
-      onWritable: () => this.#session.flushSoon(),
+      onWritable: () => this.#state.flushSoon(),
       onClose: (error) => this.#onClose(error, performance.now() - began),
     });
     this.#link = link;
@@ -131,12 +131,12 @@ export class Connector {
 
   #onFrame(link: Link, frame: Frame): void {
     if (frame.type !== Type.CONNACK) {
-      this.#session.onFrame(frame);
+      this.#state.onFrame(frame);
       return;
     }
     const connack = decodeJson(frame) as Connack;
     this.#giveUpAt = undefined;
-    this.#session.onConnected(link, connack);
+    this.#state.onConnected(link, connack);
     this.#ping(link, connack.keepAliveSeconds * 500, 0);
     if (this.#connections++ > 0) this.#observer.onReconnect();
     this.connected.resolve();
@@ -149,7 +149,7 @@ export class Connector {
       return;
     }
     const { reads, drains, writable } = link;
-    this.#session.send(encodeEmpty(Type.PING));
+    this.#state.send(encodeEmpty(Type.PING));
     this.#schedule(intervalMs, () => {
       // A full socket takes more only once the other side has. On a slow uplink that is the only
       // sign of life, since the PINGs wait behind the upload.
@@ -159,9 +159,9 @@ export class Connector {
   }
 
   #onClose(error: PsspError, lastedMs: number): void {
-    const wasOnline = this.#session.online;
+    const wasOnline = this.#state.online;
     this.#link = undefined;
-    this.#session.onDisconnected();
+    this.#state.onDisconnected();
     if (lastedMs >= STEADY_MS) this.#backoffMs = FIRST_RECONNECT_MS;
     const delayMs = (error.retryAfterMs ?? 0) + (this.#backoffMs * (1 + Math.random())) / 2;
     this.#backoffMs = Math.min(this.#backoffMs * 2, LONGEST_RECONNECT_MS);
@@ -184,7 +184,7 @@ export class Connector {
   #end(error?: PsspError): void {
     this.#stopping = true;
     clearTimeout(this.#timer);
-    this.#session.onEnded(error);
+    this.#state.onEnded(error);
     if (error) this.connected.reject(error);
     this.ended.resolve(error);
   }

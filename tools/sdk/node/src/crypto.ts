@@ -70,7 +70,7 @@ function appendProof(hello: Buffer, key: Buffer, proof: ServiceProof): Buffer {
   return Buffer.concat([unsigned, sign(null, signed, proof.privateKey)]);
 }
 
-/** Checks HELLO against the pins, and derives KEY and the session keys. */
+/** Checks HELLO against the pins, and derives KEY and the state keys. */
 export function answerHello(
   hello: Buffer,
   pins: Buffer[],

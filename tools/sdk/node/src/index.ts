@@ -21,7 +21,7 @@ export {
   type ProvisionRequest,
 } from "./management";
 export { type Gap, Message, type NackOptions } from "./message";
-export type { Receipt } from "./outbox";
+export type { Receipt } from "./publish-queue";
 export type { PushInfo, PushLease, PushLeaseStatus } from "./push";
 export {
   loadProfile,

@@ -27,7 +27,7 @@ interface Entry extends Publication {
 }
 
 /** Holds no socket or clock. */
-export class Outbox {
+export class PublishQueue {
   readonly changed = new Change();
   /** Set while the broker's storage is full. */
   paused = false;

@@ -12,22 +12,22 @@ import {
 import { Inbox, type Suback, type SubscribeOptions } from "./inbox";
 import type { Link } from "./link";
 import type { Gap } from "./message";
-import { type Connack, Outbox, type Receipt } from "./outbox";
+import { type Connack, PublishQueue, type Receipt } from "./publish-queue";
 import { Requests, type Response } from "./requests";
 
-export interface SessionObserver {
+export interface ClientStateObserver {
   onGap(gap: Gap): void;
   /** An error that no caller awaits: a refused QoS 0 publish, or storage that is full. */
   onNotice(error: PsspError): void;
 }
 
-export class Session {
-  readonly outbox: Outbox;
+export class ClientState {
+  readonly publishes: PublishQueue;
   /** How many publishes were unfinished when the application closed it. */
   abandoned = 0;
   /** The error that ended it, if any. */
   failure?: PsspError;
-  readonly #observer: SessionObserver;
+  readonly #observer: ClientStateObserver;
   readonly #requests = new Requests();
   readonly #inboxes = new Set<Inbox>();
   readonly #byId = new Map<number, Inbox>();
@@ -38,8 +38,8 @@ export class Session {
   #flushScheduled = false;
   #error?: PsspError;
 
-  constructor(bufferBytes: number, observer: SessionObserver) {
-    this.outbox = new Outbox(bufferBytes);
+  constructor(bufferBytes: number, observer: ClientStateObserver) {
+    this.publishes = new PublishQueue(bufferBytes);
     this.#observer = observer;
   }
 
@@ -50,7 +50,7 @@ export class Session {
   publish(publication: Publication): Promise<Receipt> {
     if (this.#error) throw this.#error;
     this.flushSoon();
-    return this.outbox.add(publication);
+    return this.publishes.add(publication);
   }
 
   subscribe(filter: string, options: SubscribeOptions): Inbox {
@@ -81,14 +81,14 @@ export class Session {
     this.flushSoon();
   }
 
-  /** All that one turn of the event loop produces goes out in one write. */
+  /** All that one pass of the event loop produces goes out in one write. */
   flushSoon(): void {
     if (this.#flushScheduled) return;
     this.#flushScheduled = true;
     setImmediate(() => {
       this.#flushScheduled = false;
       if (!this.#link?.writable) return;
-      const frames = this.#control.concat(this.#requests.takeFrames(), this.outbox.takeFrames());
+      const frames = this.#control.concat(this.#requests.takeFrames(), this.publishes.takeFrames());
       this.#control = [];
       if (frames.length === 0) return;
       this.#link.send(Buffer.concat(frames));
@@ -105,7 +105,7 @@ export class Session {
   onConnected(link: Link, connack: Connack): void {
     this.#link = link;
     this.#lastSubscriptionId = 0;
-    this.outbox.onConnected(connack);
+    this.publishes.onConnected(connack);
     for (const inbox of this.#inboxes) this.#attach(inbox);
     this.flushSoon();
   }
@@ -123,8 +123,8 @@ export class Session {
   onEnded(error?: PsspError): void {
     this.#error = error ?? new ClosedError("closed", "the client was closed");
     this.failure = error;
-    if (!error) this.abandoned = this.outbox.unfinished;
-    this.outbox.failAll(this.#error);
+    if (!error) this.abandoned = this.publishes.unfinished;
+    this.publishes.failAll(this.#error);
     this.#requests.failAll(this.#error);
     for (const inbox of this.#inboxes) inbox.onEnded(inbox.suback ? error : this.#error);
   }
@@ -139,7 +139,7 @@ export class Session {
       }
       case Type.PUBACK:
         for (const { publishId, sequence } of decodePuback(frame.body)) {
-          this.outbox.settle(publishId, { sequence, duplicate: sequence === 0 });
+          this.publishes.settle(publishId, { sequence, duplicate: sequence === 0 });
         }
         this.flushSoon();
         break;
@@ -192,13 +192,13 @@ export class Session {
     } else if (publishId === undefined) {
       this.#observer.onNotice(error);
     } else if (retryAfterMs === undefined) {
-      this.outbox.settle(publishId, error);
+      this.publishes.settle(publishId, error);
       this.flushSoon();
     } else {
-      this.outbox.rewind(publishId);
-      this.outbox.paused = true;
+      this.publishes.rewind(publishId);
+      this.publishes.paused = true;
       this.#after(retryAfterMs, () => {
-        this.outbox.paused = false;
+        this.publishes.paused = false;
         this.flushSoon();
       });
       this.#observer.onNotice(error);

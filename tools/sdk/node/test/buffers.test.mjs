@@ -3,16 +3,16 @@ import { test } from "node:test";
 
 import { encodePublish } from "../dist/frames.js";
 import { Inbox } from "../dist/inbox.js";
-import { Outbox } from "../dist/outbox.js";
+import { PublishQueue } from "../dist/publish-queue.js";
 
 const limits = { maxPayloadBytes: 100, maxUnackedPublishes: 3, maxUnackedBytes: 1000 };
-const sentIds = (outbox) => outbox.takeFrames().map((frame) => Number(frame.readBigUInt64BE(6)));
+const sentIds = (publishes) => publishes.takeFrames().map((frame) => Number(frame.readBigUInt64BE(6)));
 
-function outboxWith(count, connack) {
-  const outbox = new Outbox(2 ** 20);
-  outbox.onConnected({ ...limits, ...connack });
-  for (let i = 0; i < count; i++) outbox.add(encodePublish("t", "x".repeat(83), {}));
-  return outbox;
+function queueWith(count, connack) {
+  const publishes = new PublishQueue(2 ** 20);
+  publishes.onConnected({ ...limits, ...connack });
+  for (let i = 0; i < count; i++) publishes.add(encodePublish("t", "x".repeat(83), {}));
+  return publishes;
 }
 
 function inboxWith(options, count, delivery) {
@@ -27,19 +27,19 @@ function inboxWith(options, count, delivery) {
 }
 
 test("the broker's window holds in count and in bytes, and always admits one", () => {
-  assert.deepEqual(sentIds(outboxWith(5)), [1, 2, 3]);
-  assert.deepEqual(sentIds(outboxWith(5, { maxUnackedBytes: 200 })), [1, 2]);
-  assert.deepEqual(sentIds(outboxWith(5, { maxUnackedBytes: 1 })), [1]);
+  assert.deepEqual(sentIds(queueWith(5)), [1, 2, 3]);
+  assert.deepEqual(sentIds(queueWith(5, { maxUnackedBytes: 200 })), [1, 2]);
+  assert.deepEqual(sentIds(queueWith(5, { maxUnackedBytes: 1 })), [1]);
 });
 
 test("a resend keeps its ID, and new ones are above the broker's mark", () => {
-  const outbox = outboxWith(5, { lastPublishId: 10 });
-  assert.deepEqual(sentIds(outbox), [11, 12, 13]);
-  outbox.settle(11, { sequence: 1, duplicate: false });
-  outbox.onConnected({ ...limits, lastPublishId: 2 ** 40 });
-  assert.deepEqual(sentIds(outbox), [12, 13, 2 ** 40 + 1]);
-  outbox.rewind(13);
-  assert.deepEqual(sentIds(outbox), [13, 2 ** 40 + 1]);
+  const publishes = queueWith(5, { lastPublishId: 10 });
+  assert.deepEqual(sentIds(publishes), [11, 12, 13]);
+  publishes.settle(11, { sequence: 1, duplicate: false });
+  publishes.onConnected({ ...limits, lastPublishId: 2 ** 40 });
+  assert.deepEqual(sentIds(publishes), [12, 13, 2 ** 40 + 1]);
+  publishes.rewind(13);
+  assert.deepEqual(sentIds(publishes), [13, 2 ** 40 + 1]);
 });
 
 test("QoS 0 beyond the buffer is dropped and counted", async () => {

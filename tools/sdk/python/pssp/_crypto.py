@@ -53,7 +53,7 @@ def _check_hello(hello: bytes, plane: int, pins: Sequence[bytes]) -> None:
 
 def answer_hello(hello: bytes, pins: Sequence[bytes], ephemeral: X25519PrivateKey, salt: bytes,
                  proof: ServiceProof | None = None) -> Handshake:
-    """Checks HELLO against the pins, and derives KEY and the session keys."""
+    """Checks HELLO against the pins, and derives KEY and the client state keys."""
     plane = 1 if proof else 0
     _check_hello(hello, plane, pins)
     public = ephemeral.public_key().public_bytes(Encoding.Raw, PublicFormat.Raw)

@@ -1,4 +1,4 @@
-"""Futures that pass results from the network thread to any other. The session's lock guards all."""
+"""Futures that pass results from the network thread to any other. The client state's lock guards all."""
 
 from concurrent.futures import Future
 from typing import Any

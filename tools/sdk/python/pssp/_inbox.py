@@ -74,7 +74,7 @@ def _live_bytes(message: Message) -> int:
 
 
 class Inbox:
-    """Holds no socket or clock. The session calls the `on_` methods with its lock held."""
+    """Holds no socket or clock. The client state calls the `on_` methods with its lock held."""
 
     def __init__(self, options: SubscribeOptions, lock: threading.RLock,
                  send: Callable[[bytes], None]) -> None:

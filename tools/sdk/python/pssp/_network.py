@@ -16,7 +16,7 @@ from . import _frames
 from ._frames import Type
 from ._futures import promise
 from ._link import Link, tls_context
-from ._session import Session
+from ._state import ClientState
 from .errors import ClosedError, NetworkError, PsspError
 from .settings import Profile, check_name, invalid
 
@@ -59,7 +59,7 @@ class NetworkClient:
         self._buffer_bytes = buffer_bytes
         self._drain_on_sigterm = drain_on_sigterm
         self._on_error = on_error
-        self._started: Session | None = None
+        self._started: ClientState | None = None
         self._first_connection: Future[None] = promise()
         self._stopped: Future[int] = promise()  # The number of publishes that were given up.
         self._failure: PsspError | None = None
@@ -70,7 +70,7 @@ class NetworkClient:
         return self._started is not None and self._started.online
 
     @property
-    def _session(self) -> Session:
+    def _state(self) -> ClientState:
         if not self._started:
             raise ClosedError("closed", "the client is not connected; use `with` or connect()")
         return self._started
@@ -78,13 +78,13 @@ class NetworkClient:
     def _start(self) -> Future[None]:
         if not self._started:
             loop = asyncio.new_event_loop()
-            self._started = Session(loop, self._buffer_bytes, self._on_error)
+            self._started = ClientState(loop, self._buffer_bytes, self._on_error)
             threading.Thread(target=self._run_thread, args=(loop,), name="pssp-network",
                              daemon=True).start()
         return self._first_connection
 
     def _stop(self) -> Future[int]:
-        self._session.call_soon(self._closing.set)
+        self._state.call_soon(self._closing.set)
         return self._stopped
 
     @staticmethod
@@ -102,7 +102,7 @@ class NetworkClient:
             except Exception as cause:  # Such as a missing member. Nobody may be left waiting.
                 error = _frames.malformed(f"frame ({cause!r})")
                 error.__cause__ = cause
-            given_up = self._session.on_ended(error)
+            given_up = self._state.on_ended(error)
         if not self._first_connection.done():
             self._first_connection.set_exception(
                 error or ClosedError("closed", "the client was closed"))
@@ -138,14 +138,14 @@ class NetworkClient:
             connack = await _first_of(self._log_in(link), self._closing.wait())
             if self._closing.is_set():
                 return
-            self._session.on_connected(connack)
+            self._state.on_connected(connack)
             if not self._first_connection.done():
                 self._first_connection.set_result(None)
             await _first_of(self._read(link), self._write(link), self._closing.wait(),
                             self._ping(link, connack["keepAliveSeconds"] / 2))
             await self._say_farewell(link)
         finally:
-            self._session.on_disconnected()
+            self._state.on_disconnected()
             link.abort()
 
     async def _log_in(self, link: Link) -> dict[str, Any]:
@@ -162,24 +162,24 @@ class NetworkClient:
     async def _read(self, link: Link) -> None:
         while True:
             for frame in await link.receive():
-                self._session.on_frame(frame)
+                self._state.on_frame(frame)
             await asyncio.sleep(0)  # A socket that is never empty must not starve the writer.
 
     async def _write(self, link: Link) -> None:
         while True:
-            self._session.has_output.clear()
-            if output := self._session.take_output():
+            self._state.has_output.clear()
+            if output := self._state.take_output():
                 await link.send(output)
                 await asyncio.sleep(0)
             else:
-                await self._session.has_output.wait()
+                await self._state.has_output.wait()
 
     async def _ping(self, link: Link, interval: float) -> None:
         # Counts pings and not seconds, so that a process that was suspended blames nobody.
         silent = 0
         while silent < _SILENT_PINGS:
             signs_of_life = link.signs_of_life
-            self._session.send(_frames.encode(Type.PING))
+            self._state.send(_frames.encode(Type.PING))
             await asyncio.sleep(interval)
             silent = silent + 1 if link.signs_of_life == signs_of_life else 0
         raise NetworkError("connection_lost", "the broker stopped answering")
@@ -188,10 +188,10 @@ class NetworkClient:
         """Waits for the broker to close: a reset could destroy the last acknowledgements."""
         try:
             async with asyncio.timeout(_FAREWELL_SECONDS):
-                await link.send(self._session.take_farewell())
+                await link.send(self._state.take_farewell())
                 while True:
                     for frame in await link.receive():
-                        self._session.on_frame(frame)
+                        self._state.on_frame(frame)
         except (TimeoutError, PsspError):
             pass
 

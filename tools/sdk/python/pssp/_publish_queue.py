@@ -21,8 +21,8 @@ class _Entry:
     publish_id: int = 0  # Given at the first sending, and kept for every resend.
 
 
-class Outbox:
-    """Holds no socket or clock. The session's lock guards it."""
+class PublishQueue:
+    """Holds no socket or clock. The client state's lock guards it."""
 
     def __init__(self, capacity_bytes: int) -> None:
         self.changed = Waiters()

@@ -41,12 +41,12 @@ class Requests:
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Json]] = {}
         self._online = asyncio.Event()
-        self._turns = asyncio.Semaphore(_MAX_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_AT_ONCE)
 
     async def call(self, op: str, members: Mapping[str, object], timeout: float) -> Json:
         deadline = asyncio.get_running_loop().time() + timeout
         try:
-            async with asyncio.timeout_at(deadline), self._turns:
+            async with asyncio.timeout_at(deadline), self._slots:
                 while True:
                     try:
                         return result_of(await self._exchange(op, members))

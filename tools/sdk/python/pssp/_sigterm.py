@@ -5,13 +5,13 @@ import signal
 import threading
 
 from ._inbox import Inbox
-from ._session import Session
+from ._state import ClientState
 
-_watched: dict[Inbox, Session] = {}
+_watched: dict[Inbox, ClientState] = {}
 
 
-def drain_on_sigterm(inbox: Inbox, session: Session) -> None:
-    _watched[inbox] = session
+def drain_on_sigterm(inbox: Inbox, state: ClientState) -> None:
+    _watched[inbox] = state
     inbox.ended.add_done_callback(lambda _: _watched.pop(inbox))
     if (threading.current_thread() is threading.main_thread()
             and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL):
@@ -23,6 +23,6 @@ def _on_sigterm(number: int, _frame: object) -> None:
     watched = _watched.copy()
     if not watched:
         signal.raise_signal(number)
-    for inbox, session in watched.items():
-        # This thread may have been interrupted inside the session, so another does the work.
-        session.call_soon(functools.partial(inbox.stop, drain=True))
+    for inbox, state in watched.items():
+        # This thread may have been interrupted inside the client state, so another does the work.
+        state.call_soon(functools.partial(inbox.stop, drain=True))

@@ -9,13 +9,13 @@ from . import _frames
 from ._frames import Frame, Publication, Type
 from ._futures import promise
 from ._inbox import Inbox, SubscribeOptions
-from ._outbox import Outbox
+from ._publish_queue import PublishQueue
 from ._requests import Json, Requests
 from .errors import ClosedError, PsspError, error_from_broker
 from .message import Receipt
 
 
-class Session:
+class ClientState:
     """Any thread may call the methods down to `call_soon`; the rest are the network thread's."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, buffer_bytes: int,
@@ -25,7 +25,7 @@ class Session:
         self._loop = loop
         self._on_error = on_error
         self._lock = threading.RLock()
-        self._outbox = Outbox(buffer_bytes)
+        self._publishes = PublishQueue(buffer_bytes)
         self._requests = Requests(self.send)
         self._request_tasks: set[asyncio.Task[None]] = set()
         self._inboxes: list[Inbox] = []
@@ -39,18 +39,18 @@ class Session:
         """Returns None if the buffer is full."""
         with self._lock:
             self._check_open()
-            if not self._outbox.has_room():
+            if not self._publishes.has_room():
                 return None
             self._wake()
-            return self._outbox.add(publication)
+            return self._publishes.add(publication)
 
     def until_room(self) -> Future[None] | None:
         with self._lock:
-            return None if self._outbox.has_room() else self._outbox.changed.add()
+            return None if self._publishes.has_room() else self._publishes.changed.add()
 
     def until_flushed(self) -> Future[None] | None:
         with self._lock:
-            return self._outbox.changed.add() if self._outbox.unfinished else None
+            return self._publishes.changed.add() if self._publishes.unfinished else None
 
     def subscribe(self, options: SubscribeOptions) -> Inbox:
         inbox = Inbox(options, self._lock, self.send)
@@ -106,7 +106,7 @@ class Session:
         with self._lock:
             self._wake_requested = False
             frames, self._control = self._control, []
-            return b"".join(frames + self._outbox.take_frames(self._loop.time()))
+            return b"".join(frames + self._publishes.take_frames(self._loop.time()))
 
     def take_farewell(self) -> bytes:
         """Returns the last acknowledgements and DISCONNECT; nothing is sent after them."""
@@ -118,7 +118,7 @@ class Session:
     def on_connected(self, connack: Mapping[str, Any]) -> None:
         with self._lock:
             self.online = True
-            self._outbox.on_connected(connack)
+            self._publishes.on_connected(connack)
             self._requests.on_connected()
             for inbox in list(self._inboxes):
                 self._attach(inbox)
@@ -136,8 +136,8 @@ class Session:
         """Fails all that is unfinished, and returns how many publishes that was."""
         with self._lock:
             self._error = error or ClosedError("closed", "the client was closed")
-            unfinished = self._outbox.unfinished
-            self._outbox.fail_all(self._error)
+            unfinished = self._publishes.unfinished
+            self._publishes.fail_all(self._error)
             for inbox in list(self._inboxes):
                 inbox.on_ended(error if inbox.subscribed.done() else self._error)
             return unfinished
@@ -151,7 +151,7 @@ class Session:
                     inbox.on_message(delivery)
             elif frame.type == Type.PUBACK:
                 for publish_id, sequence in _frames.decode_puback(frame.body):
-                    self._outbox.settle(publish_id, Receipt(sequence, duplicate=sequence == 0))
+                    self._publishes.settle(publish_id, Receipt(sequence, duplicate=sequence == 0))
                 self.has_output.set()
             elif frame.type == Type.RESPONSE:
                 self._requests.on_response(frame.json())
@@ -186,12 +186,12 @@ class Session:
                 inbox.on_disconnected()
                 self._loop.call_later(delay, self._attach, inbox)
         elif "publishId" in body and delay is None:
-            self._outbox.settle(body["publishId"], error)
+            self._publishes.settle(body["publishId"], error)
             self.has_output.set()
         else:
             if "publishId" in body and delay:
-                self._outbox.rewind(body["publishId"], self._loop.time() + delay)
-                # A timer may fire one clock tick early, and find the outbox still paused.
+                self._publishes.rewind(body["publishId"], self._loop.time() + delay)
+                # A timer may fire one clock tick early, and find the queue still paused.
                 self._loop.call_later(delay + 0.02, self.has_output.set)
             self._loop.call_soon(self._on_error, error)
 

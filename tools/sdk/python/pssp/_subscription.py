@@ -30,7 +30,7 @@ class SubscriptionBase:
         return item
 
 
-class LoopTurn:
+class LoopMessage:
     """The message that the body of a `for` loop is working on.
 
     An iterator cannot tell `break` from an exception: either way it is just dropped. So only a

@@ -13,7 +13,7 @@ from ._inbox import Start, SubscribeOptions, log_gap
 from ._network import NetworkClient
 from ._requests import Json
 from ._sigterm import drain_on_sigterm
-from ._subscription import LoopTurn, SubscriptionBase
+from ._subscription import LoopMessage, SubscriptionBase
 from .errors import PsspError
 from .management import Credentials, Grant, Kind
 from .message import Gap, Message, Receipt
@@ -40,11 +40,11 @@ class Subscription(SubscriptionBase):
     """See `pssp.Subscription`."""
 
     def __iter__(self) -> Iterator[Message]:
-        turn = LoopTurn()
+        current = LoopMessage()
         while message := self.receive():
-            turn.message = message
+            current.message = message
             yield message
-            turn.complete()
+            current.complete()
 
     def receive(self, timeout: float | None = None) -> Message | None:
         """Returns the next message for the caller to settle, or None at the end."""
@@ -111,14 +111,14 @@ class Client(NetworkClient):
         """Callbacks added to the future run on the network thread, and must not block."""
         deadline = _Deadline(timeout)
         publication = Publication(topic, payload, qos, headers, expiry_seconds)
-        while (receipt := self._session.try_publish(publication)) is None:
-            if change := self._session.until_room():
+        while (receipt := self._state.try_publish(publication)) is None:
+            if change := self._state.until_room():
                 deadline.wait(change)
         return receipt
 
     def flush(self, timeout: float | None = None) -> None:
         deadline = _Deadline(timeout)
-        while change := self._session.until_flushed():
+        while change := self._state.until_flushed():
             deadline.wait(change)
 
     def subscribe(self, filter: str, *, qos: int = 1, worker_id: str | None = None,
@@ -127,18 +127,18 @@ class Client(NetworkClient):
                   concurrency: int = 1, prefetch: int = 0, max_inflight_bytes: int | None = None,
                   backoff: tuple[float, float] = (1.0, 60.0),
                   on_gap: Callable[[Gap], object] = log_gap) -> Subscription:
-        inbox = self._session.subscribe(SubscribeOptions(
+        inbox = self._state.subscribe(SubscribeOptions(
             filter=filter, qos=qos, worker_id=worker_id, group=group, start=start, if_new=if_new,
             concurrency=concurrency, prefetch=prefetch, max_inflight_bytes=max_inflight_bytes,
             backoff=backoff, on_gap=on_gap))
         if self._drain_on_sigterm:
-            drain_on_sigterm(inbox, self._session)
+            drain_on_sigterm(inbox, self._state)
         inbox.subscribed.result()
         return Subscription(inbox)
 
     def request(self, op: str, members: Mapping[str, object] | None = None, *,
                 timeout: float = 15.0) -> Json:
-        return self._session.request(op, dict(members or {}), timeout).result()
+        return self._state.request(op, dict(members or {}), timeout).result()
 
     def push_info(self) -> PushInfo:
         return PushInfo.from_json(self.request("getPushInfo"))

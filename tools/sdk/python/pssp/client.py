@@ -12,7 +12,7 @@ from ._inbox import Start, SubscribeOptions, log_gap
 from ._network import NetworkClient
 from ._requests import Json
 from ._sigterm import drain_on_sigterm
-from ._subscription import LoopTurn, SubscriptionBase
+from ._subscription import LoopMessage, SubscriptionBase
 from .errors import PsspError
 from .message import Gap, Message, Receipt
 from .push import PushInfo, PushLease, PushLeaseStatus
@@ -72,20 +72,20 @@ class Subscription(SubscriptionBase):
 class _Loop(AsyncIterator[Message]):
     def __init__(self, subscription: Subscription) -> None:
         self._subscription = subscription
-        self._turn = LoopTurn()
+        self._current = LoopMessage()
 
     async def __anext__(self) -> Message:
-        self._turn.complete()
-        self._turn.message = await self._subscription.receive()
-        if self._turn.message is None:
+        self._current.complete()
+        self._current.message = await self._subscription.receive()
+        if self._current.message is None:
             raise StopAsyncIteration
-        return self._turn.message
+        return self._current.message
 
 
 class Client(NetworkClient):
     """A connection to the broker that mends itself. Use it with `async with`."""
 
-    _publishes = 0
+    _publish_count = 0
 
     async def __aenter__(self) -> "Client":
         return await self.connect()
@@ -117,18 +117,18 @@ class Client(NetworkClient):
         """Waits only for room in the buffer, and returns the future receipt."""
         publication = Publication(topic, payload, qos, headers, expiry_seconds)
         async with self._publish_order:
-            self._publishes += 1
-            if self._publishes % _PUBLISHES_PER_TURN == 0:
+            self._publish_count += 1
+            if self._publish_count % _PUBLISHES_PER_TURN == 0:
                 # A producer that never has to wait would let receipts pile up in the event loop.
                 await asyncio.sleep(0)
-            while (receipt := self._session.try_publish(publication)) is None:
-                if change := self._session.until_room():
+            while (receipt := self._state.try_publish(publication)) is None:
+                if change := self._state.until_room():
                     await asyncio.wrap_future(change)
         return asyncio.wrap_future(receipt)
 
     async def flush(self) -> None:
         """Waits until every publish has its outcome."""
-        while change := self._session.until_flushed():
+        while change := self._state.until_flushed():
             await asyncio.wrap_future(change)
 
     async def subscribe(self, filter: str, *, qos: int = 1, worker_id: str | None = None,
@@ -139,12 +139,12 @@ class Client(NetworkClient):
                         backoff: tuple[float, float] = (1.0, 60.0),
                         on_gap: Callable[[Gap], object] = log_gap) -> Subscription:
         """Returns once the broker has confirmed it. The window is `concurrency + prefetch`."""
-        inbox = self._session.subscribe(SubscribeOptions(
+        inbox = self._state.subscribe(SubscribeOptions(
             filter=filter, qos=qos, worker_id=worker_id, group=group, start=start, if_new=if_new,
             concurrency=concurrency, prefetch=prefetch, max_inflight_bytes=max_inflight_bytes,
             backoff=backoff, on_gap=on_gap))
         if self._drain_on_sigterm:
-            drain_on_sigterm(inbox, self._session)
+            drain_on_sigterm(inbox, self._state)
         try:
             await asyncio.wrap_future(inbox.subscribed)
         except asyncio.CancelledError:
@@ -155,7 +155,7 @@ class Client(NetworkClient):
     async def request(self, op: str, members: Mapping[str, object] | None = None, *,
                       timeout: float = 15.0) -> Json:
         """Runs a data-plane operation and returns its `result`."""
-        return await asyncio.wrap_future(self._session.request(op, dict(members or {}), timeout))
+        return await asyncio.wrap_future(self._state.request(op, dict(members or {}), timeout))
 
     async def push_info(self) -> PushInfo:
         return PushInfo.from_json(await self.request("getPushInfo"))

@@ -44,7 +44,7 @@ class Management:
 
     def __init__(self, settings: ManagementSettings | None = None) -> None:
         self._settings = settings or ManagementSettings.from_environment()
-        self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
 
     async def provision_principal(self, client_id: str, *, kind: Kind, username: str | None = None,
                                   publish: Sequence[str] = (), subscribe: Sequence[str] = (),
@@ -101,7 +101,7 @@ class Management:
         link = Link()
         sent = False
         try:
-            async with asyncio.timeout_at(deadline), self._turns:
+            async with asyncio.timeout_at(deadline), self._slots:
                 await link.open_management(self._settings)
                 sent = True
                 await link.send(frame)
