@@ -247,19 +247,22 @@ class Simulation {
     }
   }
 
-  void on_frame(Publisher& publisher, wire::FrameType type, std::string_view body) {
-    if (type == wire::FrameType::error) {
-      const wire::Error error = wire::Error::from_json(json::parse_object(body));
-      expect(error.code == wire::code::kStorageFull, "a publish was refused with ", error.code);
-      publisher.sent_through = error.publish_id.value() - 1;
+  void on_event(Publisher& publisher, const messages::EventBatch& batch, const messages::Event& event) {
+    if (const auto* refused = std::get_if<messages::PublishRefused>(&event.what)) {
+      expect(
+          refused->verdict == messages::Verdict::disk_full || refused->verdict == messages::Verdict::log_full,
+          "a publish was refused with verdict ", static_cast<int>(refused->verdict));
+      publisher.sent_through = refused->publish_id - 1;
       ++coverage_.refused_as_full;
-      return;
     }
-    for (ByteReader entries(body); !entries.at_end(); publisher.unacknowledged.pop_front()) {
-      expect(entries.read<uint64_t>() == publisher.unacknowledged.front().publish_id, "PUBACK out of order");
-      const auto sequence = entries.read<uint64_t>();
+    const auto* stored = std::get_if<messages::PublishesStored>(&event.what);
+    if (stored == nullptr) return;
+    for (const auto& [publish_id, sequence] :
+         std::span(batch.receipts).subspan(stored->first, stored->count)) {
+      expect(publish_id == publisher.unacknowledged.front().publish_id, "PUBACK out of order");
       coverage_.duplicates += static_cast<uint64_t>(sequence == 0);
       model_.publish_acknowledged(publisher.unacknowledged.front().payload, sequence);
+      publisher.unacknowledged.pop_front();
     }
   }
 
@@ -357,28 +360,25 @@ class Simulation {
     coverage_.carried_deliveries += static_cast<uint64_t>(stamp.offset < retained_from);
   }
 
-  void on_gap(Reader& reader, const json::Object& gap) {
+  void on_gap(Reader& reader, const messages::Gap& gap) {
     Model::Account& account = model_.accounts().at(reader.account);
     const config::Retention& retention = config_->retention;
-    expect(gap.string("reason") == "retention", account.name, " has a gap from ", gap.string("reason"));
+    expect(gap.reason == messages::Gap::Reason::retention, account.name, " has a gap from damage");
     expect(account.group.empty() || retention.when_full == config::WhenFull::evict || retention.max_age < 1h,
            account.name, " lost work under when_full = refuse");
-    account.gap_through = std::max(account.gap_through, gap.integer("throughOffset"));
-    reader.now.unconfirmed_gaps.emplace_back(reader.now.last_delivery_id, gap.integer("messages"));
+    account.gap_through = std::max(account.gap_through, gap.through_offset);
+    reader.now.unconfirmed_gaps.emplace_back(reader.now.last_delivery_id, gap.messages);
     ++coverage_.gaps;
   }
 
   void on_event(Reader& reader, const messages::EventBatch& batch, const messages::Event& event) {
-    const auto body_of = [&](messages::Frames frames) {
-      return json::parse_object(batch.view(frames).substr(wire::kFrameHeaderBytes));
-    };
     std::visit(Overloaded{
                    [&](const messages::Deliveries& run) {
                      reader.now.unsent_bytes += run.cost_bytes;
                      for (uint32_t i = 0; i < run.count; ++i)
                        on_delivery(reader, batch.deliveries[run.first + i]);
                    },
-                   [&](const messages::Frames& frames) { on_gap(reader, body_of(frames)); },
+                   [&](const messages::Gap& gap) { on_gap(reader, gap); },
                    [&](const messages::Subscribed&) {
                      if (const auto start = std::exchange(reader.now.moves_to, std::nullopt)) {
                        model_.accounts()[reader.account] = {reader.account, "+/#",        "",
@@ -386,8 +386,8 @@ class Simulation {
                      }
                    },
                    [&](const messages::Refused& refused) {
-                     coverage_.takeovers += static_cast<uint64_t>(body_of(refused.error).string("code") ==
-                                                                  wire::code::kSubscriptionTakenOver);
+                     coverage_.takeovers +=
+                         static_cast<uint64_t>(refused.error->code == wire::code::kSubscriptionTakenOver);
                      disconnect(reader, true);
                    },
                    [&](const messages::Unsubscribed&) { disconnect(reader, true); },
@@ -417,11 +417,8 @@ class Simulation {
     for (Reader& reader : readers_) {
       if (reader.now.session == event.session) on_event(reader, batch, event);
     }
-    const auto* frames = std::get_if<messages::Frames>(&event.what);
     for (Publisher& publisher : publishers_) {
-      if (frames == nullptr || publisher.session != event.session) continue;
-      const std::string_view frame = batch.view(*frames);
-      on_frame(publisher, wire::read_frame_header(frame.data()).type, frame.substr(wire::kFrameHeaderBytes));
+      if (publisher.session == event.session) on_event(publisher, batch, event);
     }
   }
 

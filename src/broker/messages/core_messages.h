@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -19,9 +21,20 @@ using SessionId = uint64_t;
 
 // ---- Core to persistence: publishes
 
-// The core's finding. A refused publish is passed on too, since only the persistence thread knows whether it
-// is to be answered (after storage_full it is not) and whether its ID rises.
-enum class Verdict : uint8_t { permitted, invalid_topic, not_authorized, reserved_header };
+// Whether a publish may be stored, and if not, why. The core passes on the publishes that it has refused,
+// since only the persistence thread knows whether one is to be answered (after storage_full it is not).
+enum class Verdict : uint8_t {
+  permitted,
+  // Found by the core:
+  invalid_topic,
+  not_authorized,
+  reserved_header,
+  // Found by the persistence thread:
+  too_many_topics,
+  too_many_topics_for_device,
+  disk_full,
+  log_full,  // retention.max_bytes is reached, and a group is owed the oldest messages.
+};
 
 struct QueuedPublish {
   SessionId session;
@@ -105,18 +118,38 @@ struct Command {
 
 using CommandBatch = std::vector<Command>;
 
-// ---- Persistence to core
+// ---- Persistence to core. Events say what happened, and the core words them in its client's protocol.
 
-// Frames to send as they are: PUBACK, non-fatal ERROR, GAP. A range of EventBatch::frames.
-struct Frames {
-  uint32_t first;
-  uint32_t bytes;
+// Each publish is answered by exactly one of the next four events, in the order of publishing. That takes it
+// out of the session's window of unacknowledged publishes.
+
+struct Receipt {
+  uint64_t publish_id;
+  uint64_t sequence;  // 0 for a resend that was stored before.
 };
 
-// These left the session's window of unacknowledged publishes, whatever became of them.
-struct PublishesSettled {
+// These publishes are on disk. They are a range of EventBatch::receipts.
+struct PublishesStored {
+  uint32_t first;
   uint32_t count;
   uint64_t content_bytes;
+};
+
+struct PublishRefused {
+  uint64_t publish_id;
+  uint32_t content_bytes;
+  uint32_t limit;  // The configured limit that it met, where the verdict has one.
+  Verdict verdict;
+};
+
+// The client hears nothing of this publish: it follows a refusal for lack of room, or its session is cut.
+struct PublishDiscarded {
+  uint32_t content_bytes;
+};
+
+// The publishId did not rise. That breaks the protocol, and the core ends the session.
+struct PublishOutOfOrder {
+  uint32_t content_bytes;
 };
 
 struct Delivery {
@@ -135,17 +168,34 @@ struct Deliveries {
   uint64_t cost_bytes;
 };
 
-// The cursor is on disk. `suback` is the frame; the subscription's deliveries and GAPs follow it.
-struct Subscribed {
+// The subscription's cursor lost messages that it was owed.
+struct Gap {
+  enum class Reason : uint8_t { retention, damaged };
+
   uint32_t subscription_id;
-  Frames suback;
+  Reason reason;
+  uint64_t messages;
+  uint64_t through_offset;
 };
 
-// The subscription does not exist, or no longer: a limit, a full disk, a takeover, a deleted cursor.
-// `error` is the non-fatal ERROR frame. After a takeover it follows a Subscribed.
+struct JoinedGroup {
+  std::string name;
+  std::chrono::seconds ack_timeout;
+};
+
+// The subscription's cursor is on disk. Its deliveries and gaps follow this event.
+struct Subscribed {
+  uint32_t subscription_id;
+  uint8_t qos;
+  bool resumed;                        // The cursor existed already.
+  std::unique_ptr<JoinedGroup> group;  // Null for a broadcast subscription.
+};
+
+// The subscription does not exist, or no longer: a limit, a full disk, a takeover, a deleted cursor. After a
+// takeover it follows a Subscribed.
 struct Refused {
   uint32_t subscription_id;
-  Frames error;
+  std::unique_ptr<wire::Error> error;
 };
 
 // One for each Unsubscribe. The subscription has ended, and the core sends UNSUBACK.
@@ -154,12 +204,8 @@ struct Unsubscribed {
 };
 
 struct Response {
-  Frames response;
-};
-
-// The session broke the protocol, and the core ends it with this fatal error.
-struct Violation {
-  std::unique_ptr<wire::Error> error;
+  uint64_t request_id;
+  std::unique_ptr<wire::Outcome> outcome;
 };
 
 // The answer to SessionEnded, after the answers to all of the session's publishes. Nothing follows it.
@@ -167,20 +213,18 @@ struct Released {};
 
 struct Event {
   SessionId session;
-  std::variant<Deliveries, Frames, PublishesSettled, Subscribed, Refused, Unsubscribed, Response, Violation,
-               Released>
+  std::variant<Deliveries, PublishesStored, PublishRefused, PublishDiscarded, PublishOutOfOrder, Gap,
+               Subscribed, Refused, Unsubscribed, Response, Released>
       what;
 };
 
 struct EventBatch {
   std::vector<Event> events;
   std::vector<Delivery> deliveries;
-  ByteBuffer frames;
+  std::vector<Receipt> receipts;
   // The log's rows. Deliveries share them, so the core frees the batch as soon as it has sealed or queued
   // them.
   std::vector<std::shared_ptr<const void>> owners;
-
-  std::string_view view(Frames range) const { return frames.view().substr(range.first, range.bytes); }
 };
 
 }  // namespace pssp::messages

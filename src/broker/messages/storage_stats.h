@@ -42,6 +42,7 @@ struct StorageStats {
   // Totals since the start.
   uint64_t messages_stored = 0;
   uint64_t publishes_refused_full = 0;
+  uint64_t topics_refused = 0;  // Publishes that met limits.max_topics or limits.max_topics_per_device.
   uint64_t duplicates = 0;
   uint64_t delivered = 0;
   uint64_t redelivered = 0;

@@ -9,6 +9,7 @@ network_lib = static_library(
     'reactor.cpp',
     'router.cpp',
     'storage_feed.cpp',
+    'pssp/answers.cpp',
     'pssp/publisher.cpp',
     'pssp/session.cpp',
     'pssp/subscriptions.cpp',

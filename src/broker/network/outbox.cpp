@@ -11,10 +11,6 @@ Outbox::Outbox(Resources& resources, SessionHost& host, size_t max_payload_bytes
           kMinLiveBufferBytes,
           (2 * (max_payload_bytes + wire::kMaxPublishOverheadBytes)) + messages::kDeliveryCreditBytes)) {}
 
-void Outbox::add_frames(std::string_view frames) {
-  add_reply([&](ByteBuffer& out) { out.append(frames); });
-}
-
 void Outbox::add_error(const wire::Error& error, wire::Severity severity) {
   add_reply([&](ByteBuffer& out) { wire::append_error(out, error, severity); });
 }

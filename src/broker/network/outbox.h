@@ -25,7 +25,6 @@ class Outbox {
   void add_reply(Writer write) {
     staged_tally_.reply_bytes += stage(write);
   }
-  void add_frames(std::string_view frames);
   void add_error(const wire::Error& error, wire::Severity severity);
   void add_json(wire::FrameType type, const json::Object& body);
 

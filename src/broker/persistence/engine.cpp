@@ -75,21 +75,8 @@ void Engine::apply(const messages::Command& command, Now now) {
 
 void Engine::respond(Session& session, const wire::Request& request, Now now) {
   const wire::Outcome outcome = perform(session, request.body, now);
-  const messages::Frames response = outbox_.encode(
-      session.recipient, [&](ByteBuffer& out) { wire::append_response(out, request.id, outcome); });
-  outbox_.send(session.recipient, messages::Response{response});
-}
-
-wire::Outcome Engine::perform(Session& session, const json::Object& request, Now now) {
-  const wire::OrError<push::LeaseOperation> operation = push::read_lease_operation(request);
-  if (const auto* refusal = std::get_if<wire::Error>(&operation)) return *refusal;
-  if (!push_) return push::disabled_error();
-  try {
-    return push_->handle_lease_operation(*session.principal, std::get<push::LeaseOperation>(operation),
-                                         request, now);
-  } catch (const store::StorageFull&) {
-    return disk_full_error();
-  }
+  outbox_.send(session.recipient,
+               messages::Response{request.id, std::make_unique<wire::Outcome>(std::move(outcome))});
 }
 
 void Engine::commit(std::span<const messages::PublishBatch> batches, Now now) {

@@ -14,7 +14,6 @@ namespace pssp::persistence {
 namespace {
 
 constexpr size_t kRecordOverhead = store::Log::Append::kRecordOverheadBytes;
-constexpr size_t kMaxPubackEntries = 4096;
 constexpr auto kOwnMessagesRetry = std::chrono::milliseconds(250);
 
 // Keeps a few publishes ahead of the one being numbered, so that the waits for their topics overlap.
@@ -139,15 +138,16 @@ void Ingest::number(const messages::PublishBatch& batch, store::Log::Append& app
     }
     ++session->publishes_received;
     Outcome& outcome = outcomes_.emplace_back(session, publish.publish_id, 0, publish.content_bytes,
-                                              screen(*session, publish));
+                                              screen(*session, publish), publish.verdict);
     if (outcome.fate != Fate::stored) continue;
     if (!room.take(content.size() + kRecordOverhead, is_worker)) {
-      outcome.fate = Fate::storage_full;
-      session->resend_from = publish.publish_id;
+      refuse_as_full(outcome);
     } else if (const auto topic = append.topic(wire::topic_of(content), max_topics)) {
       outcome.sequence = append.add(*topic, content, publish.has_headers, publish.expiry_seconds);
     } else {
-      outcome.fate = Fate::too_many_topics;
+      outcome.fate = Fate::refused;
+      outcome.verdict = messages::Verdict::too_many_topics;
+      ++stats_.topics_refused;
     }
   }
 }
@@ -163,16 +163,7 @@ Ingest::Fate Ingest::screen(Session& session, const messages::QueuedPublish& pub
     return Fate::out_of_order;
   }
   session.last_publish_id = publish.publish_id;
-  switch (publish.verdict) {
-    case messages::Verdict::invalid_topic:
-      return Fate::invalid_topic;
-    case messages::Verdict::not_authorized:
-      return Fate::not_authorized;
-    case messages::Verdict::reserved_header:
-      return Fate::reserved_header;
-    case messages::Verdict::permitted:
-      break;
-  }
+  if (publish.verdict != messages::Verdict::permitted) return Fate::refused;
   return publish.publish_id <= session.stored_publish_id ? Fate::duplicate : Fate::stored;
 }
 
@@ -196,88 +187,44 @@ void Ingest::fail_stored() {
     if (told.contains(outcome.session)) {
       outcome.fate = Fate::discarded;
     } else if (outcome.fate == Fate::stored) {
-      outcome.fate = Fate::storage_full;
-      outcome.session->resend_from = outcome.publish_id;
+      refuse_as_full(outcome);
       told.insert(outcome.session);
     }
   }
 }
 
+void Ingest::refuse_as_full(Outcome& outcome) {
+  outcome.fate = Fate::refused;
+  outcome.verdict = retention_.is_blocked() ? messages::Verdict::log_full : messages::Verdict::disk_full;
+  outcome.session->resend_from = outcome.publish_id;
+}
+
 void Ingest::answer(Now now) {
-  const auto is_acknowledged = [](const Outcome& outcome) {
-    return outcome.fate == Fate::stored || outcome.fate == Fate::duplicate;
-  };
-  for (auto first = outcomes_.begin(); first != outcomes_.end();) {
-    Session& session = *first->session;
-    messages::PublishesSettled settled{};
-    auto end = first;
-    for (; end != outcomes_.end() && end->session == &session && settled.count < kMaxPubackEntries &&
-           is_acknowledged(*end) == is_acknowledged(*first);
-         ++end) {
-      ++settled.count;
-      settled.content_bytes += end->content_bytes;
+  for (const auto& [session, publish_id, sequence, content_bytes, fate, verdict] : outcomes_) {
+    const delivery::Recipient to = session->recipient;
+    switch (fate) {
+      case Fate::duplicate:
+        ++stats_.duplicates;
+        [[fallthrough]];
+      case Fate::stored:
+        outbox_.acknowledge(to, {publish_id, sequence}, content_bytes);
+        break;
+      case Fate::refused:
+        if (verdict == messages::Verdict::log_full || verdict == messages::Verdict::disk_full)
+          ++stats_.publishes_refused_full;
+        outbox_.send(to, messages::PublishRefused{publish_id, content_bytes,
+                                                  static_cast<uint32_t>(exchange_.config().limits.max_topics),
+                                                  verdict});
+        break;
+      case Fate::discarded:
+        outbox_.send(to, messages::PublishDiscarded{content_bytes});
+        break;
+      case Fate::out_of_order:
+        sessions_.cut(*session, now);
+        outbox_.send(to, messages::PublishOutOfOrder{content_bytes});
     }
-    if (is_acknowledged(*first)) {
-      acknowledge({first, end});
-    } else {
-      std::for_each(first, end, [&](const Outcome& outcome) { refuse(outcome, now); });
-    }
-    outbox_.send(session.recipient, settled);
-    first = end;
   }
   outcomes_.clear();
-}
-
-void Ingest::acknowledge(std::span<const Outcome> outcomes) {
-  Session& session = *outcomes.front().session;
-  const messages::Frames puback = outbox_.encode(session.recipient, [&](ByteBuffer& out) {
-    char* at = wire::begin_frame(out, wire::FrameType::puback, 0, outcomes.size() * 2 * sizeof(uint64_t));
-    for (const Outcome& outcome : outcomes) {
-      at = store_be(store_be(at, outcome.publish_id), outcome.sequence);
-      stats_.duplicates += static_cast<uint64_t>(outcome.fate == Fate::duplicate);
-    }
-  });
-  outbox_.send(session.recipient, puback);
-}
-
-void Ingest::refuse(const Outcome& outcome, Now now) {
-  namespace code = wire::code;
-  Session& session = *outcome.session;
-  wire::Error error;
-  switch (outcome.fate) {
-    case Fate::out_of_order:
-      sessions_.cut(session, now);
-      error = wire::make_error(code::kProtocolError, "publishId must rise on a connection");
-      return outbox_.send(session.recipient,
-                          messages::Violation{std::make_unique<wire::Error>(std::move(error))});
-    case Fate::storage_full:
-      ++stats_.publishes_refused_full;
-      error = wire::make_error(code::kStorageFull,
-                               retention_.is_blocked()
-                                   ? "retention.max_bytes is reached, and a group is owed the oldest messages"
-                                   : "the broker's disk is full");
-      break;
-    case Fate::too_many_topics:
-      error = wire::make_error(code::kLimitExceeded, concat("the broker has reached limits.max_topics (",
-                                                            exchange_.config().limits.max_topics, ')'));
-      break;
-    case Fate::invalid_topic:
-      error = wire::make_error(code::kInvalidTopic, concat("a topic is ", wire::kTopicRule));
-      break;
-    case Fate::not_authorized:
-      error = wire::make_error(
-          code::kPublishNotAuthorized,
-          concat("no publish filter of ", session.principal->client_id, " matches the topic"));
-      break;
-    case Fate::reserved_header:
-      error =
-          wire::make_error(code::kInvalidRequest, "header names that start with pssp- belong to the broker");
-      break;
-    default:
-      return;
-  }
-  error.publish_id = outcome.publish_id;
-  outbox_.send(session.recipient, outbox_.encode_error(session.recipient, error));
 }
 
 }  // namespace pssp::persistence

@@ -33,17 +33,7 @@ class Ingest {
   void check_whether_still_full(Now now);
 
  private:
-  enum class Fate : uint8_t {
-    stored,
-    duplicate,
-    discarded,
-    out_of_order,
-    storage_full,
-    too_many_topics,
-    invalid_topic,
-    not_authorized,
-    reserved_header,
-  };
+  enum class Fate : uint8_t { stored, duplicate, discarded, out_of_order, refused };
 
   struct Outcome {
     Session* session;
@@ -51,6 +41,7 @@ class Ingest {
     uint64_t sequence;
     uint32_t content_bytes;
     Fate fate;
+    messages::Verdict verdict;  // Why it is refused, if it is.
   };
 
   // The bytes that this commit may still store.
@@ -69,8 +60,7 @@ class Ingest {
   void add_marks(store::Log::Append& append);
   void fail_stored();
   void answer(Now now);
-  void acknowledge(std::span<const Outcome> outcomes);
-  void refuse(const Outcome& outcome, Now now);
+  void refuse_as_full(Outcome& outcome);
 
   store::Store& store_;
   delivery::Exchange& exchange_;

@@ -1,27 +1,11 @@
 #include "broker/network/pssp/publisher.h"
 
-#include "common/base/text.h"
+#include "broker/network/pssp/answers.h"
 #include "common/wire/topic.h"
 
 namespace pssp::network {
-namespace {
 
 using messages::Verdict;
-
-wire::Error error_for(Verdict verdict) {
-  if (verdict == Verdict::invalid_topic) {
-    return wire::make_error(wire::code::kInvalidTopic, concat("a topic is ", wire::kTopicRule));
-  }
-  if (verdict == Verdict::reserved_header) {
-    return wire::make_error(
-        wire::code::kInvalidRequest,
-        concat("header names that start with ", wire::kReservedHeaderPrefix, " are reserved"));
-  }
-  return wire::make_error(wire::code::kPublishNotAuthorized,
-                          "none of this principal's publish filters matches the topic");
-}
-
-}  // namespace
 
 bool Publisher::publish(const wire::Publish& publish, Instant now) {
   Resources& resources = services_.resources;
@@ -46,11 +30,11 @@ bool Publisher::publish(const wire::Publish& publish, Instant now) {
   return true;
 }
 
-void Publisher::on_settled(const messages::PublishesSettled& settled) {
-  PSSP_CHECK(settled.count <= unsettled_ && settled.content_bytes <= unsettled_bytes_);
-  unsettled_ -= settled.count;
-  unsettled_bytes_ -= settled.content_bytes;
-  services_.resources.memory.refund(settled.content_bytes);
+void Publisher::on_answered(uint32_t count, uint64_t content_bytes) {
+  PSSP_CHECK(count <= unsettled_ && content_bytes <= unsettled_bytes_);
+  unsettled_ -= count;
+  unsettled_bytes_ -= content_bytes;
+  services_.resources.memory.refund(content_bytes);
 }
 
 Verdict Publisher::judge(const wire::Publish& publish) {
@@ -76,7 +60,7 @@ bool Publisher::is_permitted(std::string_view topic) {
 void Publisher::refuse_live(Verdict verdict, std::string_view topic, Instant now) {
   if (now < next_refusal_) return;
   next_refusal_ = now + std::chrono::seconds(1);
-  wire::Error error = error_for(verdict);
+  wire::Error error = publish_error(verdict, *terms_.principal);
   error.topic = topic.substr(0, wire::kMaxTopicBytes);
   outbox_.add_error(error, wire::Severity::non_fatal);
 }

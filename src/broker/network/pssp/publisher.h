@@ -33,7 +33,8 @@ class Publisher {
     permitted_topic_ = {};
     services_.router.end_run();
   }
-  void on_settled(const messages::PublishesSettled& settled);
+  // Takes publishes out of the window, whatever became of them.
+  void on_answered(uint32_t count, uint64_t content_bytes);
 
   // How many went to the persistence thread.
   uint64_t queued() const { return queued_; }

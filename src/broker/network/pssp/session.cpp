@@ -1,6 +1,7 @@
 #include "broker/network/pssp/session.h"
 
 #include "broker/messages/control_link.h"
+#include "broker/network/pssp/answers.h"
 #include "broker/network/pssp/client_frames.h"
 #include "common/base/overloaded.h"
 #include "common/base/text.h"
@@ -228,24 +229,43 @@ void Session::tidy_input() {
 void Session::on_event(const messages::Event& event, const messages::EventBatch& batch) {
   using namespace messages;
   host_.attend();
-  if (const auto* settled = std::get_if<PublishesSettled>(&event.what))
-    return publisher_.on_settled(*settled);
-  released_ = released_ || std::holds_alternative<Released>(event.what);
+  // The window and the release are kept track of even when the client can no longer be told anything.
+  std::visit(Overloaded{
+                 [&](const PublishesStored& e) { publisher_.on_answered(e.count, e.content_bytes); },
+                 [&](const PublishRefused& e) { publisher_.on_answered(1, e.content_bytes); },
+                 [&](const PublishDiscarded& e) { publisher_.on_answered(1, e.content_bytes); },
+                 [&](const PublishOutOfOrder& e) { publisher_.on_answered(1, e.content_bytes); },
+                 [&](const Released&) { released_ = true; },
+                 [](const auto&) {},
+             },
+             event.what);
   if (is_finished()) return;
   std::visit(
       Overloaded{
           [&](const Deliveries& range) { subscriptions_.on_deliveries(range, batch); },
-          [&](const Frames& frames) { outbox_.add_frames(batch.view(frames)); },
-          [&](const Subscribed& e) { subscriptions_.on_subscribed(e.subscription_id, batch.view(e.suback)); },
-          [&](const Refused& e) { subscriptions_.on_refused(e.subscription_id, batch.view(e.error)); },
+          [&](const PublishesStored& e) {
+            outbox_.add_reply([&](ByteBuffer& out) {
+              append_pubacks(out, std::span(batch.receipts).subspan(e.first, e.count));
+            });
+          },
+          [&](const PublishRefused& e) {
+            wire::Error error = publish_error(e.verdict, *terms_.principal, e.limit);
+            error.publish_id = e.publish_id;
+            outbox_.add_error(error, wire::Severity::non_fatal);
+          },
+          [](const PublishDiscarded&) {},
+          [&](const PublishOutOfOrder&) {
+            fail(wire::code::kProtocolError, "publishId must rise on a connection");
+          },
+          [&](const Gap& gap) { outbox_.add_json(wire::FrameType::gap, gap_body(gap)); },
+          [&](const Subscribed& e) { subscriptions_.on_subscribed(e); },
+          [&](const Refused& e) { subscriptions_.on_refused(e.subscription_id, *e.error); },
           [&](const Unsubscribed& e) { subscriptions_.on_unsubscribed(e.subscription_id); },
           [&](const Response& e) {
             --pending_requests_;
-            outbox_.add_frames(batch.view(e.response));
+            outbox_.add_reply([&](ByteBuffer& out) { wire::append_response(out, e.request_id, *e.outcome); });
           },
-          [&](const Violation& e) { fail(e.error->code, e.error->message); },
           [&](const Released&) { finish(farewell_.get()); },
-          [](const PublishesSettled&) {},
       },
       event.what);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "broker/network/pssp/answers.h"
 #include "common/base/text.h"
 
 namespace pssp::network {
@@ -83,9 +84,9 @@ bool Subscriptions::check_delivery(uint32_t subscription_id, uint64_t delivery_i
   return delivery_id > 0;
 }
 
-void Subscriptions::on_subscribed(uint32_t id, std::string_view suback) {
-  outbox_.add_frames(suback);
-  const auto found = entries_.find(id);
+void Subscriptions::on_subscribed(const messages::Subscribed& event) {
+  outbox_.add_json(wire::FrameType::suback, suback_body(event));
+  const auto found = entries_.find(event.subscription_id);
   if (found == entries_.end()) return;
   Entry& entry = found->second;
   const std::unique_ptr<auth::Grant> grant = std::move(entry.requested);
@@ -96,9 +97,10 @@ void Subscriptions::on_subscribed(uint32_t id, std::string_view suback) {
   if (congested_) services_.router.set_congested(entry.subscriber, true);
 }
 
-void Subscriptions::on_refused(uint32_t id, std::string_view error) {
+void Subscriptions::on_refused(uint32_t id, wire::Error error) {
   if (const auto found = entries_.find(id); found != entries_.end()) end(found);
-  outbox_.add_frames(error);
+  error.subscription_id = id;
+  outbox_.add_error(error, wire::Severity::non_fatal);
 }
 
 void Subscriptions::on_unsubscribed(uint32_t id) {

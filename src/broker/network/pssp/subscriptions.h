@@ -33,8 +33,8 @@ class Subscriptions {
   void on_wait(std::string_view body);
 
   // The persistence thread's events.
-  void on_subscribed(uint32_t id, std::string_view suback);
-  void on_refused(uint32_t id, std::string_view error);
+  void on_subscribed(const messages::Subscribed& event);
+  void on_refused(uint32_t id, wire::Error error);
   void on_unsubscribed(uint32_t id);
   void on_deliveries(const messages::Deliveries& range, const messages::EventBatch& batch);
 

@@ -213,12 +213,10 @@ void Cursor::tell_gap(const Turn& turn) {
   if (listener == members_.end()) return;
   Subscription& member = **listener;
   const store::Gap gap = std::exchange(untold_gap_, {});
-  const Recipient to = member.subscriber.recipient;
-  turn.outbox.send(to, turn.outbox.encode_json(to, wire::FrameType::gap,
-                                               {{"subscriptionId", member.id},
-                                                {"reason", gap.is_damage ? "damaged" : "retention"},
-                                                {"messages", gap.messages},
-                                                {"throughOffset", gap.through}}));
+  using Reason = messages::Gap::Reason;
+  turn.outbox.send(member.subscriber.recipient,
+                   messages::Gap{member.id, gap.is_damage ? Reason::damaged : Reason::retention, gap.messages,
+                                 gap.through});
   if (!is_live()) member.note_gap(gap);
 }
 

@@ -180,16 +180,12 @@ void Exchange::confirm(Subscription& subscription) {
   Cursor& cursor = subscription.cursor;
   subscription.phase = Subscription::Phase::receiving;
   scheduler_.activate(cursor);
-  json::Object body{{"subscriptionId", subscription.id},
-                    {"qos", cursor.is_live() ? 0 : 1},
-                    {"mode", cursor.is_group() ? "shared" : "broadcast"},
-                    {"resumed", subscription.origin == Subscription::Origin::resumed}};
+  messages::Subscribed event{subscription.id, static_cast<uint8_t>(cursor.is_live() ? 0 : 1),
+                             subscription.origin == Subscription::Origin::resumed};
   if (cursor.is_group()) {
-    body.set("shareGroup", cursor.key().name).set("ackTimeoutSeconds", cursor.policy().ack_timeout.count());
+    event.group = std::make_unique<messages::JoinedGroup>(cursor.key().name, cursor.policy().ack_timeout);
   }
-  const Recipient to = subscription.subscriber.recipient;
-  outbox_.send(to,
-               messages::Subscribed{subscription.id, outbox_.encode_json(to, wire::FrameType::suback, body)});
+  outbox_.send(subscription.subscriber.recipient, std::move(event));
 }
 
 Subscription* Exchange::find(Subscriber& subscriber, uint32_t subscription_id) {
@@ -254,9 +250,8 @@ void Exchange::end_all(Subscriber& subscriber, bool lost, Now now) {
 }
 
 void Exchange::refuse(const Subscriber& subscriber, uint32_t subscription_id, wire::Error error) {
-  error.subscription_id = subscription_id;
-  const Recipient to = subscriber.recipient;
-  outbox_.send(to, messages::Refused{subscription_id, outbox_.encode_error(to, error)});
+  outbox_.send(subscriber.recipient,
+               messages::Refused{subscription_id, std::make_unique<wire::Error>(std::move(error))});
 }
 
 void Exchange::cancel(Subscription& subscription, wire::Error error, Now now) {

@@ -6,28 +6,27 @@ Offset Feed::scan(std::optional<TopicId> topic, Offset from, size_t limit, std::
                   Budget& budget) {
   store::Log& log = store_.log;
   const size_t before = out.size();
-  budget.spend(Budget::kSearchCost);
+  budget.spend(store::cost::kSearch);
   if (carried_bytes_ > 0 && from < log.begin()) {
     store_.carried.scan(cursor_, topic, from, limit, out);
     if (out.size() > before) return out.back().offset + 1;
   }
   const uint64_t examined_before = log.postings_examined();
   const Offset next = topic ? log.scan(*topic, from, limit, out) : log.scan(filter_, from, limit, out);
-  // Examining a posting costs about an eighth of a delivery.
-  budget.spend((log.postings_examined() - examined_before) / 8);
+  budget.spend((log.postings_examined() - examined_before) / store::cost::kPostingsPerOperation);
   return next;
 }
 
 const store::RowPtr& Feed::row_of(Offset offset, Budget& budget) {
   store::Log& log = store_.log;
   if (offset < log.begin()) {
-    budget.spend(Budget::kRowLoadCost);
+    budget.spend(store::cost::kSearch);
     return carried_row_ = store_.carried.row_of(cursor_, offset);
   }
   carried_row_.reset();
   const uint64_t loaded_before = log.rows_loaded();
   const store::RowPtr& row = log.row_of(offset);
-  budget.spend((log.rows_loaded() - loaded_before) * Budget::kRowLoadCost);
+  budget.spend((log.rows_loaded() - loaded_before) * store::cost::kSearch);
   return row;
 }
 

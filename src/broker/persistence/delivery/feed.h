@@ -4,32 +4,19 @@
 #include <string_view>
 #include <vector>
 
+#include "broker/persistence/store/budget.h"
 #include "broker/persistence/store/store.h"
 
 // Who is owed which stored message, and sending it (docs/guarantees.md). It runs on the persistence thread,
 // takes commands and the time, and puts what follows from them into an Outbox.
 namespace pssp::delivery {
 
+using store::Budget;
 using store::Offset;
 using store::Posting;
 using store::TopicId;
 
 inline constexpr std::string_view kDeadPrefix = "$dead/";
-
-// The work that one turn may still do, counted in deliveries. It keeps catching up from delaying commits.
-class Budget {
- public:
-  static constexpr int64_t kSearchCost = 32;
-  static constexpr int64_t kRowLoadCost = 32;
-
-  explicit Budget(int64_t units) : units_(units) {}
-
-  void spend(int64_t units) { units_ -= units; }
-  bool is_spent() const { return units_ <= 0; }
-
- private:
-  int64_t units_;
-};
 
 // The log as one cursor sees it: what was carried over for it, then the retained messages that match its
 // filter.

@@ -2,12 +2,16 @@
 
 namespace pssp::delivery {
 
-messages::Frames Outbox::encode_json(Recipient to, wire::FrameType type, const json::Object& body) {
-  return encode(to, [&](ByteBuffer& out) { wire::append_json_frame(out, type, body); });
-}
-
-messages::Frames Outbox::encode_error(Recipient to, const wire::Error& error) {
-  return encode(to, [&](ByteBuffer& out) { wire::append_error(out, error, wire::Severity::non_fatal); });
+void Outbox::acknowledge(Recipient to, messages::Receipt receipt, uint32_t content_bytes) {
+  messages::EventBatch& batch = batches_[to.core];
+  auto* run = last_event_for<messages::PublishesStored>(to);
+  if (run == nullptr) {
+    send(to, messages::PublishesStored{static_cast<uint32_t>(batch.receipts.size())});
+    run = last_event_for<messages::PublishesStored>(to);
+  }
+  batch.receipts.push_back(receipt);
+  ++run->count;
+  run->content_bytes += content_bytes;
 }
 
 uint64_t Outbox::deliver(Recipient to, uint32_t subscription_id, const messages::Delivery& delivery,
@@ -17,13 +21,10 @@ uint64_t Outbox::deliver(Recipient to, uint32_t subscription_id, const messages:
   messages::EventBatch& batch = batches_[to.core];
   if (batch.owners.empty() || batch.owners.back() != row) batch.owners.push_back(row);
 
-  messages::Deliveries* run = nullptr;
-  if (!batch.events.empty() && batch.events.back().session == to.session) {
-    run = std::get_if<messages::Deliveries>(&batch.events.back().what);
-  }
+  auto* run = last_event_for<messages::Deliveries>(to);
   if (run == nullptr || run->subscription_id != subscription_id) {
-    send(to, messages::Deliveries{subscription_id, static_cast<uint32_t>(batch.deliveries.size()), 0, 0});
-    run = &std::get<messages::Deliveries>(batch.events.back().what);
+    send(to, messages::Deliveries{subscription_id, static_cast<uint32_t>(batch.deliveries.size())});
+    run = last_event_for<messages::Deliveries>(to);
   }
   const uint64_t cost = delivery.stamp.delivery_id == 0 ? 0 : kFrameOverheadBytes + delivery.content.size();
   batch.deliveries.push_back(delivery);

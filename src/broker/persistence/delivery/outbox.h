@@ -24,17 +24,8 @@ class Outbox {
     batches_[to.core].events.push_back({to.session, std::move(event)});
   }
 
-  // Lets write(ByteBuffer&) append frames, and returns their range for an event to name.
-  template <typename Writer>
-  messages::Frames encode(Recipient to, Writer write) {
-    ByteBuffer& frames = batches_[to.core].frames;
-    const size_t first = frames.size();
-    write(frames);
-    return {static_cast<uint32_t>(first), static_cast<uint32_t>(frames.size() - first)};
-  }
-
-  messages::Frames encode_json(Recipient to, wire::FrameType type, const json::Object& body);
-  messages::Frames encode_error(Recipient to, const wire::Error& error);
+  // Tells a publisher that one more of its publishes is on disk.
+  void acknowledge(Recipient to, messages::Receipt receipt, uint32_t content_bytes);
 
   // Returns what it costs in credit.
   uint64_t deliver(Recipient to, uint32_t subscription_id, const messages::Delivery& delivery,
@@ -44,6 +35,14 @@ class Outbox {
   messages::EventBatch take(size_t core);
 
  private:
+  // The core's newest event, if it is of this type and for this session, so that it can be extended.
+  template <typename Event>
+  Event* last_event_for(Recipient to) {
+    std::vector<messages::Event>& events = batches_[to.core].events;
+    return !events.empty() && events.back().session == to.session ? std::get_if<Event>(&events.back().what)
+                                                                  : nullptr;
+  }
+
   std::vector<messages::EventBatch> batches_;
 };
 

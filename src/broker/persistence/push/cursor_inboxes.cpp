@@ -8,7 +8,7 @@ namespace pssp::push {
 namespace {
 
 constexpr size_t kPostingsPerScan = 32;
-constexpr int64_t kSeekBudget = 4 * delivery::Budget::kSearchCost;
+constexpr int64_t kSeekBudget = 4 * store::cost::kSearch;
 
 Inboxes::Position seek_in(delivery::Cursor& cursor, store::Offset from, const Now& now) {
   delivery::Feed& feed = cursor.feed();

@@ -82,17 +82,11 @@ inline messages::Terms terms_for(messages::SessionId session) {
   return {session, principal, std::chrono::seconds(30), kMiB, 4, 8 * kMiB};
 }
 
-inline messages::Frames add_frames(messages::EventBatch& batch, std::string_view bytes) {
-  batch.frames.append(bytes);
-  return {static_cast<uint32_t>(batch.frames.size() - bytes.size()), static_cast<uint32_t>(bytes.size())};
-}
-
 // What the persistence thread says to a command when all is well.
 inline void answer(const messages::Command& command, messages::EventBatch& batch) {
   if (const auto* subscribing = std::get_if<messages::Subscribe>(&command.action)) {
     const uint32_t id = subscribing->request->subscription_id;
-    const std::string suback = frame(FrameType::suback, json::Object{{"subscriptionId", id}}.dump());
-    batch.events.push_back({command.session, messages::Subscribed{id, add_frames(batch, suback)}});
+    batch.events.push_back({command.session, messages::Subscribed{id, subscribing->request->qos}});
   } else if (const auto* leaving = std::get_if<messages::Unsubscribe>(&command.action)) {
     batch.events.push_back({command.session, messages::Unsubscribed{leaving->subscription_id}});
   } else if (std::holds_alternative<messages::SessionEnded>(command.action)) {
@@ -101,9 +95,9 @@ inline void answer(const messages::Command& command, messages::EventBatch& batch
 }
 
 inline void answer(const messages::QueuedPublish& queued, messages::EventBatch& batch) {
-  const std::string puback = frame(FrameType::puback, fields(queued.publish_id, queued.publish_id));
-  batch.events.push_back({queued.session, add_frames(batch, puback)});
-  batch.events.push_back({queued.session, messages::PublishesSettled{1, queued.content_bytes}});
+  const auto first = static_cast<uint32_t>(batch.receipts.size());
+  batch.receipts.push_back({queued.publish_id, queued.publish_id});
+  batch.events.push_back({queued.session, messages::PublishesStored{first, 1, queued.content_bytes}});
 }
 
 }  // namespace pssp::network::test
