@@ -75,7 +75,7 @@ class Simulation {
   }
 
   void start() {
-    engine_ = std::make_unique<persistence::Engine>(config_, kCores, now_, options_);
+    engine_ = std::make_unique<persistence::Engine>(config_, links_, now_, options_);
     engine_->start_serving();
     read_log();
   }
@@ -398,8 +398,11 @@ class Simulation {
 
   void read_events() {
     std::vector<messages::EventBatch> batches;
-    batches.reserve(kCores);
-    for (size_t core = 0; core < kCores; ++core) batches.push_back(engine_->outbox().take(core));
+    engine_->outbox().flush();
+    for (const auto& core : links_.cores) {
+      while (auto batch = core->answers.receive()) batches.push_back(std::move(*batch));
+      while (auto batch = core->events.receive()) batches.push_back(std::move(*batch));
+    }
     // Cores have no order between them. Endings go first, as they came before the deliveries that they set
     // free.
     for (const bool endings : {true, false}) {
@@ -506,6 +509,8 @@ class Simulation {
                                 .counter_pages_per_seal = scenario_.seed % 2};
   std::shared_ptr<config::Config> config_ = std::make_shared<config::Config>();
   Now now_{Instant(1h), 1'798'156'800'000'000};
+  io::Doorbell doorbell_;
+  messages::StorageLinks links_{doorbell_, std::vector(kCores, &doorbell_)};
   std::unique_ptr<persistence::Engine> engine_;
   Model model_;
   std::vector<Publisher> publishers_{{"p"}, {"q"}};

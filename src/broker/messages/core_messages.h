@@ -120,8 +120,8 @@ using CommandBatch = std::vector<Command>;
 
 // ---- Persistence to core. Events say what happened, and the core words them in its client's protocol.
 
-// Each publish is answered by exactly one of the next four events, in the order of publishing. That takes it
-// out of the session's window of unacknowledged publishes.
+// Each publish is answered by exactly one of the next four events, in the order of publishing, through
+// CoreLink::answers. That takes it out of the session's window of unacknowledged publishes.
 
 struct Receipt {
   uint64_t publish_id;
@@ -158,6 +158,7 @@ struct Delivery {
   wire::DeliveryStamp stamp;
   std::string_view content;  // Kept alive by EventBatch::owners.
   bool has_headers;
+  uint32_t owner = 0;  // Which of EventBatch::owners holds the content.
 };
 
 // A range of EventBatch::deliveries.
@@ -204,7 +205,7 @@ struct Unsubscribed {
 };
 
 struct Response {
-  uint64_t request_id;
+  int64_t request_id;
   std::unique_ptr<wire::Outcome> outcome;
 };
 

@@ -10,16 +10,25 @@
 
 namespace pssp::messages {
 
-// Between one network core and the persistence thread. A core sends a turn's commands before its publishes,
-// and the persistence thread applies them in that order. While either pipe is backed up, the core stops
-// reading the sockets that feed it; while `events` is, the persistence thread takes no publishes from this
-// core.
+// The pipes between one network core and the persistence thread.
+//
+// A core sends a turn's commands before its publishes, and the persistence thread applies each session's in
+// that order. While either pipe is backed up, the core stops reading the sockets that feed it.
+//
+// The answers to publishes have a pipe of their own, so that a flood of deliveries cannot delay them. While
+// `answers` is backed up, the persistence thread takes no publishes from this core, and while `events` is, it
+// makes no deliveries to it. An answer is in its pipe before any event that followed it, such as Released, so
+// the core drains `answers` after it has taken a batch of events and before it handles that batch.
 struct CoreLink {
   CoreLink(io::Doorbell& core, io::Doorbell& persistence)
-      : commands(256, core, persistence), publishes(64, core, persistence), events(64, persistence, core) {}
+      : commands(256, core, persistence),
+        publishes(1024, core, persistence),
+        answers(64, persistence, core),
+        events(8, persistence, core) {}
 
   io::Pipe<CommandBatch> commands;
   io::Pipe<PublishBatch> publishes;
+  io::Pipe<EventBatch> answers;
   io::Pipe<EventBatch> events;
 };
 

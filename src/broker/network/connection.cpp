@@ -12,7 +12,7 @@ Connection::Connection(messages::Adopt& adopt, Surroundings& surroundings)
       socket_(surroundings.loop.attach(std::move(adopt.socket), *this)) {
   socket_->output().append(adopt.unsent.view());
   session_.outbox().hand_over(adopt.unsent.size());
-  session_.outbox().add_frames(adopt.greeting.view());
+  session_.outbox().add_reply([&](ByteBuffer& out) { out.append(adopt.greeting.view()); });
   session_.input().append(adopt.opened.view());
   on_received(adopt.received.view());
 }

@@ -58,15 +58,20 @@ void Reactor::turn() {
 }
 
 bool Reactor::take_events() {
-  for (size_t taken = 1; const std::optional<messages::EventBatch> batch = storage_link_.events.receive();
-       ++taken) {
-    for (const messages::Event& event : batch->events) {
+  const auto handle = [this](const messages::EventBatch& batch) {
+    for (const messages::Event& event : batch.events) {
       const auto found = connections_.find(event.session);
-      if (found != connections_.end()) found->second->session().on_event(event, *batch);
+      if (found != connections_.end()) found->second->session().on_event(event, batch);
     }
+  };
+  for (size_t taken = 1;; ++taken) {
+    const std::optional<messages::EventBatch> batch = storage_link_.events.receive();
+    while (const std::optional<messages::EventBatch> answers = storage_link_.answers.receive())
+      handle(*answers);
+    if (!batch) return false;
+    handle(*batch);
     if (taken == kEventBatchesPerTurn || resources_.is_turn_full()) return true;
   }
-  return false;
 }
 
 bool Reactor::take_orders() {

@@ -29,10 +29,10 @@ wire::Error disk_full_error() {
 
 }  // namespace
 
-Engine::Engine(std::shared_ptr<const config::Config> config, size_t cores, Now now,
+Engine::Engine(std::shared_ptr<const config::Config> config, messages::StorageLinks& links, Now now,
                const store::Options& options)
     : store_(config->storage.sqlite_path, options),
-      outbox_(cores),
+      outbox_(links.cores),
       exchange_(store_, std::move(config), outbox_, stats_, now) {
   if (exchange_.config().push.enabled) start_push(now);
 }
@@ -77,6 +77,18 @@ void Engine::respond(Session& session, const wire::Request& request, Now now) {
   const wire::Outcome outcome = perform(session, request.body, now);
   outbox_.send(session.recipient,
                messages::Response{request.id, std::make_unique<wire::Outcome>(std::move(outcome))});
+}
+
+wire::Outcome Engine::perform(Session& session, const json::Object& request, Now now) {
+  const wire::OrError<push::LeaseOperation> operation = push::read_lease_operation(request);
+  if (const auto* refusal = std::get_if<wire::Error>(&operation)) return *refusal;
+  if (!push_) return push::disabled_error();
+  try {
+    return push_->handle_lease_operation(*session.principal, std::get<push::LeaseOperation>(operation),
+                                         request, now);
+  } catch (const store::StorageFull&) {
+    return disk_full_error();
+  }
 }
 
 void Engine::commit(std::span<const messages::PublishBatch> batches, Now now) {

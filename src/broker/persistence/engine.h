@@ -21,7 +21,7 @@ namespace pssp::persistence {
 class Engine {
  public:
   // Opens and recovers the database. The caller holds its store::Lock.
-  Engine(std::shared_ptr<const config::Config> config, size_t cores, Now now,
+  Engine(std::shared_ptr<const config::Config> config, messages::StorageLinks& links, Now now,
          const store::Options& options = {});
 
   // For a broker, as against an offline command.

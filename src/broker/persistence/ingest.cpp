@@ -212,16 +212,16 @@ void Ingest::answer(Now now) {
       case Fate::refused:
         if (verdict == messages::Verdict::log_full || verdict == messages::Verdict::disk_full)
           ++stats_.publishes_refused_full;
-        outbox_.send(to, messages::PublishRefused{publish_id, content_bytes,
-                                                  static_cast<uint32_t>(exchange_.config().limits.max_topics),
-                                                  verdict});
+        outbox_.answer(to, messages::PublishRefused{
+                               publish_id, content_bytes,
+                               static_cast<uint32_t>(exchange_.config().limits.max_topics), verdict});
         break;
       case Fate::discarded:
-        outbox_.send(to, messages::PublishDiscarded{content_bytes});
+        outbox_.answer(to, messages::PublishDiscarded{content_bytes});
         break;
       case Fate::out_of_order:
         sessions_.cut(*session, now);
-        outbox_.send(to, messages::PublishOutOfOrder{content_bytes});
+        outbox_.answer(to, messages::PublishOutOfOrder{content_bytes});
     }
   }
   outcomes_.clear();

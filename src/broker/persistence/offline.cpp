@@ -11,7 +11,9 @@ namespace {
 constexpr size_t kOfflinePageSize = 500;
 
 std::unique_ptr<Engine> open_engine(const config::Config& config) {
-  return std::make_unique<Engine>(std::make_shared<const config::Config>(config), 0, Now::read());
+  static io::Doorbell nobody;
+  static messages::StorageLinks no_cores(nobody, {});
+  return std::make_unique<Engine>(std::make_shared<const config::Config>(config), no_cores, Now::read());
 }
 
 template <typename Action>

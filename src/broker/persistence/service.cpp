@@ -27,7 +27,7 @@ Service::Service(std::shared_ptr<const config::Config> config, messages::Storage
     : links_(links),
       lock_(store::Lock::of_existing(config->storage.sqlite_path)),
       busy_poll_(config->runtime.busy_poll) {
-  engine_ = std::make_unique<Engine>(std::move(config), links.cores.size(), Now::read());
+  engine_ = std::make_unique<Engine>(std::move(config), links, Now::read());
   engine_->start_serving();
 }
 
@@ -97,12 +97,13 @@ void Service::wait_for_work() {
 // While one is, nothing new is stored or sent, which bounds what waits for it. Once they have stopped, none
 // reads.
 bool Service::is_any_core_behind() const {
-  return !stopping_ && std::any_of(links_.cores.begin(), links_.cores.end(),
-                                   [](const auto& core) { return core->events.is_backed_up(); });
+  return !stopping_ && std::any_of(links_.cores.begin(), links_.cores.end(), [](const auto& core) {
+    return core->events.is_backed_up() || core->answers.is_backed_up();
+  });
 }
 
 void Service::take_publishes() {
-  for (const auto& core : links_.cores) core->events.flush();
+  engine_->outbox().flush();
   if (is_any_core_behind()) return;
   size_t bytes = 0;
   size_t count = 0;
@@ -151,10 +152,7 @@ void Service::take_requests(Now now) {
 }
 
 void Service::send_output() {
-  delivery::Outbox& outbox = engine_->outbox();
-  for (size_t core = 0; core < links_.cores.size(); ++core) {
-    if (outbox.has_events(core)) links_.cores[core]->events.send(outbox.take(core));
-  }
+  engine_->outbox().flush();
   for (messages::ControlReply& reply : engine_->replies()) links_.replies.send(std::move(reply));
   engine_->replies().clear();
 }

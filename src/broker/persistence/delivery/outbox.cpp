@@ -1,40 +1,60 @@
 #include "broker/persistence/delivery/outbox.h"
 
 namespace pssp::delivery {
+namespace {
 
-void Outbox::acknowledge(Recipient to, messages::Receipt receipt, uint32_t content_bytes) {
-  messages::EventBatch& batch = batches_[to.core];
-  auto* run = last_event_for<messages::PublishesStored>(to);
-  if (run == nullptr) {
-    send(to, messages::PublishesStored{static_cast<uint32_t>(batch.receipts.size())});
-    run = last_event_for<messages::PublishesStored>(to);
-  }
-  batch.receipts.push_back(receipt);
-  ++run->count;
-  run->content_bytes += content_bytes;
+// The batch's newest event, if it is of this type and for this session, so that it can be extended.
+template <typename Event>
+Event* last_event_for(Recipient to, messages::EventBatch& batch) {
+  if (batch.events.empty() || batch.events.back().session != to.session) return nullptr;
+  return std::get_if<Event>(&batch.events.back().what);
 }
 
-uint64_t Outbox::deliver(Recipient to, uint32_t subscription_id, const messages::Delivery& delivery,
+}  // namespace
+
+Outbox::Outbox(const std::vector<std::unique_ptr<messages::CoreLink>>& links) {
+  for (const auto& link : links) cores_.push_back({link.get()});
+}
+
+void Outbox::acknowledge(Recipient to, messages::Receipt receipt, uint32_t content_bytes) {
+  messages::EventBatch& batch = cores_[to.core].answers;
+  if (auto* run = last_event_for<messages::PublishesStored>(to, batch)) {
+    ++run->count;
+    run->content_bytes += content_bytes;
+  } else {
+    answer(to, messages::PublishesStored{static_cast<uint32_t>(batch.receipts.size()), 1, content_bytes});
+  }
+  batch.receipts.push_back(receipt);
+}
+
+uint64_t Outbox::deliver(Recipient to, uint32_t subscription_id, messages::Delivery delivery,
                          const store::RowPtr& row) {
   constexpr size_t kFrameOverheadBytes =
       wire::kFrameHeaderBytes + sizeof subscription_id + wire::kDeliveryStampBytes;
-  messages::EventBatch& batch = batches_[to.core];
-  if (batch.owners.empty() || batch.owners.back() != row) batch.owners.push_back(row);
-
-  auto* run = last_event_for<messages::Deliveries>(to);
-  if (run == nullptr || run->subscription_id != subscription_id) {
-    send(to, messages::Deliveries{subscription_id, static_cast<uint32_t>(batch.deliveries.size())});
-    run = last_event_for<messages::Deliveries>(to);
-  }
   const uint64_t cost = delivery.stamp.delivery_id == 0 ? 0 : kFrameOverheadBytes + delivery.content.size();
+  messages::EventBatch& batch = cores_[to.core].events;
+  if (batch.owners.empty() || batch.owners.back() != row) batch.owners.push_back(row);
+  delivery.owner = batch.owners.size() - 1;
+
+  auto* run = last_event_for<messages::Deliveries>(to, batch);
+  if (run != nullptr && run->subscription_id == subscription_id) {
+    ++run->count;
+    run->cost_bytes += cost;
+  } else {
+    send(to, messages::Deliveries{subscription_id, static_cast<uint32_t>(batch.deliveries.size()), 1, cost});
+  }
   batch.deliveries.push_back(delivery);
-  ++run->count;
-  run->cost_bytes += cost;
   return cost;
 }
 
-messages::EventBatch Outbox::take(size_t core) {
-  return std::exchange(batches_[core], {});
+void Outbox::flush() {
+  for (auto& [link, answers, events] : cores_) {
+    link->answers.flush();
+    if (!answers.events.empty()) link->answers.send(std::exchange(answers, {}));
+    link->events.flush();
+    // No event may overtake an answer.
+    if (!events.events.empty() && !link->answers.is_backed_up()) link->events.send(std::exchange(events, {}));
+  }
 }
 
 }  // namespace pssp::delivery

@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "broker/messages/control_messages.h"
-#include "broker/messages/core_messages.h"
+#include "broker/messages/storage_links.h"
 #include "broker/persistence/store/row.h"
 
 namespace pssp::delivery {
@@ -14,36 +13,49 @@ struct Recipient {
   uint32_t core = 0;
 };
 
-// Gathers what the persistence thread has to say to each core, in order, until it is taken for sending.
+// Gathers what the persistence thread has to say to each core, in order, until flush() sends it.
 class Outbox {
  public:
-  explicit Outbox(size_t cores) : batches_(cores) {}
+  // The links outlive this.
+  explicit Outbox(const std::vector<std::unique_ptr<messages::CoreLink>>& links);
+
+  // ---- Answers to publishes
+
+  // One more of the session's publishes is on disk.
+  void acknowledge(Recipient to, messages::Receipt receipt, uint32_t content_bytes);
+  template <typename Answer>
+  void answer(Recipient to, Answer answer) {
+    cores_[to.core].answers.events.push_back({to.session, answer});
+  }
+
+  // ---- All other events
 
   template <typename Event>
   void send(Recipient to, Event event) {
-    batches_[to.core].events.push_back({to.session, std::move(event)});
+    cores_[to.core].events.events.push_back({to.session, std::move(event)});
   }
-
-  // Tells a publisher that one more of its publishes is on disk.
-  void acknowledge(Recipient to, messages::Receipt receipt, uint32_t content_bytes);
-
-  // Returns what it costs in credit.
-  uint64_t deliver(Recipient to, uint32_t subscription_id, const messages::Delivery& delivery,
+  // Returns what the delivery costs in credit.
+  uint64_t deliver(Recipient to, uint32_t subscription_id, messages::Delivery delivery,
                    const store::RowPtr& row);
 
-  bool has_events(size_t core) const { return !batches_[core].events.empty(); }
-  messages::EventBatch take(size_t core);
+  void flush();
 
- private:
-  // The core's newest event, if it is of this type and for this session, so that it can be extended.
-  template <typename Event>
-  Event* last_event_for(Recipient to) {
-    std::vector<messages::Event>& events = batches_[to.core].events;
-    return !events.empty() && events.back().session == to.session ? std::get_if<Event>(&events.back().what)
-                                                                  : nullptr;
+  size_t cores() const { return cores_.size(); }
+  // Whether the core has yet to make room for the events that flush() had for it. Deliveries to that core
+  // must wait meanwhile, which bounds its queue. Making room rings this thread's doorbell.
+  bool is_backed_up(size_t core) const {
+    const messages::CoreLink& link = *cores_[core].link;
+    return link.events.is_backed_up() || link.answers.is_backed_up();
   }
 
-  std::vector<messages::EventBatch> batches_;
+ private:
+  struct Core {
+    messages::CoreLink* link;
+    messages::EventBatch answers;
+    messages::EventBatch events;
+  };
+
+  std::vector<Core> cores_;
 };
 
 }  // namespace pssp::delivery

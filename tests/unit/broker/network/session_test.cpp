@@ -165,12 +165,12 @@ TEST_CASE("past its window a publisher waits, and so do its timers") {
 TEST_CASE("a full pipe to the persistence thread stops those who feed it, and nobody else") {
   Rig rig;
   messages::Terms terms = terms_for(100);
-  terms.max_unacked_publishes = 1000;
+  terms.max_unacked_publishes = 10'000;
   Client& feeder = rig.connect(0, terms);
   Client& bystander = rig.subscriber("news/#");
   uint64_t sent = 0;
   while (feeder.session.wants_input()) {
-    REQUIRE(sent < 100);
+    REQUIRE(sent < 1100);
     feeder.send(publish("news/a", "x", ++sent));
     rig.cores[0].turn();
   }
