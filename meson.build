@@ -97,17 +97,22 @@ subdir('src/cli')
 subdir('bench')
 
 # The programs are declared here so that they are built directly under the build folder.
-client_program = executable('pssp', 'src/cli/main.cpp', dependencies: cli_dep, install: true)
+executable('pssp', 'src/cli/main.cpp', dependencies: cli_dep, install: true)
 executable('pssp-bench', dependencies: load_dep, install: true)
-broker_program = executable(
+executable(
   'pssp-broker',
   'src/broker/commands/main.cpp',
   dependencies: [commands_dep, broker_dep],
   install: true,
 )
 if get_option('services')
-  gateway_program = executable('pssp-push-gateway', gateway_main, dependencies: gateway_dep, install: true)
-  executable('pssp-pair-relay', pairrelay_program_sources, dependencies: [pairrelay_dep, websocket_dep], install: true)
+  executable('pssp-push-gateway', push_gateway_main, dependencies: push_gateway_dep, install: true)
+  executable(
+    'pssp-pair-relay',
+    pairing_relay_program_sources,
+    dependencies: [pairing_relay_dep, websocket_dep],
+    install: true,
+  )
 endif
 
 subdir('deploy')

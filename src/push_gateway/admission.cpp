@@ -5,7 +5,7 @@
 #include "push_gateway/quota.h"
 #include "push_gateway/sealed.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 constexpr Resolution kNoAuthority{Outcome::dead, "no_authority"};
@@ -162,4 +162,4 @@ void record_final_outcomes(Database& database, const std::string& broker_id, con
   });
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -4,7 +4,7 @@
 #include "push_gateway/settings.h"
 #include "push_gateway/wake.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 inline constexpr std::string_view kUnknownKeyCause = "unknown_key";
 
@@ -17,4 +17,4 @@ void admit(const Settings& settings, Database& database, const std::string& brok
 // hears of it.
 void record_final_outcomes(Database& database, const std::string& broker_id, const std::vector<Wake*>& sent);
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 #include "push_gateway/registry.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 constexpr size_t kMaxCallBytes = 8 * kKiB;
@@ -129,4 +129,4 @@ HttpResponse Api::unavailable(const DatabaseError& error) {
   return error_response(503, "temporarily_unavailable");
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -5,7 +5,7 @@
 #include "push_gateway/postgres.h"
 #include "push_gateway/settings.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // The calls that devices make, and the private health port. Any thread may use it.
 class Api {
@@ -30,4 +30,4 @@ class Api {
   log::RateLimited outage_log_;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

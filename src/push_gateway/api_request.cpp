@@ -7,7 +7,7 @@
 #include "common/crypto/identifiers.h"
 #include "common/wire/topic.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 struct BinaryMember {
@@ -83,4 +83,4 @@ std::string SignedRequest::bytes(std::string_view name) const {
   return find_binary_member(name)->decode(text(name)).value();
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -4,7 +4,7 @@
 
 #include "common/base/json.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // Unwinds the handling of one request. The message, which may be empty, is shown to the caller.
 class ApiError : public Failure {
@@ -57,4 +57,4 @@ class SignedRequest {
 // Throws json::Error unless `v` is 1.
 void check_api_version(const json::Object& body);
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -10,7 +10,7 @@
 #include "common/base/text.h"
 #include "push_gateway/handle.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 // Constants, so that Apple and the lock screen learn nothing about the message.
@@ -193,4 +193,4 @@ void ApnsClient::perform(std::span<Transfer*> transfers, Instant deadline) {
   if (must_reconnect) multiplexer_.reset();
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -7,7 +7,7 @@
 #include "push_gateway/apns_verdict.h"
 #include "push_gateway/provider_token.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 struct Notification {
   std::string device_token;  // Raw bytes.
@@ -42,4 +42,4 @@ class ApnsClient {
   log::RateLimited transport_log_;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

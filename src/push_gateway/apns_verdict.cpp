@@ -4,7 +4,7 @@
 
 #include "common/base/json.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 struct KnownReason {
@@ -84,4 +84,4 @@ ApnsVerdict classify(const ApnsReply& reply) {
   return verdict;
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

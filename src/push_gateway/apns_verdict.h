@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // What came back for one notification.
 struct ApnsReply {
@@ -32,4 +32,4 @@ struct ApnsVerdict {
 
 ApnsVerdict classify(const ApnsReply& reply);
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

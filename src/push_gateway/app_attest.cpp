@@ -12,7 +12,7 @@
 #include "push_gateway/handle.h"
 #include "push_gateway/p256.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 using namespace std::string_view_literals;
@@ -178,4 +178,4 @@ uint32_t verify_assertion(const AttestPolicy& policy, std::string_view assertion
   return counter;
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -7,7 +8,7 @@
 #include "common/base/failure.h"
 
 // Apple's App Attest: a device proves that a key lives in a genuine copy of an app, then signs with it.
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // SHA-256 of the DER of "Apple App Attestation Root CA".
 inline constexpr std::string_view kAppleRootSha256 =
@@ -41,4 +42,4 @@ std::string verify_attestation(const AttestPolicy& policy, std::string_view atte
 uint32_t verify_assertion(const AttestPolicy& policy, std::string_view assertion, std::string_view public_key,
                           std::string_view client_data, uint64_t previous_counter);
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -5,7 +5,7 @@
 
 #include "common/crypto/identifiers.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 constexpr uint64_t kMaxClaimMs = 3'600'000;
@@ -61,4 +61,4 @@ json::Object BrokerLink::request(const std::string& operation, const json::Objec
   return json::parse_object(client_.request(operation, members.dump()));
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -4,7 +4,7 @@
 #include "push_gateway/settings.h"
 #include "push_gateway/wake.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // The push.deliver operations, over one management connection. It belongs to one thread. Everything throws if
 // the broker cannot be reached or refuses.
@@ -27,4 +27,4 @@ class BrokerLink {
   ManagementClient client_;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

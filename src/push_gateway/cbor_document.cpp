@@ -7,7 +7,7 @@
 
 #include "common/base/bytes.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 // libcbor allocates whatever size a container claims, and frees by recursion. So a first pass, which
@@ -100,4 +100,4 @@ CborDocument CborDocument::take(std::string_view& bytes) {
   return document;
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

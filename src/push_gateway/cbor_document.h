@@ -8,7 +8,7 @@
 struct cbor_item_t;
 
 // A read-only view of libcbor's tree, for the small documents of App Attest.
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // Valid as long as its document. A missing item, or one of another type, reads as nothing.
 class CborItem {
@@ -50,4 +50,4 @@ class CborDocument {
   std::unique_ptr<cbor_item_t, Release> root_;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

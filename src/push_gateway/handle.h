@@ -2,7 +2,7 @@
 
 #include <memory>
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 template <auto Free>
 struct CallFree {
@@ -13,4 +13,4 @@ struct CallFree {
 template <typename T, auto Free>
 using Handle = std::unique_ptr<T, CallFree<Free>>;
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

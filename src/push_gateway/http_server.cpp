@@ -3,7 +3,10 @@
 #include <utility>  // Boost 1.74's Asio uses std::exchange without including it.
 // Every hand-over between threads goes through Asio's locks, and ThreadSanitizer cannot follow fences.
 #define BOOST_ASIO_DISABLE_FENCED_BLOCK
+#include <boost/version.hpp>
+#if BOOST_VERSION < 108100  // From then on, Beast's string_view converts to the standard one.
 #define BOOST_BEAST_USE_STD_STRING_VIEW
+#endif
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -20,7 +23,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 namespace asio = boost::asio;
@@ -269,4 +272,4 @@ Address HttpServer::address() const {
   return listener_->address();
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -7,7 +7,7 @@
 #include "common/base/address.h"
 #include "common/base/bytes.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 struct HttpRequest {
   std::string method;
@@ -53,4 +53,4 @@ class HttpServer {
   std::unique_ptr<Listener> listener_;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -10,7 +10,7 @@
 #include "common/crypto/identifiers.h"
 #include "common/crypto/keys.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 constexpr size_t kNonceBytes = 12;
@@ -124,4 +124,4 @@ bool Keyring::repeats(const Entry& entry) const {
                      [&](const Entry& known) { return known.id == entry.id || known.key == entry.key; });
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -6,7 +6,7 @@
 
 #include "common/crypto/primitives.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // AES-256-GCM keys by ID. The first seals, and all open. An envelope is `id.base64url(nonce, ciphertext,
 // tag)`.
@@ -40,4 +40,4 @@ class Keyring {
   std::vector<Entry> entries_;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

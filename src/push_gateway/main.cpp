@@ -13,7 +13,7 @@
 #include "push_gateway/upkeep.h"
 #include "push_gateway/worker.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 constexpr std::string_view kUsage = R"(Usage: pssp-push-gateway COMMAND --config FILE
@@ -148,13 +148,13 @@ void run(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway
 
 int main(int argc, char** argv) {
   try {
-    pssp::gateway::run(argc, argv);
+    pssp::push_gateway::run(argc, argv);
     return 0;
-  } catch (const pssp::gateway::UsageError& error) {
+  } catch (const pssp::push_gateway::UsageError& error) {
     std::fprintf(stderr, "pssp-push-gateway: %s; see --help\n", error.what());
     return 2;
   } catch (const std::exception& error) {

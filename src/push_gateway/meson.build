@@ -1,7 +1,7 @@
 # A library of its own, so that a unity build does not compile Beast again with every other change.
-gateway_http_lib = static_library('gateway_http', files('http_server.cpp'), dependencies: crypto_dep)
+push_gateway_http_lib = static_library('push_gateway_http', files('http_server.cpp'), dependencies: crypto_dep)
 
-gateway_deps = [
+push_gateway_deps = [
   client_dep,
   crypto_dep,
   toml_dep,
@@ -10,8 +10,8 @@ gateway_deps = [
   curl_dep,
   libpq_dep,
 ]
-gateway_lib = static_library(
-  'gateway',
+push_gateway_lib = static_library(
+  'push_gateway',
   files(
     'admission.cpp',
     'api.cpp',
@@ -34,7 +34,7 @@ gateway_lib = static_library(
     'upkeep.cpp',
     'worker.cpp',
   ),
-  dependencies: gateway_deps,
+  dependencies: push_gateway_deps,
 )
-gateway_dep = declare_dependency(link_with: [gateway_lib, gateway_http_lib], dependencies: gateway_deps)
-gateway_main = files('main.cpp')
+push_gateway_dep = declare_dependency(link_with: [push_gateway_lib, push_gateway_http_lib], dependencies: push_gateway_deps)
+push_gateway_main = files('main.cpp')

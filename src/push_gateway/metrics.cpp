@@ -2,7 +2,7 @@
 
 #include "common/base/text.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 struct MetricFamily {
@@ -44,4 +44,4 @@ std::string Metrics::render() const {
   return text;
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

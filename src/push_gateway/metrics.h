@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string>
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 enum class Metric {
   api_requests,
@@ -31,4 +31,4 @@ class Metrics {
   std::map<Metric, std::map<std::string, int64_t>> series_;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -4,7 +4,7 @@
 
 #include "common/base/text.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 // A released step never changes; add another. Times are Unix seconds by the gateways' clocks.
@@ -89,4 +89,4 @@ void require_current_schema(Connection& connection) {
   }
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

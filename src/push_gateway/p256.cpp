@@ -9,7 +9,7 @@
 #include "common/base/failure.h"
 #include "push_gateway/handle.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 constexpr int kScalarBytes = 32;
@@ -86,4 +86,4 @@ bool verify_p256(std::string_view point, std::string_view message, std::string_v
                           as_unsigned(message.data()), message.size()) == 1;
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -8,7 +8,7 @@
 struct evp_pkey_st;
 
 // ECDSA over P-256 with SHA-256, which both App Attest and APNs use.
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // Any thread may use one.
 class P256PrivateKey {
@@ -28,4 +28,4 @@ std::optional<std::string> p256_point(const evp_pkey_st* key);
 
 bool verify_p256(std::string_view point, std::string_view message, std::string_view der_signature);
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

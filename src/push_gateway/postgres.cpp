@@ -10,7 +10,7 @@
 #include "common/base/text.h"
 #include "push_gateway/migrations.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 constexpr int kBriefTimeoutMs = 5000;
@@ -174,4 +174,4 @@ void Database::ping() {
   with_connection([](Connection& connection) { connection.execute("SELECT 1"); });
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

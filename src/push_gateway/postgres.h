@@ -14,7 +14,7 @@ struct pg_conn;
 struct pg_result;
 
 // A thin layer over libpq in which every call has a deadline.
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // The database cannot be reached, or refused a statement. The transaction, if any, is lost.
 class DatabaseError : public Failure {
@@ -99,4 +99,4 @@ class Database {
   std::vector<Connection> idle_;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

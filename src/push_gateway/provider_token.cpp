@@ -3,7 +3,7 @@
 #include "common/base/encoding.h"
 #include "common/base/text.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 ProviderToken::ProviderToken(const ApnsSettings& settings)
     : team_id_(settings.team_id),
@@ -34,4 +34,4 @@ void ProviderToken::issue(const Now& now) {
   replace_at_ = now.steady + kLifetime;
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

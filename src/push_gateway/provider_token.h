@@ -6,7 +6,7 @@
 #include "push_gateway/p256.h"
 #include "push_gateway/settings.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // The JWT that APNs wants, shared by all threads: Apple refuses one older than an hour, and a provider that
 // changes it more often than every 20 minutes.
@@ -34,4 +34,4 @@ class ProviderToken {
   Instant may_renew_at_ = Instant::min();
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 std::vector<uint64_t> Quota::charge(Connection& connection, const std::vector<std::string>& keys,
                                     uint64_t now) const {
@@ -37,4 +37,4 @@ std::vector<uint64_t> Quota::charge(Connection& connection, const std::vector<st
   return delays;
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

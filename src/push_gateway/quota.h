@@ -5,7 +5,7 @@
 #include "push_gateway/postgres.h"
 #include "push_gateway/settings.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // Fixed windows that all replicas share.
 struct Quota {
@@ -18,4 +18,4 @@ struct Quota {
                                uint64_t now) const;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

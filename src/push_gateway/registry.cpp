@@ -7,7 +7,7 @@
 #include "push_gateway/quota.h"
 #include "push_gateway/sealed.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 constexpr size_t kChallengeBytes = 32;
@@ -205,4 +205,4 @@ void Registry::check_expiry(const SignedRequest& request, Seconds lifetime) cons
   }
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

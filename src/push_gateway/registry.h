@@ -4,7 +4,7 @@
 #include "push_gateway/postgres.h"
 #include "push_gateway/settings.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // Installations and their delegations, for one API call: each method returns the body of the response, or
 // throws an ApiError, an InvalidProof or a DatabaseError.
@@ -42,4 +42,4 @@ class Registry {
   uint64_t now_;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

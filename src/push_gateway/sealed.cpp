@@ -3,7 +3,7 @@
 #include "common/base/json.h"
 #include "common/base/text.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 constexpr std::string_view kCapabilityPurpose = "pssp-push-capability-v1";
@@ -42,4 +42,4 @@ std::optional<std::string> open_token(const Keyring& keys, std::string_view inst
   return keys.open(concat(kTokenPurpose, installation_handle), envelope);
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -3,7 +3,7 @@
 #include "push_gateway/keyring.h"
 
 // The two things that the gateway seals, each under its own keyring.
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // Permission for one broker to wake one installation on behalf of one principal. It holds no token.
 struct Capability {
@@ -23,4 +23,4 @@ std::string seal_token(const Keyring& keys, std::string_view installation_handle
 std::optional<std::string> open_token(const Keyring& keys, std::string_view installation_handle,
                                       std::string_view envelope);
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -14,7 +14,7 @@
 #include "push_gateway/p256.h"
 #include "push_gateway/postgres.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 using toml::Table;
@@ -246,4 +246,4 @@ Settings load_settings(const std::string& path) {
   return settings;
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

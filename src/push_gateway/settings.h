@@ -13,7 +13,7 @@
 #include "push_gateway/keyring.h"
 
 // The gateway's configuration, checked, with the files that it names read (docs/push-gateway.md).
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 using Seconds = std::chrono::seconds;
 
@@ -77,4 +77,4 @@ struct Settings {
 // Throws a Failure that names the file and the key.
 Settings load_settings(const std::string& path);
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -3,7 +3,7 @@
 #include "common/base/text.h"
 #include "push_gateway/sealed.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 constexpr int kRowsPerStep = 5000;
@@ -51,4 +51,4 @@ size_t reseal_tokens(Database& database, const Keyring& token_keys) {
   return resealed;
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -3,7 +3,7 @@
 #include "push_gateway/keyring.h"
 #include "push_gateway/postgres.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // Deletes the rows that have expired, in short transactions. Replicas may run it at the same time.
 void sweep(Database& database, uint64_t now);
@@ -12,4 +12,4 @@ void sweep(Database& database, uint64_t now);
 // what it can, it throws a Failure if some token does not open.
 size_t reseal_tokens(Database& database, const Keyring& token_keys);
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

@@ -6,7 +6,7 @@
 
 #include "common/base/clock.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 // What the broker is told.
 enum class Outcome { sent, retry, postponed, disabled, dead };
@@ -57,4 +57,4 @@ struct Claim {
   }
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

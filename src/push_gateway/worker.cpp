@@ -5,7 +5,7 @@
 
 #include "push_gateway/admission.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 using std::chrono::milliseconds;
@@ -144,4 +144,4 @@ bool Worker::use_database(const std::function<void()>& work) {
   return !is_database_down_;
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

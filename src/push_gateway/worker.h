@@ -8,7 +8,7 @@
 #include "push_gateway/metrics.h"
 #include "push_gateway/postgres.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 using ProviderTokens = std::map<std::string, ProviderToken>;  // By app profile.
 
@@ -50,4 +50,4 @@ class Worker {
   log::RateLimited fault_log_;
 };
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

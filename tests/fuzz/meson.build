@@ -8,7 +8,7 @@ fuzz_targets = {
   'session': declare_dependency(dependencies: network_dep, include_directories: test_includes),
 }
 if get_option('services')
-  fuzz_targets += {'pairing_frames': pairrelay_dep, 'pairing_messages': parcel_dep, 'pairing_uri': pairing_dep}
+  fuzz_targets += {'pairing_frames': pairing_relay_dep, 'pairing_messages': parcel_dep, 'pairing_uri': pairing_dep}
 endif
 
 foreach name, needs : fuzz_targets

@@ -8,12 +8,12 @@
 namespace pssp::fuzz {
 namespace {
 
-struct CheckedTransport : pairrelay::Transport {
-  bool send(pairrelay::ConnectionId /*id*/, std::string text) override {
+struct CheckedTransport : pairing::relay::Transport {
+  bool send(pairing::relay::ConnectionId /*id*/, std::string text) override {
     require(json::parse(text).if_array() != nullptr);
     return true;
   }
-  void close(pairrelay::ConnectionId /*id*/) override {}
+  void close(pairing::relay::ConnectionId /*id*/) override {}
 };
 
 }  // namespace
@@ -22,12 +22,12 @@ void run(std::string_view input) {
   static const pairing::KeyPair keys = pairing::KeyPair::generate();
   const Now now{.unix_us = 1'700'000'000'000'000};
   CheckedTransport transport;
-  pairrelay::Relay relay({}, transport);
+  pairing::relay::Relay relay({}, transport);
   pairing::Source source({.data = pairing::SecretText("secret")}, "", {}, now, keys);
   pairing::RelayLink link(source);
   relay.on_open(0);
   relay.on_open(1);
-  for (pairrelay::ConnectionId id = 0; !input.empty(); id ^= 1) {
+  for (pairing::relay::ConnectionId id = 0; !input.empty(); id ^= 1) {
     const std::string_view line = take_chunk(input, input.find('\n'));
     take_byte(input);
     relay.on_text(id, line, now);

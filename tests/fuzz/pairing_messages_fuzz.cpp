@@ -21,7 +21,7 @@ void run(std::string_view input) {
   }
   std::string shown;
   try {
-    shown = paircli::unpack({.data = SecretText(input)}, "profile").description;
+    shown = pairing::commands::unpack({.data = SecretText(input)}, "profile").description;
   } catch (const Failure& failure) {
     shown = failure.what();
   }

@@ -8,10 +8,9 @@
 #include "pairing/commands/parcel.h"
 #include "pairing/commands/qr_code.h"
 
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 namespace {
 
-using pairing::RelayUrl;
 using std::chrono::seconds;
 
 // The QR code's image, which holds the session secret and is of no use afterwards.
@@ -41,7 +40,7 @@ std::vector<RelayUrl> relays_of(const SessionOptions& options) {
 }
 
 void check_fits(const Parcel& parcel, size_t relay_message_bytes) {
-  const size_t frame_bytes = pairing::publish_frame_bytes(pairing::encode_message(parcel.payload).size());
+  const size_t frame_bytes = publish_frame_bytes(encode_message(parcel.payload).size());
   if (frame_bytes <= relay_message_bytes) return;
   throw Failure(concat(parcel.description, " is too large for the relay: it needs a message of ", frame_bytes,
                        " bytes, and the limit is ", relay_message_bytes,
@@ -50,12 +49,11 @@ void check_fits(const Parcel& parcel, size_t relay_message_bytes) {
 
 void offer_parcel(Parcel parcel, const SendOptions& options, Relays& relays, Terminal& terminal) {
   check_fits(parcel, options.relay_message_bytes);
-  pairing::Source source(std::move(parcel.payload), parcel.description, timeouts_of(options.session),
-                         Now::read());
+  Source source(std::move(parcel.payload), parcel.description, timeouts_of(options.session), Now::read());
   std::optional<TemporaryImage> image;
   {
     // Subscribing first keeps whoever sees the key from claiming its subscription.
-    pairing::SecretText uri = source.invitation(relays.connect(source)).to_uri();
+    SecretText uri = source.invitation(relays.connect(source)).to_uri();
     if (const std::string problems = relays.problems(); !problems.empty())
       terminal.say("Skipping " + problems);
     if (options.png_path) {
@@ -125,14 +123,14 @@ void offer_new_principal(const SendOptions& options, Relays& relays, Terminal& t
 }
 
 pairing::Invitation read_invitation(const ReceiveOptions& options, Terminal& terminal) {
-  if (options.uri) return pairing::Invitation::parse(trim(*options.uri));
+  if (options.uri) return Invitation::parse(trim(*options.uri));
   // `zbarimg` puts this before what it has read, unless it is given --raw.
   constexpr std::string_view kScannerPrefix = "QR-Code:";
-  const pairing::SecretText line = terminal.read_line("Pairing URI: ", 2 * pairing::kMaxUriBytes);
+  const SecretText line = terminal.read_line("Pairing URI: ", 2 * kMaxUriBytes);
   std::string_view uri = trim(line.view());
   if (uri.empty()) throw Failure("no pairing URI was given, as an argument or on standard input");
   if (uri.starts_with(kScannerPrefix)) uri.remove_prefix(kScannerPrefix.size());
-  return pairing::Invitation::parse(uri);
+  return Invitation::parse(uri);
 }
 
 }  // namespace
@@ -156,8 +154,8 @@ void receive(const ReceiveOptions& options) {
   check_can_create(options.output_path);
   std::vector<RelayUrl> urls = relays_of(options.session);
   Terminal terminal;
-  std::optional<pairing::Invitation> invitation = read_invitation(options, terminal);
-  pairing::Target target(*invitation, timeouts_of(options.session), Now::read());
+  std::optional<Invitation> invitation = read_invitation(options, terminal);
+  Target target(*invitation, timeouts_of(options.session), Now::read());
   if (urls.empty()) urls = invitation->relays;
   if (urls.size() > kMaxRelays) urls.resize(kMaxRelays);
   invitation.reset();
@@ -166,7 +164,7 @@ void receive(const ReceiveOptions& options) {
                 seconds(options.session.connect_timeout_seconds));
   relays.connect(target);
   std::string description;
-  const auto keep = [&](const pairing::Payload& payload) {
+  const auto keep = [&](const Payload& payload) {
     const Unpacked unpacked = unpack(payload, options.output_path);
     store(unpacked, options.output_path);
     description = unpacked.description;
@@ -175,4 +173,4 @@ void receive(const ReceiveOptions& options) {
   terminal.say(concat("Paired: wrote ", description, " to ", printable(options.output_path), '.'));
 }
 
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands

@@ -10,7 +10,7 @@
 
 // `pssp pair send` and `pssp pair receive`. Each succeeds, or throws one line that names the cause. The
 // caller ignores SIGPIPE, so that a closed pipe cannot end the process before it has cleaned up.
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 
 struct SessionOptions {
   std::vector<std::string> relays;
@@ -52,4 +52,8 @@ struct ReceiveOptions {
 void send(const SendOptions& options);
 void receive(const ReceiveOptions& options);
 
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands
+
+namespace pssp {
+namespace paircli = pairing::commands;
+}

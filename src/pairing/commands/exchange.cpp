@@ -3,12 +3,8 @@
 #include "common/base/failure.h"
 #include "common/base/text.h"
 
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 namespace {
-
-using pairing::AbortReason;
-using pairing::Session;
-using pairing::State;
 
 // Standard input may be a file, which cannot be waited for together with sockets.
 constexpr auto kKeyboardInterval = std::chrono::milliseconds(25);
@@ -37,15 +33,15 @@ void ask_for_approval(std::string_view question, Session& session, Relays& relay
   }
 }
 
-std::string_view awaited(State state, pairing::Role role) {
+std::string_view awaited(State state, Role role) {
   if (state == State::waiting) return "a device to use the code";
   if (state == State::transferring) return "the payload";
-  const bool here = role == pairing::Role::source || state == State::awaiting_confirmation;
+  const bool here = role == Role::source || state == State::awaiting_confirmation;
   return here ? "an answer on this device" : "an answer on the other device";
 }
 
-[[noreturn]] void throw_aborted(const Session& session, pairing::Role role, const Relays& relays) {
-  const pairing::AbortRecord& abort = session.abort_record().value();
+[[noreturn]] void throw_aborted(const Session& session, Role role, const Relays& relays) {
+  const AbortRecord& abort = session.abort_record().value();
   if (relays.stranded()) throw Failure("pairing failed at " + relays.problems());
   if (relays.interrupted() && !abort.by_peer) throw Failure("pairing was interrupted");
   const char* where = abort.by_peer ? "the other device" : "this device";
@@ -65,13 +61,13 @@ std::string_view awaited(State state, pairing::Role role) {
 
 }  // namespace
 
-bool run_source(pairing::Source& source, const std::string& description, Relays& relays, Terminal& terminal) {
+bool run_source(Source& source, const std::string& description, Relays& relays, Terminal& terminal) {
   bool warned = false;
   while (source.state() == State::waiting) {
     relays.step(kNever);
     if (source.refused_version() && !std::exchange(warned, true)) {
       terminal.say(concat("Refused a device that speaks pairing version ", *source.refused_version(),
-                          "; this program speaks version ", pairing::kProtocolVersion, '.'));
+                          "; this program speaks version ", kProtocolVersion, '.'));
     }
   }
   if (source.state() == State::confirming) {
@@ -83,7 +79,7 @@ bool run_source(pairing::Source& source, const std::string& description, Relays&
   wait_out(State::payload_exchanged, source, relays);
   relays.finish();
 
-  if (source.state() == State::aborted) throw_aborted(source, pairing::Role::source, relays);
+  if (source.state() == State::aborted) throw_aborted(source, Role::source, relays);
   if (source.state() == State::import_failed) throw Failure("the other device could not store what was sent");
   if (source.state() == State::unconfirmed && !relays.all_accepted()) {
     throw Failure("the payload was not accepted by " + relays.problems());
@@ -91,8 +87,8 @@ bool run_source(pairing::Source& source, const std::string& description, Relays&
   return source.state() == State::completed;
 }
 
-void run_target(pairing::Target& target, const std::function<void(const pairing::Payload&)>& store,
-                Relays& relays, Terminal& terminal) {
+void run_target(Target& target, const std::function<void(const Payload&)>& store, Relays& relays,
+                Terminal& terminal) {
   if (!target.finished()) {
     terminal.say(code_line(target));
     terminal.say("Compare it with the code on the other device, and answer there first.");
@@ -106,7 +102,7 @@ void run_target(pairing::Target& target, const std::function<void(const pairing:
         relays, terminal);
   }
   wait_out(State::transferring, target, relays);
-  if (const pairing::Payload* payload = target.payload()) {
+  if (const Payload* payload = target.payload()) {
     try {
       store(*payload);
     } catch (const Failure&) {
@@ -117,7 +113,7 @@ void run_target(pairing::Target& target, const std::function<void(const pairing:
     target.complete(true, Now::read());
   }
   relays.finish();
-  if (target.state() == State::aborted) throw_aborted(target, pairing::Role::target, relays);
+  if (target.state() == State::aborted) throw_aborted(target, Role::target, relays);
 }
 
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands

@@ -12,11 +12,8 @@
 #include "pairing/protocol/nip44.h"
 #include "pairing/protocol/secret_json.h"
 
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 namespace {
-
-using pairing::SecretJson;
-using pairing::SecretText;
 
 constexpr std::string_view kProfileApp = "org.pssp.profile";
 constexpr std::string_view kFileApp = "org.pssp.file";
@@ -102,7 +99,7 @@ Parcel pack_profile(const Profile& profile) {
 }
 
 Parcel pack_file(const std::string& path) {
-  const SecretText contents = SecretText::take(read_file(path, pairing::nip44::kMaxPlaintextBytes));
+  const SecretText contents = SecretText::take(read_file(path, nip44::kMaxPlaintextBytes));
   if (contents.size() == 0) throw Failure(concat(printable(path), " is empty"));
   std::string description =
       concat("the file \"", printable(base_name(path), 50), "\" (", contents.size(), " bytes)");
@@ -120,11 +117,11 @@ std::string ca_path_for(const std::string& output_path) {
   return output_path + ".ca.pem";
 }
 
-Unpacked unpack(const pairing::Payload& payload, const std::string& output_path) {
+Unpacked unpack(const Payload& payload, const std::string& output_path) {
   const SecretJson envelope(payload.data.view());
   const std::optional<std::string_view> app = envelope.string("/app");
   SecretText contents = payload.data;
-  if (payload.type == pairing::PayloadType::custom && (app == kProfileApp || app == kFileApp)) {
+  if (payload.type == PayloadType::custom && (app == kProfileApp || app == kFileApp)) {
     if (envelope.integer("/version") != kEnvelopeVersion) {
       throw Failure("the other device sent a format that this program does not know: update it");
     }
@@ -158,4 +155,4 @@ void store(const Unpacked& unpacked, const std::string& output_path) {
   }
 }
 
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands

@@ -9,7 +9,7 @@
 #include "common/base/bytes.h"
 #include "common/base/failure.h"
 
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 namespace {
 
 constexpr size_t kQuietModules = 4;
@@ -58,4 +58,4 @@ std::string QrCode::to_png() const {
   return png;
 }
 
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands

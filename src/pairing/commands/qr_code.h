@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 
 // A QR code with its quiet zone.
 class QrCode {
@@ -23,4 +23,4 @@ class QrCode {
   std::vector<bool> dark_;
 };
 
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands

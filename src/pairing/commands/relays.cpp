@@ -6,11 +6,8 @@
 
 #include "common/base/text.h"
 
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 namespace {
-
-using pairing::RelayLink;
-using pairing::RelayUrl;
 
 // How long the other relays get once one is ready, and how long the last message gets.
 constexpr auto kGrace = std::chrono::seconds(2);
@@ -43,7 +40,7 @@ bool Relays::any_usable(Predicate predicate) const {
   });
 }
 
-std::vector<RelayUrl> Relays::connect(pairing::Session& session) {
+std::vector<RelayUrl> Relays::connect(Session& session) {
   session_ = &session;
   Instant deadline = std::min(Clock::now() + connect_timeout_, session.deadline());
   for (const RelayUrl& url : urls_) {
@@ -98,11 +95,11 @@ std::string Relays::problems() const {
 
 // Failed links get the events too, so that they do not look drained.
 void Relays::flush() {
-  const std::vector<pairing::Event> events = session_->take_outgoing();
+  const std::vector<Event> events = session_->take_outgoing();
   for (auto& [id, relay] : relays_) {
     // After an abort, a payload that has not left yet must not leave.
-    if (!events.empty() && session_->state() == pairing::State::aborted) relay.link.discard_unsent();
-    for (const pairing::Event& event : events) relay.link.publish(event);
+    if (!events.empty() && session_->state() == State::aborted) relay.link.discard_unsent();
+    for (const Event& event : events) relay.link.publish(event);
     if (!relay.open) continue;
     if (std::optional<std::string> frame = relay.link.take_frame()) loop_.send(id, std::move(*frame));
   }
@@ -131,7 +128,7 @@ void Relays::on_closed(websocket::ConnectionId id, std::string_view cause) {
 
 void Relays::on_signal() {
   interrupted_ = true;
-  session_->abort(pairing::AbortReason::user_denied, Now::read());
+  session_->abort(AbortReason::user_denied, Now::read());
 }
 
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands

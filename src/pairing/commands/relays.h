@@ -7,7 +7,7 @@
 #include "pairing/protocol/relay_link.h"
 #include "pairing/websocket/websocket.h"
 
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 
 inline constexpr size_t kMaxRelays = 3;
 
@@ -16,11 +16,11 @@ inline constexpr size_t kMaxRelays = 3;
 class Relays final : websocket::Handler {
  public:
   // `ca_file` may be empty. Throws a Failure if it is unusable.
-  Relays(std::vector<pairing::RelayUrl> urls, const std::string& ca_file, Duration connect_timeout);
+  Relays(std::vector<RelayUrl> urls, const std::string& ca_file, Duration connect_timeout);
 
   // Returns the relays that took the subscription, and throws a Failure if none did. The session must
   // outlive every later call.
-  std::vector<pairing::RelayUrl> connect(pairing::Session& session);
+  std::vector<RelayUrl> connect(Session& session);
   // Publishes what the session has for its peer, then waits for one thing to happen, or until `deadline`.
   void step(Instant deadline);
   // After the session's end: gives its last message a moment to get out, and closes.
@@ -36,8 +36,8 @@ class Relays final : websocket::Handler {
 
  private:
   struct Relay {
-    pairing::RelayUrl url;
-    pairing::RelayLink link;
+    RelayUrl url;
+    RelayLink link;
     bool open = false;
   };
 
@@ -50,13 +50,13 @@ class Relays final : websocket::Handler {
   template <typename Predicate>
   bool any_usable(Predicate predicate) const;
 
-  std::vector<pairing::RelayUrl> urls_;
+  std::vector<RelayUrl> urls_;
   Duration connect_timeout_;
   websocket::Loop loop_;
-  pairing::Session* session_ = nullptr;
+  Session* session_ = nullptr;
   std::map<websocket::ConnectionId, Relay> relays_;
   bool interrupted_ = false;
   bool stranded_ = false;
 };
 
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands

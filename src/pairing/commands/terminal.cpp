@@ -10,7 +10,7 @@
 
 #include "common/base/text.h"
 
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 namespace {
 
 constexpr size_t kMaxAnswerBytes = 64;
@@ -69,4 +69,4 @@ void Terminal::end_question() {
   if (std::exchange(question_open_, false)) write_to_person("\n");
 }
 
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands

@@ -5,7 +5,7 @@
 
 #include "pairing/protocol/secret_text.h"
 
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 
 enum class Answer { yes, no, codes_differ };
 
@@ -21,7 +21,7 @@ class Terminal {
   void say(std::string_view line);
 
   // Blocks. The line is empty at the end of input, and cut short after `max_bytes`.
-  pairing::SecretText read_line(std::string_view prompt, size_t max_bytes);
+  SecretText read_line(std::string_view prompt, size_t max_bytes);
 
   // Discards what was typed ahead, so that a stray key cannot approve a code that nobody has seen.
   void ask(std::string_view question);
@@ -34,8 +34,8 @@ class Terminal {
   Input read_available(size_t max_bytes, int timeout_ms);
   void end_question();
 
-  pairing::SecretText line_;
+  SecretText line_;
   bool question_open_ = false;
 };
 
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands

@@ -8,7 +8,7 @@
 #include "common/base/text.h"
 #include "pairing/relay/server.h"
 
-namespace pssp::pairrelay {
+namespace pssp::pairing::relay {
 namespace {
 
 constexpr uint32_t kDaySeconds = 86'400;
@@ -107,11 +107,11 @@ int run(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace pssp::pairrelay
+}  // namespace pssp::pairing::relay
 
 int main(int argc, char** argv) try {
   std::signal(SIGPIPE, SIG_IGN);
-  return pssp::pairrelay::run(argc, argv);
+  return pssp::pairing::relay::run(argc, argv);
 } catch (const pssp::Failure& failure) {
   std::fprintf(stderr, "pssp-pair-relay: %s\n", failure.what());
   return 1;

@@ -1,3 +1,3 @@
-pairrelay_lib = static_library('pairrelay', files('relay.cpp'), dependencies: pairing_dep)
-pairrelay_dep = declare_dependency(link_with: pairrelay_lib, dependencies: pairing_dep)
-pairrelay_program_sources = files('main.cpp', 'server.cpp')
+pairing_relay_lib = static_library('pairing_relay', files('relay.cpp'), dependencies: pairing_dep)
+pairing_relay_dep = declare_dependency(link_with: pairing_relay_lib, dependencies: pairing_dep)
+pairing_relay_program_sources = files('main.cpp', 'server.cpp')

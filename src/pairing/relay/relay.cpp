@@ -4,17 +4,13 @@
 #include "pairing/protocol/hex.h"
 #include "pairing/protocol/nip44.h"
 
-namespace pssp::pairrelay {
+namespace pssp::pairing::relay {
 namespace {
-
-using pairing::Event;
-using pairing::kPairingKind;
-using pairing::PublicKey;
 
 constexpr size_t kMaxSubscriptionIdBytes = 64;
 
 PublicKey key_from_hex(std::string_view text, std::string_view name) {
-  const std::optional<PublicKey> key = pairing::parse_hex<32>(text);
+  const std::optional<PublicKey> key = parse_hex<32>(text);
   if (!key) throw json::Error(concat(name, " must be 64 lower-case hex digits"));
   return *key;
 }
@@ -36,7 +32,7 @@ PublicKey checked_recipient(const Event& event, uint64_t now_seconds, uint32_t s
   if (event.created_at + skew_seconds < now_seconds || event.created_at > now_seconds + skew_seconds) {
     throw json::Error(concat("created_at is more than ", skew_seconds, " s from the relay's clock"));
   }
-  if (!pairing::nip44::is_well_formed(event.content)) throw json::Error("content must be NIP-44 version 2");
+  if (!nip44::is_well_formed(event.content)) throw json::Error("content must be NIP-44 version 2");
   if (event.tags.size() != 1 || event.tags[0].size() != 2 || event.tags[0][0] != "p") {
     throw json::Error("tags must be exactly one p tag with one value");
   }
@@ -47,7 +43,7 @@ PublicKey checked_recipient(const Event& event, uint64_t now_seconds, uint32_t s
 std::string claimed_id(const json::Value& event) {
   const json::Value* id = event.if_object() != nullptr ? event.if_object()->find("id") : nullptr;
   const std::string* text = id != nullptr ? id->if_string() : nullptr;
-  return text != nullptr && pairing::parse_hex<32>(*text) ? *text : "";
+  return text != nullptr && parse_hex<32>(*text) ? *text : "";
 }
 
 json::Array parse_array_or_empty(std::string_view text) try {
@@ -198,4 +194,4 @@ void Relay::close(ConnectionId id) {
   transport_.close(id);
 }
 
-}  // namespace pssp::pairrelay
+}  // namespace pssp::pairing::relay

@@ -9,7 +9,7 @@
 #include "common/base/json.h"
 #include "pairing/protocol/event.h"
 
-namespace pssp::pairrelay {
+namespace pssp::pairing::relay {
 
 using ConnectionId = uint64_t;
 
@@ -59,7 +59,7 @@ class Relay {
   };
   struct Subscription {
     std::string id;
-    pairing::PublicKey key;
+    PublicKey key;
   };
   struct Client {
     ConnectionId id = 0;
@@ -80,7 +80,7 @@ class Relay {
   void on_event(Client& client, const json::Array& message, Now now);
   // These two return the reason for a refusal, or "".
   std::string admit_event(Client& client, const json::Value& value, Now now);
-  std::string deliver(const pairing::Event& event, const pairing::PublicKey& recipient, Instant now);
+  std::string deliver(const Event& event, const PublicKey& recipient, Instant now);
   void unsubscribe(Client& client);
   bool send(ConnectionId id, json::Array message);
   void close(ConnectionId id);
@@ -89,9 +89,9 @@ class Relay {
   Transport& transport_;
   std::map<ConnectionId, Client> clients_;
   // Trees rather than hash tables: strangers choose these keys.
-  std::map<pairing::PublicKey, ConnectionId> subscribers_;
-  std::map<pairing::EventId, Instant> event_expiries_;
-  std::map<pairing::PublicKey, Recipient> recipients_;
+  std::map<PublicKey, ConnectionId> subscribers_;
+  std::map<EventId, Instant> event_expiries_;
+  std::map<PublicKey, Recipient> recipients_;
 };
 
-}  // namespace pssp::pairrelay
+}  // namespace pssp::pairing::relay

@@ -5,7 +5,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 
-namespace pssp::pairrelay {
+namespace pssp::pairing::relay {
 namespace {
 
 constexpr auto kForgetInterval = std::chrono::seconds(1);
@@ -61,4 +61,4 @@ void serve(const Settings& settings) {
   Server(settings).run();
 }
 
-}  // namespace pssp::pairrelay
+}  // namespace pssp::pairing::relay

@@ -6,7 +6,7 @@
 #include "pairing/relay/relay.h"
 #include "pairing/websocket/websocket.h"
 
-namespace pssp::pairrelay {
+namespace pssp::pairing::relay {
 
 struct Settings {
   Address bind;
@@ -20,4 +20,4 @@ struct Settings {
 // Runs a relay on this thread until SIGINT or SIGTERM. Throws a Failure if it cannot start.
 void serve(const Settings& settings);
 
-}  // namespace pssp::pairrelay
+}  // namespace pssp::pairing::relay

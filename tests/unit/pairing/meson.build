@@ -7,7 +7,7 @@ unit_tests += {
       'relay_test.cpp',
       'session_test.cpp',
     ),
-    'dependencies': [pairrelay_dep, parcel_dep],
+    'dependencies': [pairing_relay_dep, parcel_dep],
   },
   # A program of its own, because it is skipped without the public vectors.
   'pairing_vectors': {'sources': files('vectors_test.cpp'), 'dependencies': [pairing_dep]},

@@ -5,7 +5,7 @@
 #include "devices.h"
 #include "unit/support/files.h"
 
-namespace pssp::paircli {
+namespace pssp::pairing::commands {
 namespace {
 
 const std::string kCertificate = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
@@ -16,9 +16,7 @@ struct ParcelRig {
   Profile profile{
       .address = "[::1]:6688", .client_id = "recorder", .username = "u", .password = "p\"\\é word"};
 
-  Unpacked unpack_text(std::string_view text) const {
-    return unpack({.data = pairing::SecretText(text)}, output);
-  }
+  Unpacked unpack_text(std::string_view text) const { return unpack({.data = SecretText(text)}, output); }
 };
 
 TEST_CASE_FIXTURE(ParcelRig, "a profile arrives as it left") {
@@ -70,4 +68,4 @@ TEST_CASE_FIXTURE(ParcelRig, "a broken envelope is refused, and none can name a 
 }
 
 }  // namespace
-}  // namespace pssp::paircli
+}  // namespace pssp::pairing::commands

@@ -5,10 +5,8 @@
 #include "common/base/text.h"
 #include "devices.h"
 
-namespace pssp::pairrelay {
+namespace pssp::pairing::relay {
 namespace {
-
-using namespace pairing;
 
 // Connection 1 subscribes to `recipient` from the start.
 struct RelayRig : Transport {
@@ -216,4 +214,4 @@ TEST_CASE_FIXTURE(RelayRig, "limit: a full queue refuses an event, and closes on
 }
 
 }  // namespace
-}  // namespace pssp::pairrelay
+}  // namespace pssp::pairing::relay

@@ -7,7 +7,7 @@
 #include "push_gateway/worker.h"
 #include "unit/support/files.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 std::string new_key_pem(const char* curve) {
@@ -86,4 +86,4 @@ TEST_CASE("a server error waits 15 minutes unless APNs says how long, up to an h
   CHECK(resolve_reply({429, "", 86400}).retry_after_seconds == 3600);
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

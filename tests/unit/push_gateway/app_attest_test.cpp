@@ -11,7 +11,7 @@
 #include "push_gateway/digest.h"
 #include "unit/support/vectors.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 namespace {
 
 // One proof by a real device, with all that is needed to check it.
@@ -154,4 +154,4 @@ TEST_CASE("the extension policy binds only devices that report extensions" *
   }
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

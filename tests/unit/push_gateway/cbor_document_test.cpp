@@ -5,7 +5,7 @@
 #include "common/base/encoding.h"
 #include "common/base/text.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 TEST_CASE("CBOR that is huge, deep or indefinite is refused before libcbor allocates for it") {
   const std::string deep = std::string(10'000, '\x81') + '\x01';
@@ -30,4 +30,4 @@ TEST_CASE("a CBOR key that is repeated reads as missing") {
   CHECK(bytes == "\xff");
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway

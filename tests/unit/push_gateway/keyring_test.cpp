@@ -6,7 +6,7 @@
 #include "push_gateway/sealed.h"
 #include "unit/support/files.h"
 
-namespace pssp::gateway {
+namespace pssp::push_gateway {
 
 TEST_CASE("an envelope opens only whole, and for its purpose") {
   const Keyring keys = Keyring::parse(Keyring::generate_line("k1"), "keys");
@@ -60,4 +60,4 @@ TEST_CASE("a sealed token is bound to its installation, and is no capability") {
   CHECK_FALSE(open_capability(keys, envelope));
 }
 
-}  // namespace pssp::gateway
+}  // namespace pssp::push_gateway
