@@ -1,7 +1,7 @@
 # Bash completion for the PSSP programs. Commands and options come from --help, so they cannot go stale.
 
 _pssp_subcommands() {
-  "$@" --help 2>/dev/null | sed -n '/^\(Subc\|C\)ommands:/,/^$/s/^  \([a-z][a-z0-9-]*\).*/\1/p'
+  "$@" --help 2>/dev/null | sed -n '/^\(Subcommands\|SUBCOMMANDS\|Commands\):/,/^$/s/^  \([a-z][a-z0-9-]*\).*/\1/p'
 }
 
 _pssp_complete() {
@@ -17,7 +17,7 @@ _pssp_complete() {
     fi
   done
   if [[ $typed == -* ]]; then
-    offered=$("${command[@]}" --help 2>/dev/null | sed -n 's/^ \{2,6\}\(-., *\)\{0,1\}\(--[a-z0-9-]*\).*/\2/p')
+    offered=$("${command[@]}" --help 2>/dev/null | sed -n 's/^ \{2,10\}\(-., *\)\{0,1\}\(--[a-z0-9-]*\).*/\2/p')
   fi
   mapfile -t COMPREPLY < <(compgen -W "$offered" -- "$typed")
 }
