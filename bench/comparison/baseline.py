@@ -34,6 +34,7 @@ OTHERS = [
     Figure("server CPU, ns each", HIGHEST_COST),
     Figure("p99 without, µs", "without/99"),
     Figure("p99 during, µs", "during/99"),
+    Figure("commands lost", "lost"),
     Figure("seconds to reconnect", "secondsToConnect"),
     Figure("RSS each at QoS 1", "serverBytesPerConnection", kib),
     Figure("RSS each at QoS 0", "liveBytesPerConnection", kib),

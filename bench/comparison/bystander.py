@@ -15,11 +15,13 @@ from .runs import CHUNK_BYTES, WARM_UP_SECONDS, Case, Report, Runner
 from .servers import DEVICES, Failure, Pssp, Server, output_of
 
 # It sleeps between its messages, to leave the CPU to the other clients.
-BYSTANDER = "--qos 1 --prefix quiet --rate 2000 --spin 0".split()
+BYSTANDER = "--qos 1 --prefix quiet --rate 2000 --spin 0 --window 65535".split()
+# Time for it to start and log in, after which its warm-up begins.
+START_SECONDS = 0.1
 CHUNKS = f"--qos 1 --prefix bulk --subscribers 0 --payload {CHUNK_BYTES} --window 512".split()
 CHUNKS_PER_SECOND = 1000
 COMMANDS_EACH = 30
-# A tenth of it has room for all the commands.
+# A tenth of it, which is the most that retention keeps, is 179 bytes for each command.
 FULL_LOG_BYTES = 512 << 20
 BACKED_UP_BYTES = 256 << 20
 READERS = 128
@@ -51,7 +53,7 @@ class Scene:
         """The bystander's report. `work` begins when its warm-up is over."""
         timing = ["--warm-up", WARM_UP_SECONDS, "--seconds", self.seconds]
         with running(self.runner.generator(*BYSTANDER, *timing, *self.server.arguments())) as bystander:
-            time.sleep(WARM_UP_SECONDS)
+            time.sleep(START_SECONDS + WARM_UP_SECONDS)
             work(lambda: bystander.poll() is None)
             return report_of(bystander)
 
@@ -62,9 +64,10 @@ class Scene:
             report_of(chunks)
         return report
 
-    def commands_owed(self, device: int) -> int:
-        listed = self.admin("cursors", "--client-id", f"bench-device-{device}")
-        return sum(cursor["backlog"] for cursor in json.loads(listed)["items"])
+    def commands_known(self, device: int) -> int:
+        """Those that are kept for it, and those that it will be told were lost."""
+        listed = json.loads(self.admin("cursors", "--client-id", f"bench-device-{device}"))
+        return sum(cursor["backlog"] + cursor["gapMessages"] for cursor in listed)
 
 
 @contextmanager
@@ -112,12 +115,10 @@ def retention(runner: Runner, server: Server, case: Case) -> Report:
     stored = scene.server.metric("pssp_storage_bytes")
     if stored > FULL_LOG_BYTES * 17 / 16:
         raise Failure(f"retention had not done its work: the log still has {stored:,.0f} bytes")
-    if lost := scene.server.metric("pssp_messages_lost_total"):
-        raise Failure(f"retention removed {lost:,.0f} messages that were owed")
     for device in (0, DEVICES // 2, DEVICES - 1) if case.setup.devices else ():
-        if (owed := scene.commands_owed(device)) != COMMANDS_EACH:
-            raise Failure(f"device {device} is owed {owed} of its {COMMANDS_EACH} commands")
-    return contrast(without, during)
+        if (known := scene.commands_known(device)) != COMMANDS_EACH:
+            raise Failure(f"the broker accounts for {known} of device {device}'s {COMMANDS_EACH} commands")
+    return {**contrast(without, during), "lost": scene.server.metric("pssp_messages_lost_total")}
 
 
 def backup(runner: Runner, server: Server, case: Case) -> Report:

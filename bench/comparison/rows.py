@@ -103,6 +103,10 @@ def sweep(qos: int, servers: Sequence[str], rates: Sequence[int]) -> Row:
     return Row("load", f"QoS {qos} latency against load", cases, tabulated=False)
 
 
+def to_full_log(setup: Setup) -> Case:
+    return Case("PSSP", f"{TO_GROUP} --topics 10000", setup=setup, preload=FILL_LOG.format(10_000))
+
+
 def with_openssl_alone(load: str) -> list[Case]:
     return [Case("PSSP", load, OPENSSL, build="openssl")]
 
@@ -124,7 +128,10 @@ def fleet_row(payload_bytes: int, targets: Sequence[Target], one_credential: boo
 
 def bystander_row(key: str, what: str, procedure: Procedure, devices: bool = False) -> Row:
     case = Case("PSSP", "", setup=Setup(retention=False, metrics=True, devices=devices), procedure=procedure)
-    return Row(key, f"A bystander during {what}", [case], [Target("2 × its p99 without", "slowdown", at_most=2)])
+    targets = [Target("2 × its p99 without", "slowdown", at_most=2)]
+    if devices:
+        targets.append(Target("no command lost", "lost", at_most=0, show="{:,.0f}".format))
+    return Row(key, f"A bystander during {what}", [case], targets)
 
 
 LIVE_PEERS = ["NATS", "Redis", "Mosquitto", "other MQTT"]
@@ -166,14 +173,15 @@ ROWS = [
     Row(
         "tls",
         "QoS 1, 10,000 topics → a group of 3, over `tls`",
-        [Case("PSSP", f"{TO_GROUP} --topics 10000", "", Setup(group=True, tls=True), FILL_LOG.format(10_000))],
+        [to_full_log(replace(IN_GROUP, tls=True))],
     ),
     Row(
         "fan-out",
         "QoS 0, 1→100",
         # Mosquitto would need many seconds to drain a full window, and is no faster with one.
         on_each(["PSSP", "NATS", "Redis", "other MQTT", "bare relay"], "--subscribers 100")
-        + [Case("Mosquitto", "--subscribers 100 --window 256")] + with_openssl_alone("--subscribers 100"),
+        + [Case("Mosquitto", "--subscribers 100 --window 256")]
+        + with_openssl_alone("--subscribers 100"),
         [Target("2 × NATS", RATE, ["NATS"], at_least=2)],
     ),
     # The subscriber's window is 4 messages for each publisher, or 64 for those whose turn it is.
@@ -200,8 +208,7 @@ ROWS = [
     Row(
         "group",
         "QoS 1, 10,000 topics → a group of 3",
-        [Case("PSSP", f"{TO_GROUP} --topics 10000", setup=IN_GROUP, preload=FILL_LOG.format(10_000))]
-        + on_each(DURABLE_PEERS, f"{TO_GROUP} --topics 10000", IN_GROUP),
+        [to_full_log(IN_GROUP)] + on_each(DURABLE_PEERS, f"{TO_GROUP} --topics 10000", IN_GROUP),
         [
             Target("10 × synced Redis streams", RATE, ["Redis"], at_least=10),
             Target("4 × unsynced JetStream", RATE, ["JetStream"], at_least=4),
@@ -210,8 +217,12 @@ ROWS = [
     Row(
         "broadcast",
         "QoS 1, 1→1,000",
-        # With a larger window the slowest peers would need many seconds to drain it.
-        on_each(["PSSP", *DURABLE_PEERS], f"--qos 1 --subscribers 1000 --window 64 --retain {RETAINED_BYTES}"),
+        # The slowest peers would need many seconds to drain a larger window. Synced JetStream needs
+        # them for this one.
+        on_each(
+            ["PSSP", *(peer for peer in DURABLE_PEERS if peer != "synced JetStream")],
+            f"--qos 1 --subscribers 1000 --window 64 --retain {RETAINED_BYTES}",
+        ),
     ),
     Row(
         "latency-1",
@@ -226,7 +237,8 @@ ROWS = [
     Row(
         "audio",
         "QoS 1, 16 KiB chunks → a group of 3",
-        [Case(server, f"{TO_GROUP} {AUDIO}", setup=IN_GROUP, procedure=chunks) for server in ("PSSP", "Redis")]
+        [Case("PSSP", f"{TO_GROUP} {AUDIO}", setup=IN_GROUP, procedure=chunks)]
+        + on_each(["Redis"], f"{TO_GROUP} {AUDIO}")
         + [Case("plain append", f"disk {AUDIO} --batch 512")],
         [
             Target("90% of plain synced appends", RATE, ["plain append"], at_least=0.9, show="{:.0%}".format),
@@ -234,14 +246,17 @@ ROWS = [
         ],
     ),
     bystander_row("retention", "retention", bystander.retention),
-    bystander_row("carry-over", f"retention that keeps {DEVICES:,} backlogs", bystander.retention, devices=True),
+    bystander_row("carry-over", f"retention of {DEVICES:,} backlogs", bystander.retention, devices=True),
     bystander_row("backup", "backups", bystander.backup),
     bystander_row("catch-up", f"the catching up of {bystander.READERS} readers", bystander.catching_up),
     Row(
         "devices",
         f"{DEVICES:,} devices",
         # The relay passes on as many messages as the devices send PINGs.
-        [Case("PSSP", "", setup=Setup(devices=True), once=True, procedure=reconnect), Case("bare relay", f"--rate {DEVICES // 30} --payload 26")],
+        [
+            Case("PSSP", "", setup=Setup(devices=True), once=True, procedure=reconnect),
+            Case("bare relay", f"--rate {DEVICES // 30} --payload 26"),
+        ],
         [
             Target("back within 15 s of a restart", "secondsToConnect", at_most=15, show="{:.1f} s".format),
             Target("no session dropped", "sessionsDropped", at_most=0, show="{:.0f}".format),

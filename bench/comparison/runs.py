@@ -10,7 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Optional, Sequence
 
-from .servers import DEVICES, RETAINED_BYTES, SERVERS, Bed, Disk, Failure, Pssp, Server, Setup, SyncedJetStream, output_of, pinned
+from .servers import (
+    DEVICES,
+    RETAINED_BYTES,
+    SERVERS,
+    Bed,
+    Disk,
+    Failure,
+    Pssp,
+    Server,
+    Setup,
+    SyncedJetStream,
+    output_of,
+    pinned,
+)
 
 Report = dict[str, Any]
 Procedure = Callable[["Runner", Server, "Case"], Report]
@@ -137,8 +150,8 @@ def chunks(runner: Runner, server: Server, case: Case) -> Report:
     os.sync()
     payload_bytes = report["sent"] * CHUNK_BYTES
     report["writtenPerByte"] = (server.written_bytes() - by_server) / payload_bytes
-    if to_device is not None:
-        report["deviceWrittenPerByte"] = ((device_written_bytes(server.folder) or 0) - to_device) / payload_bytes
+    if to_device is not None and (now := device_written_bytes(server.folder)):
+        report["deviceWrittenPerByte"] = (now - to_device) / payload_bytes
     return report
 
 

@@ -14,7 +14,7 @@ class Choice:
     servers: Collection[str]
     builds: Collection[str]  # Of the broker.
     rounds: int
-    brief: bool  # Repeat only the cases that a target rests on.
+    brief: bool  # Leave out the plots against load, and the peers that no target rests on.
 
 
 def cases_of(row: Row, choice: Choice, is_repeat: bool) -> Iterator[Case]:
@@ -22,7 +22,8 @@ def cases_of(row: Row, choice: Choice, is_repeat: bool) -> Iterator[Case]:
     for case in row.cases:
         if case.server not in choice.servers or case.build not in choice.builds:
             continue
-        if is_repeat and (case.once or (choice.brief and case.server != "PSSP" and case.name not in judged)):
+        is_needed = row.tabulated and (case.server == "PSSP" or case.name in judged)
+        if (is_repeat and case.once) or (choice.brief and not is_needed):
             continue
         yield case
         if "baseline" in choice.builds and (case.server, case.build) == ("PSSP", "ours") and row.tabulated:

@@ -180,7 +180,8 @@ class Pssp(Server):
         self.config = folder / "pssp.toml"
         self.data = folder / "data"
         self.devices_file = self.data / "devices"
-        output_of([self.program, "init", folder, "--port", self.port, "--management-port", self.management_port])
+        ports = ["--port", self.port, "--management-port", self.management_port]
+        output_of([self.program, "init", folder, *ports])
         self.replace_in_config('"pssp.db"', '"data/pssp.db"')
         self.configure("runtime", *setup.runtime)
         if setup.retention:
@@ -204,7 +205,8 @@ class Pssp(Server):
             for prefix in ("bench", "bulk", "quiet"):
                 rights += ["--publish", f"{prefix}/+", "--subscribe", f"{prefix}/#"]
         roots = ["--ca-file", str(self.folder / "server.pem")] if self.setup.tls else []
-        self.offline("principal", "add", "bench", *rights, "--profile-out", str(self.folder / "bench.toml"), *roots)
+        profile = ["--profile-out", str(self.folder / "bench.toml"), *roots]
+        self.offline("principal", "add", "bench", *rights, *profile)
 
     def replace_in_config(self, old: str, new: str) -> None:
         text = self.config.read_text()
@@ -237,7 +239,8 @@ class Pssp(Server):
 
     def metric(self, name: str) -> float:
         """The sum over its labels."""
-        with closing(http.client.HTTPConnection("127.0.0.1", self.metrics_port, PATIENCE_SECONDS)) as connection:
+        connection = http.client.HTTPConnection("127.0.0.1", self.metrics_port, PATIENCE_SECONDS)
+        with closing(connection):
             connection.request("GET", "/metrics")
             text = connection.getresponse().read().decode()
         if not (found := re.findall(rf"^{name}(?:{{.*}})? (\S+)", text, re.MULTILINE)):

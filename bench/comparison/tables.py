@@ -95,6 +95,7 @@ def fleet(samples: Samples, name: str) -> list[str]:
     behind = "over " if any(values(samples, name, "unsent")) else ""
     return [
         *(behind + spread(values(samples, name, figure), whole) for figure in (P50, P99)),
+        whole(statistics.median(values(samples, name, "lagMicroseconds"))),
         spread(values(samples, name, HIGHEST), short),
         spread(values(samples, name, HIGHEST_COST), whole),
         statistics.mode(limits) if limits else "",
@@ -104,7 +105,8 @@ def fleet(samples: Samples, name: str) -> list[str]:
 def bystander(samples: Samples, name: str) -> list[str]:
     if not values(samples, name, "slowdown"):
         return []
-    return [spread(values(samples, name, figure), whole) for figure in ("without/99", "during/99", "during/100")]
+    paths = ("without/99", "during/99", "during/100")
+    return [spread(values(samples, name, figure), whole) for figure in paths]
 
 
 def written(samples: Samples, name: str) -> list[str]:
@@ -132,7 +134,7 @@ def failures(results: Results) -> list[str]:
 
 
 def figures(results: Results) -> list[str]:
-    at_rate = ["p50 at 10,000/s, µs", "p99, µs"]
+    at_rate = ["p50 at 10,000/s, µs", "p99, µs", "Generator's lag, µs"]
     return [
         details(results, [*at_rate, "Highest rate", "Server CPU there, ns each", "Bottleneck"], fleet),
         details(results, ["Deliveries a second", "Server CPU, ns each", "Bottleneck"], throughput),

@@ -136,9 +136,11 @@ class Flow final : private Observer {
   // Ends as soon as more than a hundredth of all its messages are late, so that little backlog builds up.
   Trial try_rate(uint64_t rate) {
     if (!is_settled()) throw Failure(concat("messages were lost at ", stretch_.rate, " a second"));
+    const Duration length =
+        rate == options_.rate ? std::max(options_.measured, options_.trial) : options_.trial;
     begin_stretch(rate);
-    stretch_.max_late = (due_by(stretch_.start + options_.trial) - sent_.count) * copies_ / 100;
-    send_for(Duration::zero(), options_.trial);
+    stretch_.max_late = (due_by(stretch_.start + length) - sent_.count) * copies_ / 100;
+    send_for(Duration::zero(), length);
     return outcome();
   }
 

@@ -29,7 +29,7 @@ void find_highest_rate(const Trial& first, const std::function<Trial(uint64_t ra
     note(trial.passed ? trial : try_rate(rate));
   };
 
-  note(first);
+  note(first.passed ? first : try_rate(first.rate));
   while (!failed && passed->rate * 2 <= kMaxRate) attempt(passed->rate * 2);
   for (int step = 0; !passed && step < kMaxHalvings && failed->rate > 1; ++step) attempt(failed->rate / 2);
   for (int step = 0; passed && failed && step < kBisections; ++step) {

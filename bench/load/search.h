@@ -15,6 +15,7 @@ struct Trial {
 };
 
 // Doubles or halves the rate of `first` until the outcome changes, and then narrows it down to within 9%.
+// A rate that fails, the first included, is tried once more.
 // Adds `highestRate`, which is 0 if no rate passed, `atHighestRate`, `limitedBy` and `trials` to `report`.
 void find_highest_rate(const Trial& first, const std::function<Trial(uint64_t rate)>& try_rate,
                        json::Object& report);

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from support import Broker
-from support.programs import program, run
+from support.programs import CHECKOUT, program, run
 
 
 @pytest.fixture(scope="module")
@@ -172,3 +172,24 @@ def test_a_mistake_is_named_in_one_line(served, arguments, status, cause):
     broker, principal = served
     result = run("pssp-bench", "--profile", broker.profile(principal), *arguments, status=status)
     assert cause in result.stderr and result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    "ours, verdict",
+    [
+        ([99, 101, 103], "same"),
+        ([70, 80, 89], "**worse**"),
+        ([70, 80, 120], "within the noise"),
+        ([120, 130, 140], "better"),
+        ([80], "**worse**, in too few runs to be sure"),
+    ],
+)
+def test_a_build_is_worse_than_its_baseline_only_beyond_the_noise(tmp_path, ours, verdict):
+    rates = {"PSSP": ours, "baseline": [90, 100, 110]}
+    samples = {name: [{"perSecond": rate} for rate in runs] for name, runs in rates.items()}
+    machine = {"processor": "Some CPU", "cpus": 2, "kernel": "6.1", "fileSystem": "ext4", "versions": []}
+    saved = tmp_path / "saved.json"
+    saved.write_text(json.dumps({"machine": machine, "results": {"QoS 0, 1→1": samples}}))
+    command = [CHECKOUT / "bench/compare", "--render", saved, "--output", tmp_path]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "Some CPU" in printed and printed.endswith(f"| {verdict} |\n")
