@@ -1,4 +1,4 @@
-// The JSON that clients send: CONNECT, SUBSCRIBE and management requests. Only the documented exceptions may
+// The JSON that clients send: CONNECT, SUBSCRIBE and management requests. Only a json::Error may
 // escape a parser, and what it accepts is within the protocol's bounds.
 
 #include "broker/control/management/operations.h"
@@ -9,6 +9,11 @@
 namespace pssp::fuzz {
 namespace {
 
+// Any refusal can be sent as it is.
+void check_reply(const wire::Error& error) {
+  require(wire::Error::from_json(json::parse_object(error.to_json().dump())).code == error.code);
+}
+
 void check_connect(std::string_view body) {
   const wire::Connect connect = wire::parse_connect(body);
   require(wire::is_valid_name(connect.client_id) && wire::is_valid_name(connect.username));
@@ -17,7 +22,9 @@ void check_connect(std::string_view body) {
 
 void check_subscribe(std::string_view body) {
   const json::Object object = json::parse_object(body);
-  const wire::Subscribe request = wire::parse_subscribe(object);
+  const wire::OrError<wire::Subscribe> parsed = wire::parse_subscribe(object);
+  if (const auto* refusal = std::get_if<wire::Error>(&parsed)) return check_reply(*refusal);
+  const auto& request = std::get<wire::Subscribe>(parsed);
   require(request.subscription_id != 0 && wire::is_valid_filter(request.filter));
   require(request.qos == 0 || wire::is_valid_name(request.worker_id));
   require(request.share_group.empty() ||
@@ -37,6 +44,7 @@ void check_management(std::string_view body) {
       .subscribe_topic_patterns = {"down/*", "up/+"}};
   const management::Decision decision = management::decide(service, wire::parse_request(body).body);
   require((decision.operation + decision.target).find('\n') == std::string::npos);
+  if (const auto* refusal = std::get_if<wire::Error>(&decision.action)) return check_reply(*refusal);
 
   const auto* provision = decision.accepted<messages::Provision>();
   if (provision == nullptr) return;
@@ -52,11 +60,6 @@ void check_management(std::string_view body) {
   }
 }
 
-// Any refusal can be sent as it is.
-void check_reply(const wire::Error& error) {
-  require(wire::Error::from_json(json::parse_object(error.to_json().dump())).code == error.code);
-}
-
 }  // namespace
 
 void run(std::string_view input) {
@@ -65,8 +68,6 @@ void run(std::string_view input) {
       check(input);
     } catch (const json::Error& error) {
       check_reply(wire::make_error(wire::code::kProtocolError, error.what()));
-    } catch (const wire::Refusal& refusal) {
-      check_reply(refusal.error());
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "common/base/text.h"
 #include "common/wire/topic.h"
@@ -11,24 +12,34 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kKindNames = {"device", "worker", "service", "administrator"};
 
-void check_name(std::string_view member, std::string_view name) {
-  if (!wire::is_valid_name(name)) {
-    throw wire::Refusal(wire::code::kInvalidRequest, concat(member, " must be ", wire::kNameRule));
-  }
+std::optional<wire::Error> check_name(std::string_view member, std::string_view name) {
+  if (wire::is_valid_name(name)) return std::nullopt;
+  return wire::make_error(wire::code::kInvalidRequest, concat(member, " must be ", wire::kNameRule));
 }
 
-void check_count(std::string_view member, size_t count) {
-  if (count > kMaxRules) {
-    throw wire::Refusal(wire::code::kLimitExceeded,
-                        concat(member, " may have at most ", kMaxRules, " entries"));
-  }
+std::optional<wire::Error> check_count(std::string_view member, size_t count) {
+  if (count <= kMaxRules) return std::nullopt;
+  return wire::make_error(wire::code::kLimitExceeded,
+                          concat(member, " may have at most ", kMaxRules, " entries"));
 }
 
-void check_filter(std::string_view member, std::string_view filter) {
-  if (!wire::is_valid_filter(filter)) {
-    throw wire::Refusal(wire::code::kInvalidFilter, concat(member, " has \"", printable(filter),
-                                                           "\", but a filter is ", wire::kFilterRule));
+std::optional<wire::Error> check_filters(std::string_view member, std::span<const std::string> filters) {
+  for (const std::string& filter : filters) {
+    if (wire::is_valid_filter(filter)) continue;
+    return wire::make_error(wire::code::kInvalidFilter, concat(member, " has \"", printable(filter),
+                                                               "\", but a filter is ", wire::kFilterRule));
   }
+  return std::nullopt;
+}
+
+std::optional<wire::Error> check_grant(const PrincipalSpec& spec, const Grant& grant) {
+  if (auto refusal = check_filters("deliveryGrants", {&grant.filter, 1})) return refusal;
+  if (grant.is_shared()) {
+    if (auto refusal = check_name("shareGroup", grant.share_group)) return refusal;
+  }
+  if (spec.may_subscribe(grant.filter)) return std::nullopt;
+  return wire::make_error(wire::code::kInvalidRequest, concat("deliveryGrants has ", grant.filter,
+                                                              ", which subscribeTopics does not cover"));
 }
 
 bool any_covers(const std::vector<std::string>& filters, std::string_view inner) {
@@ -48,22 +59,18 @@ std::optional<Kind> parse_kind(std::string_view text) {
   return static_cast<Kind>(found - kKindNames.begin());
 }
 
-void PrincipalSpec::validate() const {
-  check_name("clientId", client_id);
-  check_name("username", username);
-  check_count("publishTopics", publish_filters.size());
-  check_count("subscribeTopics", subscribe_filters.size());
-  check_count("deliveryGrants", grants.size());
-  for (const std::string& filter : publish_filters) check_filter("publishTopics", filter);
-  for (const std::string& filter : subscribe_filters) check_filter("subscribeTopics", filter);
+std::optional<wire::Error> PrincipalSpec::validate() const {
+  if (auto refusal = check_name("clientId", client_id)) return refusal;
+  if (auto refusal = check_name("username", username)) return refusal;
+  if (auto refusal = check_count("publishTopics", publish_filters.size())) return refusal;
+  if (auto refusal = check_count("subscribeTopics", subscribe_filters.size())) return refusal;
+  if (auto refusal = check_count("deliveryGrants", grants.size())) return refusal;
+  if (auto refusal = check_filters("publishTopics", publish_filters)) return refusal;
+  if (auto refusal = check_filters("subscribeTopics", subscribe_filters)) return refusal;
   for (const Grant& grant : grants) {
-    check_filter("deliveryGrants", grant.filter);
-    if (grant.is_shared()) check_name("shareGroup", grant.share_group);
-    if (!may_subscribe(grant.filter)) {
-      throw wire::Refusal(wire::code::kInvalidRequest, concat("deliveryGrants has ", grant.filter,
-                                                              ", which subscribeTopics does not cover"));
-    }
+    if (auto refusal = check_grant(*this, grant)) return refusal;
   }
+  return std::nullopt;
 }
 
 bool PrincipalSpec::may_publish(std::string_view topic) const {
@@ -88,13 +95,13 @@ bool PrincipalSpec::has_broadcast_grant(std::string_view filter) const {
   return kind == Kind::administrator && !only_shared && may_subscribe(filter);
 }
 
-std::string PrincipalSpec::authorize(const wire::Subscribe& request) const {
+wire::OrError<std::string> PrincipalSpec::authorize(const wire::Subscribe& request) const {
   if (!may_subscribe(request.filter)) {
-    throw wire::Refusal(wire::code::kSubscribeNotAuthorized,
-                        concat("no subscribe filter of ", client_id, " covers ", request.filter));
+    return wire::make_error(wire::code::kSubscribeNotAuthorized,
+                            concat("no subscribe filter of ", client_id, " covers ", request.filter));
   }
   const bool names_group = !request.share_group.empty();
-  if (!names_group && has_broadcast_grant(request.filter)) return {};
+  if (!names_group && has_broadcast_grant(request.filter)) return std::string();
 
   std::vector<const Grant*> candidates;
   for (const Grant& grant : grants) {
@@ -106,10 +113,10 @@ std::string PrincipalSpec::authorize(const wire::Subscribe& request) const {
     const std::string problem = names_group          ? concat("no grant in group ", request.share_group)
                                 : candidates.empty() ? "no delivery grant"
                                                      : "grants in several groups, so shareGroup is needed,";
-    throw wire::Refusal(wire::code::kDeliveryNotAuthorized,
-                        concat(client_id, " has ", problem, " for exactly the filter ", request.filter));
+    return wire::make_error(wire::code::kDeliveryNotAuthorized,
+                            concat(client_id, " has ", problem, " for exactly the filter ", request.filter));
   }
-  wire::check_fits_group(request);
+  if (auto refusal = wire::check_fits_group(request)) return std::move(*refusal);
   return candidates.front()->share_group;
 }
 

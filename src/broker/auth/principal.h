@@ -35,9 +35,8 @@ struct PrincipalSpec {
   std::vector<std::string> subscribe_filters;
   std::vector<Grant> grants;
 
-  // Throws a wire::Refusal for a bad name or filter, too many rules, or a grant that no subscribe filter
-  // covers.
-  void validate() const;
+  // The refusal for a bad name or filter, too many rules, or a grant that no subscribe filter covers.
+  [[nodiscard]] std::optional<wire::Error> validate() const;
 
   // `topic` is valid.
   bool may_publish(std::string_view topic) const;
@@ -46,8 +45,8 @@ struct PrincipalSpec {
   // Explicitly, or by being an administrator that has no grant for this filter.
   bool has_broadcast_grant(std::string_view filter) const;
 
-  // The group that a subscription joins, or "" for broadcast. Throws a wire::Refusal.
-  std::string authorize(const wire::Subscribe& request) const;
+  // The group that a subscription joins, or "" for broadcast.
+  wire::OrError<std::string> authorize(const wire::Subscribe& request) const;
 
   // With the member names of provisionPrincipal.
   json::Object to_json() const;

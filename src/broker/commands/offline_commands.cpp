@@ -82,7 +82,7 @@ auth::PrincipalSpec make_spec(const std::string& client_id, const PrincipalOptio
       spec.subscribe_filters.push_back(grant.filter);
     }
   }
-  spec.validate();
+  if (const std::optional<wire::Error> refusal = spec.validate()) throw Failure(refusal->message);
   return spec;
 }
 

@@ -25,7 +25,7 @@ json::Object run_action(Engine& engine, const std::string& actor, Action action)
 
 void add_principal(Engine& engine, const std::string& actor, const auth::PrincipalSpec& spec,
                    const std::string& password_hash) {
-  spec.validate();
+  if (const std::optional<wire::Error> refusal = spec.validate()) throw Failure(refusal->message);
   run_action(engine, actor,
              messages::Provision{.spec = spec, .password_hash = password_hash, .fail_if_exists = true});
 }

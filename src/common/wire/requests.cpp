@@ -79,24 +79,23 @@ uint32_t read_subscription_id(const json::Object& body) {
   return body.integer("subscriptionId", 1, UINT32_MAX);
 }
 
-Subscribe parse_subscribe(const json::Object& body) {
-  Subscribe request;
-  try {
-    request = read_subscribe(body);
-  } catch (const json::Error& error) {
-    throw Refusal(code::kInvalidRequest, error.what());
-  }
-  if (!is_valid_filter(request.filter))
-    throw Refusal(code::kInvalidFilter, concat("a filter is ", kFilterRule));
-  if (!request.share_group.empty()) check_fits_group(request);
-  return request;
+OrError<Subscribe> parse_subscribe(const json::Object& body) {
+  return read_or_refuse<Subscribe>([&]() -> OrError<Subscribe> {
+    Subscribe request = read_subscribe(body);
+    if (!is_valid_filter(request.filter))
+      return make_error(code::kInvalidFilter, concat("a filter is ", kFilterRule));
+    if (request.share_group.empty()) return request;
+    if (std::optional<Error> refusal = check_fits_group(request)) return std::move(*refusal);
+    return request;
+  });
 }
 
-void check_fits_group(const Subscribe& request) {
-  if (request.qos == 0) throw Refusal(code::kInvalidRequest, "a subscription in a group needs QoS 1");
+std::optional<Error> check_fits_group(const Subscribe& request) {
+  if (request.qos == 0) return make_error(code::kInvalidRequest, "a subscription in a group needs QoS 1");
   if (request.from.kind != Position::Kind::resume) {
-    throw Refusal(code::kInvalidRequest, R"(a group shares one cursor, so from must be "resume")");
+    return make_error(code::kInvalidRequest, R"(a group shares one cursor, so from must be "resume")");
   }
+  return std::nullopt;
 }
 
 Request parse_request(std::string_view body) {

@@ -52,11 +52,11 @@ struct Subscribe {
 // Throws json::Error, which is a protocol_error.
 uint32_t read_subscription_id(const json::Object& body);
 
-// Throws a Refusal, `invalid_request` or `invalid_filter`, for whatever is wrong apart from the ID.
-Subscribe parse_subscribe(const json::Object& body);
+// Whatever is wrong is refused with `invalid_request` or `invalid_filter`.
+OrError<Subscribe> parse_subscribe(const json::Object& body);
 
-// Throws a Refusal if the request asks for something that a group cannot have.
-void check_fits_group(const Subscribe& request);
+// The refusal, if the request asks for something that a group cannot have.
+[[nodiscard]] std::optional<Error> check_fits_group(const Subscribe& request);
 
 struct Request {
   int64_t id = 0;

@@ -64,11 +64,7 @@ Action read_provision(const json::Object& request) {
     throw json::Error(R"(ifExists must be "replace" or "fail")");
   const bool keep_password = request.boolean_or("keepPassword", false);
   auth::PrincipalSpec spec = read_spec(request);
-  try {
-    spec.validate();
-  } catch (const wire::Refusal& refusal) {
-    return refusal.error();
-  }
+  if (auto refusal = spec.validate()) return std::move(*refusal);
   spec.publish_filters = without_repeats(std::move(spec.publish_filters));
   spec.subscribe_filters = without_repeats(std::move(spec.subscribe_filters));
   spec.grants = without_repeats(std::move(spec.grants));

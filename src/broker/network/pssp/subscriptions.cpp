@@ -12,18 +12,20 @@ void Subscriptions::on_subscribe(std::string_view body) {
   const uint32_t id = wire::read_subscription_id(object);
   if (id <= highest_id_) throw Failure(concat("subscriptionId must be higher than ", highest_id_));
   highest_id_ = id;
-  try {
-    auto request = std::make_unique<wire::Subscribe>(wire::parse_subscribe(object));
-    request->share_group = terms_.principal->authorize(*request);
-    entries_.try_emplace(id, id, outbox_).first->second.requested =
-        std::make_unique<auth::Grant>(auth::Grant{request->filter, request->share_group});
-    ++pending_;
-    services_.storage.add_command(terms_.session, messages::Subscribe{std::move(request)});
-  } catch (const wire::Refusal& refusal) {
-    wire::Error error = refusal.error();
+  const auto refuse = [&](wire::Error error) {
     error.subscription_id = id;
     outbox_.add_error(error, wire::Severity::non_fatal);
-  }
+  };
+  wire::OrError<wire::Subscribe> parsed = wire::parse_subscribe(object);
+  if (const auto* refusal = std::get_if<wire::Error>(&parsed)) return refuse(*refusal);
+  auto request = std::make_unique<wire::Subscribe>(std::get<wire::Subscribe>(std::move(parsed)));
+  const wire::OrError<std::string> group = terms_.principal->authorize(*request);
+  if (const auto* refusal = std::get_if<wire::Error>(&group)) return refuse(*refusal);
+  request->share_group = std::get<std::string>(group);
+  entries_.try_emplace(id, id, outbox_).first->second.requested =
+      std::make_unique<auth::Grant>(auth::Grant{request->filter, request->share_group});
+  ++pending_;
+  services_.storage.add_command(terms_.session, messages::Subscribe{std::move(request)});
 }
 
 void Subscriptions::on_unsubscribe(std::string_view body) {
