@@ -1,5 +1,6 @@
 #include "common/crypto/keys.h"
 
+#include <openssl/core_names.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>
@@ -39,6 +40,40 @@ Key export_public(const EVP_PKEY* key) {
   return raw;
 }
 
+// The generator of RFC 7748. A public key is the secret that its private key shares with this point.
+constexpr Key kBasePoint{9};
+
+// OpenSSL would compute the missing public key by a method that takes half as long again as an exchange. An
+// exchange never reads its own public key, so the base point stands in for it.
+Owned<EVP_PKEY> import_for_exchange(const Key& private_key) {
+  std::array parameters{
+      OSSL_PARAM_construct_octet_string(OSSL_PKEY_PARAM_PRIV_KEY, const_cast<uint8_t*>(private_key.data()),
+                                        private_key.size()),
+      OSSL_PARAM_construct_octet_string(OSSL_PKEY_PARAM_PUB_KEY, const_cast<uint8_t*>(kBasePoint.data()),
+                                        kBasePoint.size()),
+      OSSL_PARAM_construct_end()};
+  const Owned<EVP_PKEY_CTX> context(EVP_PKEY_CTX_new_from_name(nullptr, "X25519", nullptr));
+  EVP_PKEY* key = nullptr;
+  PSSP_CHECK(EVP_PKEY_fromdata_init(context.get()) == 1);
+  PSSP_CHECK(EVP_PKEY_fromdata(context.get(), &key, EVP_PKEY_KEYPAIR, parameters.data()) == 1);
+  return Owned<EVP_PKEY>(key);
+}
+
+Owned<EVP_PKEY_CTX> prepare_derivation(const Key& private_key) {
+  Owned<EVP_PKEY_CTX> context(
+      EVP_PKEY_CTX_new_from_pkey(nullptr, import_for_exchange(private_key).get(), nullptr));
+  PSSP_CHECK(EVP_PKEY_derive_init(context.get()) == 1);
+  return context;
+}
+
+// Changing a copy of a key spares the search for the algorithm that an import makes.
+Owned<EVP_PKEY> import_peer(const Key& public_key) {
+  static EVP_PKEY* const model = import_public(KeyType::x25519, kBasePoint).release();
+  Owned<EVP_PKEY> peer(EVP_PKEY_dup(model));
+  PSSP_CHECK(peer && EVP_PKEY_set1_encoded_public_key(peer.get(), public_key.data(), public_key.size()) == 1);
+  return peer;
+}
+
 Key private_key_from_pem(KeyType type, std::string_view pem, std::string_view source) {
   const Owned<BIO> input(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
   // Without a callback, OpenSSL would ask for a passphrase on the terminal.
@@ -63,7 +98,7 @@ Key public_key(KeyType type, const Key& private_key) {
 }
 
 ExchangeKey::ExchangeKey(const Key& private_key)
-    : key_(import_private(KeyType::x25519, private_key)), public_key_(export_public(key_.get())) {}
+    : derivation_(prepare_derivation(private_key)), public_key_(shared_secret(kBasePoint).value()) {}
 
 ExchangeKey ExchangeKey::generate() {
   Key private_key = random_key();
@@ -73,13 +108,12 @@ ExchangeKey ExchangeKey::generate() {
 }
 
 std::optional<Key> ExchangeKey::shared_secret(const Key& peer_public_key) const {
-  const Owned<EVP_PKEY> peer = import_public(KeyType::x25519, peer_public_key);
-  const Owned<EVP_PKEY_CTX> context(EVP_PKEY_CTX_new_from_pkey(nullptr, key_.get(), nullptr));
+  const Owned<EVP_PKEY> peer = import_peer(peer_public_key);
+  const Owned<EVP_PKEY_CTX> context(EVP_PKEY_CTX_dup(derivation_.get()));
   Key secret;
   size_t size = secret.size();
   // Every 32 bytes are a valid peer key; the derivation itself rejects an all-zero result.
-  if (EVP_PKEY_derive_init(context.get()) != 1 ||
-      EVP_PKEY_derive_set_peer_ex(context.get(), peer.get(), /*validate_peer=*/0) != 1 ||
+  if (EVP_PKEY_derive_set_peer_ex(context.get(), peer.get(), /*validate_peer=*/0) != 1 ||
       EVP_PKEY_derive(context.get(), secret.data(), &size) != 1) {
     ERR_clear_error();
     return std::nullopt;

@@ -29,7 +29,7 @@ class ExchangeKey {
   std::optional<Key> shared_secret(const Key& peer_public_key) const;
 
  private:
-  std::shared_ptr<EVP_PKEY> key_;
+  std::shared_ptr<const EVP_PKEY_CTX> derivation_;  // Holds the key. Each exchange works on a copy.
   Key public_key_;
 };
 
