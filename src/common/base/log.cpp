@@ -1,12 +1,11 @@
 #include "common/base/log.h"
 
-#include <unistd.h>
-
 #include <array>
 #include <atomic>
 #include <cstdio>
 #include <ctime>
 
+#include "common/base/log_writer.h"
 #include "common/base/text.h"
 
 namespace pssp::log {
@@ -53,6 +52,10 @@ bool enabled(Level level) {
   return level >= lowest_level.load(std::memory_order_relaxed);
 }
 
+Format format() {
+  return line_format.load(std::memory_order_relaxed);
+}
+
 std::string format_line(Format format, uint64_t unix_us, Level level, std::string_view message,
                         const json::Object& fields) {
   if (format == Format::json) {
@@ -67,10 +70,7 @@ std::string format_line(Format format, uint64_t unix_us, Level level, std::strin
 
 void write(Level level, std::string_view message, const json::Object& fields) {
   if (!enabled(level)) return;
-  const std::string line =
-      format_line(line_format.load(std::memory_order_relaxed), unix_microseconds(), level, message, fields);
-  // One write keeps threads' lines apart. If it fails there is nowhere left to say so.
-  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.data(), line.size());
+  BackgroundWriter::submit(format_line(format(), unix_microseconds(), level, message, fields));
 }
 
 void RateLimited::write(Instant now, Level level, std::string_view message, json::Object fields) {

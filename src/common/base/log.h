@@ -6,8 +6,8 @@
 #include "common/base/clock.h"
 #include "common/base/json.h"
 
-// One line for each event, on standard error. Any thread may log, but the write can block, so a network core
-// reports to the control thread instead. Others' text goes into `fields`, where it cannot forge a line.
+// One line for each event, on standard error. Any thread may log. The write can block unless there is a
+// BackgroundWriter (log_writer.h). Other people's text goes into `fields`, where it cannot forge a line.
 namespace pssp::log {
 
 enum class Level { debug, info, warning, error };
@@ -15,6 +15,7 @@ enum class Format { text, json };
 
 void configure(Level level, Format format);
 bool enabled(Level level);
+Format format();
 
 // The line, with its newline.
 std::string format_line(Format format, uint64_t unix_us, Level level, std::string_view message,

@@ -1,7 +1,18 @@
 base_deps = [simdjson_dep, libcrypto_dep, threads_dep]
 base_lib = static_library(
   'base',
-  files('address.cpp', 'byte_buffer.cpp', 'encoding.cpp', 'failure.cpp', 'file.cpp', 'json.cpp', 'log.cpp', 'text.cpp'),
+  files(
+    'address.cpp',
+    'byte_buffer.cpp',
+    'encoding.cpp',
+    'failure.cpp',
+    'file.cpp',
+    'glob.cpp',
+    'json.cpp',
+    'log.cpp',
+    'log_writer.cpp',
+    'text.cpp',
+  ),
   include_directories: project_includes,
   dependencies: base_deps,
 )
