@@ -83,3 +83,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The configuration file was refused, and a restart would fail on it too."
+
+      - alert: PsspLogLinesDropped
+        expr: increase(pssp_log_dropped_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Log lines were dropped, because standard error did not take them."

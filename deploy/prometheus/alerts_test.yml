@@ -157,3 +157,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: "warning"}
             exp_annotations: {summary: "The configuration file was refused, and a restart would fail on it too."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'pssp_log_dropped_total', values: 5x9 5+1x20}
+    alert_rule_test:
+      - {alertname: PsspLogLinesDropped, eval_time: 9m}
+      - alertname: PsspLogLinesDropped
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: "warning"}
+            exp_annotations: {summary: "Log lines were dropped, because standard error did not take them."}

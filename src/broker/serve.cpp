@@ -9,6 +9,7 @@
 #include "broker/network/core.h"
 #include "broker/persistence/service.h"
 #include "broker/threads.h"
+#include "common/base/log_writer.h"
 #include "common/base/text.h"
 
 namespace pssp::broker {
@@ -86,8 +87,8 @@ class Broker {
       Crew crew;
       crew.add(placements_.persistence(), [&] { return [&] { storage_survived = storage.run(); }; });
       add_cores(crew);
-      add_hash_workers(crew, control::HashPool::Lane::light, "hash");
-      add_hash_workers(crew, control::HashPool::Lane::heavy, "heavy");
+      add_hash_workers(crew, control::HashPool::Weight::light, "hash");
+      add_hash_workers(crew, control::HashPool::Weight::heavy, "heavy");
       crew.add(placements_.control(), [this] { return set_up_control(); });
       announce_ready();
       crew.release();
@@ -106,9 +107,9 @@ class Broker {
     }
   }
 
-  void add_hash_workers(Crew& crew, control::HashPool::Lane lane, std::string_view kind) {
+  void add_hash_workers(Crew& crew, control::HashPool::Weight weight, std::string_view kind) {
     size_t index = 0;
-    for (control::HashWorker* worker : hashes_.workers(lane)) {
+    for (control::HashWorker* worker : hashes_.workers(weight)) {
       crew.add(placements_.hash_worker(kind, index++), [worker] { return [worker] { worker->run(); }; });
     }
   }
@@ -148,6 +149,7 @@ class Broker {
 
 int serve(const std::string& config_path) {
   const control::Signals signals;
+  const log::BackgroundWriter log_writer;
   config::Loaded loaded = config::load(config_path);
   log::configure(loaded.config.log_level, loaded.config.log_format);
   for (const std::string& warning : loaded.warnings) log::warning(warning);

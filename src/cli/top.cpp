@@ -32,6 +32,17 @@ constexpr auto kSlowestColumns = std::to_array<Column>({
     {"DROPPED", "dropped"},
 });
 
+constexpr std::array<Column, 3> publisher_columns(const char* heading) {
+  return {{{heading, "clientId"},
+           {"MESSAGES/s", "messagesPerSecond"},
+           {"BYTES/s", "bytesPerSecond", bytes_cell}}};
+}
+
+// An older broker does not name its publishers.
+json::Array optional_array(const json::Object& stats, std::string_view member) {
+  return stats.has(member) ? stats.array(member) : json::Array();
+}
+
 // How fast one object's totals have grown. Without a `before`, they started from 0.
 class Rates {
  public:
@@ -97,6 +108,8 @@ std::vector<std::string> render_top(const json::Object& previous, const json::Ob
   for (const console::Table& table :
        {core_table(follows ? previous.array("cores") : json::Array(), current.array("cores"), elapsed_ms),
         make_table(kGroupColumns, current.array("groups")),
+        make_table(publisher_columns("BUSIEST"), optional_array(current, "busiest")),
+        make_table(publisher_columns("THROTTLED"), optional_array(current, "throttled")),
         make_table(kSlowestColumns, current.array("slowest"))}) {
     lines.emplace_back();
     for (std::string& line : console::format_table(table)) lines.push_back(std::move(line));

@@ -1,5 +1,8 @@
 #include "broker/commands/check_config.h"
 
+#include <array>
+#include <charconv>
+
 #include "broker/commands/input.h"
 #include "broker/config/cpus.h"
 #include "broker/config/keys.h"
@@ -29,6 +32,26 @@ std::string describe_threads(const config::ThreadPlan& plan) {
                 plan.hash_workers, " hashing");
 }
 
+std::string describe_rate(double per_second, std::string_view unit) {
+  std::array<char, 64> text{};
+  char* end = std::to_chars(text.begin(), text.end(), per_second, std::chars_format::fixed).ptr;
+  return concat(std::string_view(text.begin(), end), ' ', unit, "/s, ");
+}
+
+std::string describe_rate_rule(const config::RateRule& rule) {
+  std::vector<std::string> kinds;
+  kinds.reserve(rule.kinds.size());
+  for (const auth::Kind kind : rule.kinds) kinds.emplace_back(auth::to_string(kind));
+  std::string text = kinds.empty() ? "any principal" : console::join(kinds, " or ");
+  if (!rule.client_id_patterns.empty())
+    text += " named " + printable(console::join(rule.client_id_patterns, " or "));
+  if (!rule.messages_per_second && !rule.bytes_per_second) return text + ": no limit";
+  text += ": ";
+  if (rule.messages_per_second) text += describe_rate(*rule.messages_per_second, "messages");
+  if (rule.bytes_per_second) text += describe_rate(*rule.bytes_per_second, "bytes");
+  return concat(text, "burst ", rule.burst.count(), " s");
+}
+
 }  // namespace
 
 void check_config(const std::string& config_path) {
@@ -53,6 +76,8 @@ void check_config(const std::string& config_path) {
                           ", services: ", management->allowed_services.size()));
   }
   if (config.metrics_bind) console::print("metrics     " + config.metrics_bind->to_string());
+  for (const config::RateRule& rule : config.rate_limits)
+    console::print("rate limit  " + describe_rate_rule(rule));
   console::print("database    " + printable(config.storage.sqlite_path));
   console::print("threads     " + describe_threads(plan));
 }

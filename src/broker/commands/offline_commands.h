@@ -27,7 +27,7 @@ struct PrincipalOptions {
 
 // Who is running this command, for the audit trail.
 std::string audit_actor();
-// Warns if files that this user creates would be of no use to the broker's.
+// Loads the configuration, and warns if the broker's user could not open the files that this user creates.
 config::Config load_for_database(const std::string& config_path);
 
 void setup(const OfflineOptions& options);

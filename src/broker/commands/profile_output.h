@@ -10,7 +10,7 @@ namespace pssp::commands {
 
 struct ProfileOptions {
   std::string path;     // Empty: no profile.
-  size_t listener = 1;  // Its place among the [[listeners]], from 1.
+  size_t listener = 1;  // The listener's place among the [[listeners]], from 1.
   std::string ca_file;
 };
 

@@ -11,7 +11,7 @@ namespace pssp::config {
 
 // The processor time that this process may use.
 struct Cpus {
-  std::vector<int> allowed;     // Rising, and never empty.
+  std::vector<int> allowed;     // The CPUs' numbers, in rising order. Never empty.
   std::optional<double> quota;  // In CPUs: the tightest limit of its control group and those above it.
 
   // From the calling thread's affinity, so call it before pinning that thread.

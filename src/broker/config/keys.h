@@ -39,7 +39,8 @@ class KeyReader {
   std::vector<std::string> exposed_;  // Each file is warned of once.
 };
 
-// The public key of a listener's private key, as text. Compare these: X25519 ignores five private bits.
+// The public key of a listener's private key, as text. Compare keys by this, since X25519 ignores five bits
+// of a private key.
 std::string pin_of(const Key& private_key);
 
 }  // namespace pssp::config

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "broker/config/keys.h"
+#include "broker/config/rate_limits.h"
 #include "broker/config/services.h"
 #include "common/base/text.h"
 #include "common/toml/table.h"
@@ -180,9 +181,9 @@ Runtime read_runtime(const toml::Table& table) {
 
 Limits read_limits(const toml::Table& table) {
   table.allow_only({"max_payload_bytes", "max_unacked_publishes", "max_unacked_bytes", "max_connections",
-                    "max_pending_logins", "login_timeout_seconds", "connections_per_principal",
-                    "subscriptions_per_principal", "cursors_per_principal", "max_topics",
-                    "max_topics_per_device", "memory_budget_bytes"});
+                    "max_pending_logins", "login_timeout_seconds", "connections_per_address",
+                    "connections_per_principal", "subscriptions_per_principal", "cursors_per_principal",
+                    "max_topics", "max_topics_per_device", "memory_budget_bytes"});
   Limits limits;
   table.read("max_payload_bytes", limits.max_payload_bytes, 1, kMaxPayloadBytes);
   table.read("max_unacked_publishes", limits.max_unacked_publishes, 1, 1'000'000);
@@ -191,6 +192,7 @@ Limits read_limits(const toml::Table& table) {
   table.read("max_connections", limits.max_connections, 1, 10'000'000);
   table.read("max_pending_logins", limits.max_pending_logins, 1, 1'000'000);
   table.read("login_timeout_seconds", limits.login_timeout, 1, 3600);
+  table.read("connections_per_address", limits.connections_per_address, 0, 10'000'000);
   table.read("connections_per_principal", limits.connections_per_principal, 1, 10'000'000);
   table.read("subscriptions_per_principal", limits.subscriptions_per_principal, 1, 10'000'000);
   table.read("cursors_per_principal", limits.cursors_per_principal, 1, 10'000'000);
@@ -283,8 +285,8 @@ Push read_push(const toml::Table& table) {
 Loaded load(const std::string& path) {
   const toml::TomlDocument document(path);
   const toml::Table root(document);
-  root.allow_only({"listeners", "storage", "runtime", "retention", "limits", "passwords", "groups",
-                   "management", "metrics", "presence", "push", "log"});
+  root.allow_only({"listeners", "storage", "runtime", "retention", "limits", "rate_limits", "passwords",
+                   "groups", "management", "metrics", "presence", "push", "log"});
   Loaded loaded;
   Config& config = loaded.config;
 
@@ -304,6 +306,7 @@ Loaded load(const std::string& path) {
   config.runtime = read_runtime(root.table("runtime"));
   config.limits = read_limits(root.table("limits"));
   config.retention = read_retention(root.table("retention"), config.limits);
+  config.rate_limits = read_rate_limits(root, loaded.warnings);
   config.passwords = read_passwords(root.table("passwords"));
   config.groups = read_groups(root);
   config.push = read_push(root.table("push"));

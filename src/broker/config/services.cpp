@@ -65,8 +65,8 @@ Service read_service(const toml::Table& table) {
     return auth::parse_kind(name) ? "" : R"(must be one of "device", "worker", "service")";
   });
   service.principal_kinds = read_kinds(table, "principal_kinds");
-  service.client_id_patterns = read_checked(table, "client_id_patterns", find_glob_problem);
-  service.username_patterns = read_checked(table, "username_patterns", find_glob_problem);
+  service.client_id_patterns = read_name_patterns(table, "client_id_patterns");
+  service.username_patterns = read_name_patterns(table, "username_patterns");
   for (const size_t mode : table.choices("allowed_delivery_modes", {"broadcast", "shared"})) {
     (mode == 0 ? service.allows_broadcast : service.allows_shared) = true;
   }
@@ -111,6 +111,10 @@ std::vector<auth::Kind> read_kinds(const toml::Table& table, std::string_view ke
     kinds.push_back(static_cast<auth::Kind>(position));
   }
   return kinds;
+}
+
+std::vector<std::string> read_name_patterns(const toml::Table& table, std::string_view key) {
+  return read_checked(table, key, find_glob_problem);
 }
 
 std::string read_name(const toml::Table& table, std::string_view key) {

@@ -14,6 +14,9 @@ std::vector<Service> read_services(const toml::Table& management, std::vector<st
 // A list of principal kinds.
 std::vector<auth::Kind> read_kinds(const toml::Table& table, std::string_view key);
 
+// A list of client IDs or usernames, in which `*` is a wildcard.
+std::vector<std::string> read_name_patterns(const toml::Table& table, std::string_view key);
+
 // A required service ID or group name.
 std::string read_name(const toml::Table& table, std::string_view key);
 

@@ -13,9 +13,10 @@ namespace stage {
 inline constexpr std::string_view kLogin = "login";
 inline constexpr std::string_view kSession = "session";
 inline constexpr std::string_view kManagement = "management";
+inline constexpr std::string_view kMetrics = "metrics";
 }  // namespace stage
 
-// Besides messages::reason and the codes of fatal errors.
+// A reason for an ending. The others are in messages::reason, or are the codes of fatal errors.
 inline constexpr std::string_view kBadHandshake = "bad_handshake";
 
 // Counts and logs the end of every connection. Each reason has its own rate limit, so a flood of one kind
@@ -31,7 +32,7 @@ class Endings {
 
   Endings();
 
-  // `reason` is the broker's own word, never a client's.
+  // `reason` becomes a metric's label, so it is never a client's text. `who` has fields for the log.
   void record(Instant now, std::string_view stage, std::string_view reason, std::string_view detail,
               const json::Object& who);
 

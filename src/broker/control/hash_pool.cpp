@@ -11,7 +11,7 @@ namespace {
 constexpr uint64_t kMaxLightEffort = 2048;
 // Enough to keep a worker busy through a long turn of the control thread. It is also the pipes' capacity.
 constexpr size_t kLightJobsPerWorker = 64;
-// A longer queue would outlast the login timeout.
+// A longer queue would outlast a client's patience.
 constexpr size_t kHeavyWaitingPerWorker = 128;
 
 HashResult perform(const HashJob& job) {
@@ -24,10 +24,10 @@ HashResult perform(const HashJob& job) {
   }
 }
 
-HashPool::Lane lane_for(const HashJob& job) {
+HashPool::Weight weight_of(const HashJob& job) {
   const uint64_t effort =
       job.hash.empty() ? uint64_t{job.cost.memory_kib} * job.cost.passes : auth::hash_effort(job.hash);
-  return effort <= kMaxLightEffort ? HashPool::Lane::light : HashPool::Lane::heavy;
+  return effort <= kMaxLightEffort ? HashPool::Weight::light : HashPool::Weight::heavy;
 }
 
 }  // namespace
@@ -39,13 +39,16 @@ void HashWorker::run() {
   while (true) {
     doorbell_.begin_turn();
     if (stopping_.load()) return;
-    if (std::optional<HashJob> job = jobs_.receive()) {
-      results_.send(perform(*job));
-      crypto::wipe(job->password);
-    } else {
-      doorbell_.sleep_until(kNever);
-    }
+    if (!do_next_job()) doorbell_.sleep_until(kNever);
   }
+}
+
+bool HashWorker::do_next_job() {
+  std::optional<HashJob> job = jobs_.receive();
+  if (!job) return false;
+  results_.send(perform(*job));
+  crypto::wipe(job->password);
+  return true;
 }
 
 void HashWorker::stop() {
@@ -53,50 +56,50 @@ void HashWorker::stop() {
   doorbell_.ring();
 }
 
-HashPool::HashPool(uint32_t workers_per_lane, io::Doorbell& control) {
-  lanes_[static_cast<size_t>(Lane::light)].jobs_per_worker = kLightJobsPerWorker;
-  lanes_[static_cast<size_t>(Lane::heavy)].jobs_per_worker = 1;
-  for (LaneState& lane : lanes_) {
-    lane.workers = std::vector<Worker>(workers_per_lane);
-    for (Worker& worker : lane.workers) worker.thread = std::make_unique<HashWorker>(control);
+HashPool::HashPool(uint32_t workers_per_team, io::Doorbell& control) {
+  teams_[static_cast<size_t>(Weight::light)].jobs_per_worker = kLightJobsPerWorker;
+  teams_[static_cast<size_t>(Weight::heavy)].jobs_per_worker = 1;
+  for (Team& team : teams_) {
+    team.workers = std::vector<Worker>(workers_per_team);
+    for (Worker& worker : team.workers) worker.thread = std::make_unique<HashWorker>(control);
   }
 }
 
-std::vector<HashWorker*> HashPool::workers(Lane lane) {
+std::vector<HashWorker*> HashPool::workers(Weight weight) {
   std::vector<HashWorker*> threads;
-  for (Worker& worker : lanes_[static_cast<size_t>(lane)].workers) threads.push_back(worker.thread.get());
+  for (Worker& worker : teams_[static_cast<size_t>(weight)].workers) threads.push_back(worker.thread.get());
   return threads;
 }
 
 void HashPool::stop() {
-  for (LaneState& lane : lanes_) {
-    for (Worker& worker : lane.workers) worker.thread->stop();
+  for (Team& team : teams_) {
+    for (Worker& worker : team.workers) worker.thread->stop();
   }
 }
 
 std::optional<HashPool::JobId> HashPool::submit(Priority priority, HashJob job, Callback done) {
-  const Lane which = lane_for(job);
-  LaneState& lane = lanes_[static_cast<size_t>(which)];
-  if (which == Lane::heavy && priority == Priority::login &&
-      lane.waiting.size() >= kHeavyWaitingPerWorker * lane.workers.size()) {
+  const Weight weight = weight_of(job);
+  Team& team = teams_[static_cast<size_t>(weight)];
+  if (weight == Weight::heavy && priority == Priority::login &&
+      team.waiting.size() >= kHeavyWaitingPerWorker * team.workers.size()) {
     return std::nullopt;
   }
   const JobId id{priority, ++submitted_};
-  lane.waiting.emplace(id, std::move(job));
+  team.waiting.emplace(id, std::move(job));
   callbacks_.emplace(id, std::move(done));
-  feed(lane);
+  feed(team);
   return id;
 }
 
 void HashPool::cancel(JobId id) {
   callbacks_.erase(id);
-  for (LaneState& lane : lanes_) lane.waiting.erase(id);
+  for (Team& team : teams_) team.waiting.erase(id);
 }
 
 void HashPool::poll() {
-  for (LaneState& lane : lanes_) {
-    for (Worker& worker : lane.workers) collect(worker);
-    feed(lane);
+  for (Team& team : teams_) {
+    for (Worker& worker : team.workers) collect(worker);
+    feed(team);
   }
 }
 
@@ -108,12 +111,12 @@ void HashPool::collect(Worker& worker) {
   }
 }
 
-void HashPool::feed(LaneState& lane) {
+void HashPool::feed(Team& team) {
   const auto by_load = [](const Worker& a, const Worker& b) { return a.running.size() < b.running.size(); };
-  while (!lane.waiting.empty()) {
-    Worker& worker = *std::min_element(lane.workers.begin(), lane.workers.end(), by_load);
-    if (worker.running.size() == lane.jobs_per_worker) return;
-    const auto next = lane.waiting.extract(lane.waiting.begin());
+  while (!team.waiting.empty()) {
+    Worker& worker = *std::min_element(team.workers.begin(), team.workers.end(), by_load);
+    if (worker.running.size() == team.jobs_per_worker) return;
+    const auto next = team.waiting.extract(team.waiting.begin());
     worker.running.push_back(next.key());
     worker.thread->jobs_.send(std::move(next.mapped()));
   }

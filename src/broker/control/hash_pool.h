@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -23,16 +25,18 @@ struct HashJob {
 
 struct HashResult {
   auth::Verification verification = auth::Verification::mismatch;  // `unavailable` for any job that failed.
-  std::string hash;                                                // The new one.
+  std::string hash;  // The hash that was made, if one was asked for.
 };
 
-// One thread's worth of Argon2id.
+// Computes Argon2id hashes, one after another, on a thread of its own.
 class HashWorker {
  public:
   explicit HashWorker(io::Doorbell& control);
 
-  // The thread's body. It returns after stop(), leaving its queue as it is.
+  // The thread's body. It returns after stop(), without doing the jobs that still wait.
   void run();
+  // One step of run(). Returns false if no job was waiting.
+  bool do_next_job();
   // Any thread.
   void stop();
 
@@ -50,7 +54,7 @@ class HashWorker {
 // rather than with a worker, where one whose client has gone can still be withdrawn. Control thread only.
 class HashPool {
  public:
-  enum class Lane { light, heavy };
+  enum class Weight { light, heavy };
   enum class Priority { management, login };
   using Callback = std::function<void(HashResult)>;
 
@@ -60,39 +64,40 @@ class HashPool {
     auto operator<=>(const JobId&) const = default;
   };
 
-  HashPool(uint32_t workers_per_lane, io::Doorbell& control);
+  HashPool(uint32_t workers_per_team, io::Doorbell& control);
 
-  // For whoever starts their threads.
-  std::vector<HashWorker*> workers(Lane lane);
+  // The caller starts a thread for each worker.
+  std::vector<HashWorker*> workers(Weight weight);
   void stop();
 
-  // `done` is called from poll(). Null if this is a heavy login and too many wait already; the limits on
-  // connections and requests bound the rest.
+  // `done` is called from poll(). Returns nothing if the job is a heavy login and too many of those wait
+  // already. The limits on connections and requests bound the other jobs.
   std::optional<JobId> submit(Priority priority, HashJob job, Callback done);
-  // Its callback will not be called.
+  // The job's callback will not be called.
   void cancel(JobId id);
 
   // Each turn: delivers results and feeds the workers.
   void poll();
 
-  size_t waiting(Lane lane) const { return lanes_[static_cast<size_t>(lane)].waiting.size(); }
+  size_t waiting(Weight weight) const { return teams_[static_cast<size_t>(weight)].waiting.size(); }
 
  private:
   struct Worker {
     std::unique_ptr<HashWorker> thread;
-    std::deque<JobId> running;
+    std::deque<JobId> running;  // The jobs that were sent to it, oldest first.
   };
 
-  struct LaneState {
+  // The workers for one weight of job.
+  struct Team {
     std::vector<Worker> workers;
     std::map<JobId, HashJob> waiting;
     size_t jobs_per_worker = 0;
   };
 
   void collect(Worker& worker);
-  static void feed(LaneState& lane);
+  static void feed(Team& team);
 
-  std::array<LaneState, 2> lanes_;
+  std::array<Team, 2> teams_;
   std::map<JobId, Callback> callbacks_;
   uint64_t submitted_ = 0;
 };

@@ -4,22 +4,25 @@
 
 #include <cstring>
 
+#include "common/base/log.h"
+
 namespace pssp::control {
 
-std::unique_ptr<io::Acceptor> start_listening(Context& context, std::string_view role, const Address& address,
-                                              io::Acceptor::OnAccepted on_accepted) {
+ListeningSocket::ListeningSocket(io::EventLoop& loop, std::string_view role, const Address& address,
+                                 io::Acceptor::OnAccepted on_accepted) {
   UniqueFd listener = io::listen_on(address);
-  const std::string bound = io::local_address(listener.get()).numeric().to_string();
-  log::info("listening", {{"role", role}, {"address", bound}});
-  auto on_exhausted = [&context, bound, quiet_until = Instant()](int error) mutable {
-    ++context.figures.accept_stalls;
-    if (context.now() < quiet_until) return;
-    quiet_until = context.now() + std::chrono::seconds(10);
-    log::warning("out of descriptors or memory, so new connections wait; raise LimitNOFILE or ulimit -n",
-                 {{"address", bound}, {"error", std::strerror(error)}});
-  };
-  return std::make_unique<io::Acceptor>(context.loop, std::move(listener), std::move(on_accepted),
-                                        std::move(on_exhausted));
+  address_ = io::local_address(listener.get()).numeric().to_string();
+  log::info("listening", {{"role", role}, {"address", address_}});
+  acceptor_ = std::make_unique<io::Acceptor>(loop, std::move(listener), std::move(on_accepted),
+                                             [this, &loop](int error) { on_exhausted(loop.now(), error); });
+}
+
+void ListeningSocket::on_exhausted(Instant now, int error) {
+  ++stalls_;
+  if (now < quiet_until_) return;
+  quiet_until_ = now + kStallWarningInterval;
+  log::warning("out of descriptors or memory, so new connections wait; raise LimitNOFILE or ulimit -n",
+               {{"address", address_}, {"error", std::strerror(error)}});
 }
 
 uint64_t raise_descriptor_limit() {

@@ -1,6 +1,7 @@
 subdir('management')
 
 control_deps = [
+  abseil_dep,
   config_dep,
   crypto_dep,
   io_dep,
@@ -11,14 +12,17 @@ control_deps = [
 control_lib = static_library(
   'control',
   files(
+    'address_counts.cpp',
+    'allowances.cpp',
     'controller.cpp',
+    'core_client.cpp',
+    'deadlines.cpp',
     'endings.cpp',
     'hash_pool.cpp',
     'listening.cpp',
     'peer.cpp',
     'reloader.cpp',
     'service_manager.cpp',
-    'sessions.cpp',
     'settings.cpp',
     'signals.cpp',
     'storage_client.cpp',

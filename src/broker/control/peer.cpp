@@ -9,27 +9,31 @@ constexpr std::chrono::seconds kLinger{2};
 
 }  // namespace
 
-Peer::Peer(Context& context, Arrival arrival)
-    : context_(context),
+Peer::Peer(const PeerHost& host, Arrival arrival)
+    : host_(host),
       id_(arrival.id),
       address_(std::move(arrival.address)),
-      socket_(context.loop.attach(std::move(arrival.socket), *this)),
-      deadline_(context.timers),
+      place_(std::move(arrival.place)),
+      socket_(host.loop.attach(std::move(arrival.socket), *this)),
+      deadline_(host.deadlines),
       closed_(arrival.closed) {}
 
 void Peer::close() {
-  if (std::exchange(is_closed_, true)) return;
-  mark_ended();
+  if (is_closed_) return;
+  is_closed_ = true;
+  end();
   deadline_.cancel();
   socket_.reset();
+  place_.reset();
   closed_.push_back(id_);
+  on_closed();
 }
 
 void Peer::finish(Duration patience) {
-  mark_ended();
+  end();
   if (!input_ended_) socket_->resume_reading();
   socket_->finish_sending();
-  deadline_.set(context_.now() + patience, [this] { close(); });
+  deadline_.set(patience, [this] { close(); });
   close_if_finished();
 }
 
@@ -46,8 +50,10 @@ void Peer::on_sent(size_t /*bytes*/) {
   if (ended_) close_if_finished();
 }
 
-void Peer::mark_ended() {
-  if (!std::exchange(ended_, true)) on_ending();
+void Peer::end() {
+  if (ended_) return;
+  ended_ = true;
+  on_ending();
 }
 
 void Peer::close_if_finished() {
@@ -65,7 +71,7 @@ void FramedPeer::fail(const wire::Error& error, std::string_view detail) {
 }
 
 void FramedPeer::drop(std::string_view reason, std::string_view detail) {
-  context_.endings.record(context_.now(), stage_, reason, detail, identity());
+  host_.endings.record(host_.loop.now(), stage_, reason, detail, identity());
   close();
 }
 
@@ -74,7 +80,7 @@ void FramedPeer::drop_as_lost(int error) {
 }
 
 void FramedPeer::say_goodbye(std::string_view reason, std::string_view detail) {
-  context_.endings.record(context_.now(), stage_, reason, detail, identity());
+  host_.endings.record(host_.loop.now(), stage_, reason, detail, identity());
   transport_->close(socket_->output());
   finish(kLinger);
 }
@@ -95,7 +101,7 @@ bool FramedPeer::open(std::string_view from_socket) {
   if (has_reply) send({});
   if (opened) return true;
   const std::string_view reason = transport_->established() ? messages::reason::kBadRecord : kBadHandshake;
-  context_.endings.record(context_.now(), stage_, reason, transport_->error(), identity());
+  host_.endings.record(host_.loop.now(), stage_, reason, transport_->error(), identity());
   has_reply ? finish(kLinger) : close();  // A TLS alert tells the client what was wrong.
   return false;
 }

@@ -36,7 +36,7 @@ class Reloader {
   const std::string config_path_;
   io::Doorbell& control_;
   bool requested_ = false;
-  Reloaded result_;  // The reader's, until it sets finished_.
+  Reloaded result_;  // Belongs to the reading thread until that sets finished_.
   std::atomic<bool> finished_ = false;
   std::jthread reader_;
 };

@@ -26,9 +26,4 @@ const config::Service* Settings::find_enabled_service(std::string_view service_i
   return service != nullptr && service->enabled ? service : nullptr;
 }
 
-std::string_view security_name(config::Security security) {
-  if (security == config::Security::aes_only) return "aes-only";
-  return security == config::Security::tls ? "tls" : "plaintext";
-}
-
 }  // namespace pssp::control

@@ -22,7 +22,7 @@ struct Settings {
   // Reads the certificates. Throws a Failure.
   explicit Settings(config::Config from);
 
-  // Null unless it is listed and enabled.
+  // Each returns null if there is no such service. They need a [management] table.
   const config::Service* find_enabled_service(std::string_view service_id) const;
   const config::Service* find_service(std::string_view service_id) const;
 
@@ -30,8 +30,5 @@ struct Settings {
   std::vector<ListenerIdentity> listeners;  // In the order of config->listeners.
   std::optional<crypto::ExchangeKey> management_key;
 };
-
-// As the configuration file spells it.
-std::string_view security_name(config::Security security);
 
 }  // namespace pssp::control

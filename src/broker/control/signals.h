@@ -12,7 +12,7 @@ class Signals {
  public:
   Signals();
 
-  // Readable while one is pending.
+  // Readable while a signal is pending.
   int fd() const { return fd_.get(); }
   std::optional<int> take() const;
 

@@ -44,21 +44,25 @@ std::optional<std::string> StorageClient::poll(Instant now) {
         take_callback(finds_, found.session)(std::move(found.principal));
       },
       [&](messages::Admitted& admitted) {
-        sessions_.cut(admitted.replaced);
+        cores_.cut(admitted.replaced);
         const OnAdmission on_admission = take_callback(admissions_, admitted.session);
         on_admission(std::move(admitted));
       },
       [&](messages::NotAdmitted& refused) { take_callback(admissions_, refused.session)(refused.error); },
       [&](messages::Done& done) { on_done(std::move(done)); },
       [&](messages::StorageFailed& failed) { failure = std::move(failed.cause); }};
-  while (std::optional<messages::ControlReply> reply = links_.replies.receive()) std::visit(on_reply, *reply);
+  // A reply that arrives meanwhile rings the doorbell, and is taken in the next turn.
+  for (size_t waiting = links_.replies.depth(); waiting > 0; --waiting) {
+    messages::ControlReply reply = links_.replies.receive().value();
+    std::visit(on_reply, reply);
+  }
   if (failure) refuse_admissions();
   return failure;
 }
 
 void StorageClient::on_done(messages::Done done) {
-  sessions_.cut(done.cut, [on_done = take_callback(managed_, done.ticket),
-                           outcome = std::move(done.outcome)]() mutable { on_done(std::move(outcome)); });
+  cores_.cut(done.cut, [on_done = take_callback(managed_, done.ticket),
+                        outcome = std::move(done.outcome)]() mutable { on_done(std::move(outcome)); });
 }
 
 void StorageClient::refuse_admissions() {

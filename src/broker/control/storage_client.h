@@ -6,7 +6,7 @@
 #include <string>
 #include <variant>
 
-#include "broker/control/sessions.h"
+#include "broker/control/core_client.h"
 #include "broker/messages/storage_links.h"
 
 namespace pssp::control {
@@ -21,16 +21,17 @@ class StorageClient {
   using Action = decltype(messages::Manage::action);
   using OnDone = std::function<void(wire::Outcome)>;
 
-  StorageClient(messages::StorageLinks& links, Sessions& sessions) : links_(links), sessions_(sessions) {}
+  StorageClient(messages::StorageLinks& links, CoreClient& cores) : links_(links), cores_(cores) {}
 
   void find_principal(messages::FindPrincipal question, OnFound on_found);
-  // If storage fails, this one is refused.
+  // If storage fails, the callback gets a refusal.
   void admit(messages::Admit question, OnAdmission on_admission);
   // `on_done` comes after the cores have confirmed the answer's cut.
   void manage(std::string actor, Action action, OnDone on_done);
   void tell(messages::ControlRequest message) { links_.requests.send(std::move(message)); }
 
-  // The disk has stalled for so long that new logins and requests are to be refused rather than queued.
+  // Whether the disk has stalled for so long that new logins and requests are to be refused rather than
+  // queued.
   bool is_overloaded() const { return finds_.size() + managed_.size() >= kMaxUnanswered; }
   bool is_admitting() const { return !admissions_.empty(); }
   bool has_unsent() const { return links_.requests.is_backed_up(); }
@@ -50,7 +51,7 @@ class StorageClient {
   void refuse_admissions();
 
   messages::StorageLinks& links_;
-  Sessions& sessions_;
+  CoreClient& cores_;
   std::map<messages::SessionId, OnFound> finds_;
   std::map<messages::SessionId, OnAdmission> admissions_;
   std::map<messages::Ticket, OnDone> managed_;

@@ -33,12 +33,12 @@ struct FindPrincipal {
 // The last step, once the password is verified. Answered by Admitted or NotAdmitted.
 struct Admit {
   SessionId session;
-  PrincipalPtr verified;  // If its password has changed since, the login fails.
+  PrincipalPtr verified;  // The principal as it was checked. If its password has changed, the login fails.
   std::string producer_id;
   uint32_t core;
 };
 
-// An admitted session that will never reach its core. One that does is ended by the core.
+// Ends an admitted session that will never reach its core. A session that does is ended by the core.
 struct Abandon {
   SessionId session;
 };
@@ -86,9 +86,9 @@ struct PrincipalFound {
 
 struct Admitted {
   SessionId session;
-  PrincipalPtr principal;                   // As it is now.
-  std::optional<uint64_t> last_publish_id;  // With a producerId.
-  Cut replaced;                             // The producer's older connection.
+  PrincipalPtr principal;                   // As it is stored now, which may be newer than Admit's.
+  std::optional<uint64_t> last_publish_id;  // Only for a session with a producerId.
+  Cut replaced;                             // The older session with the same producerId, if any.
 };
 
 struct NotAdmitted {

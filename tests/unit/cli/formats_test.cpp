@@ -6,6 +6,7 @@
 #include "cli/columns.h"
 #include "cli/message_output.h"
 #include "cli/top.h"
+#include "common/console/console.h"
 
 namespace pssp::cli {
 namespace {
@@ -52,6 +53,15 @@ TEST_CASE("top shows rates between two readings, and starts over after a restart
   CHECK(lines.at(3) == "0     3            25%   2500  5000   0");
   CHECK(lines.back().find('\x1b') == std::string::npos);
   CHECK(render_top(stats_at(8000, 1000), stats_at(2000, 100)).at(0).ends_with("stored 50/s in 5 commits/s"));
+}
+
+TEST_CASE("top names the busiest and the throttled publishers") {
+  const json::Object loud{{"clientId", "loud"}, {"messagesPerSecond", 50}, {"bytesPerSecond", 2048}};
+  const json::Object stats =
+      stats_at(1000, 1).set("busiest", json::Array()).set("throttled", json::Array{loud});
+  CHECK(console::join(render_top({}, stats), "\n")
+            .find("BUSIEST  MESSAGES/s  BYTES/s\n\nTHROTTLED  MESSAGES/s  BYTES/s\nloud       50          "
+                  "2.0 KiB\n") != std::string::npos);
 }
 
 }  // namespace

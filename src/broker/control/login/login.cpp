@@ -27,33 +27,58 @@ ByteBuffer make_connack(const messages::Terms& terms, std::optional<uint64_t> la
 
 }  // namespace
 
-Login::Login(Context& context, Arrival arrival, size_t listener, HandshakeQueues& queues)
-    : FramedPeer(context, std::move(arrival), stage::kLogin),
-      queues_(queues),
+Login::Login(const PeerHost& host, Arrival arrival, size_t listener, const Services& services,
+             PendingLogins& pending)
+    : FramedPeer(host, std::move(arrival), stage::kLogin),
+      services_(services),
+      pending_(pending),
       listener_(listener),
-      security_(context.config().listeners[listener].security) {}
+      security_(host.config().listeners[listener].security),
+      timeout_(host.config().limits.login_timeout) {}
 
 Login::~Login() {
-  context_.memory.refund(charged_bytes_);
-  context_.login_bytes -= charged_bytes_;
+  pending_.memory.refund(charged_bytes_);
+  pending_.charged_bytes -= charged_bytes_;
 }
 
 void Login::start() {
-  const config::Seconds timeout = context_.config().limits.login_timeout;
-  deadline_.set(context_.now() + timeout, [this, timeout] {
-    fail(wire::code::kAuthenticationTimeout, concat("the login took more than ", timeout.count(), " s"));
-  });
-  if (security_ == config::Security::aes_only) {
-    is_queued_ = true;
-    queues_.to_greet.push_back(weak_from_this());
-  } else if (security_ == config::Security::plaintext) {
+  if (security_ == config::Security::aes_only) return join_queue(pending_.to_greet);
+  if (security_ == config::Security::plaintext) {
     transport_.emplace();
     step_ = Step::awaiting_connect;
   }
+  wait_for_client();
+}
+
+void Login::give_way() {
+  if (has_ended()) return close();
+  drop(wire::code::kServerBusy, "it had been silent longest, and a new connection needed its room");
 }
 
 void Login::stop() {
-  if (step_ != Step::admitting) fail(*context_.stop_error);
+  if (step_ != Step::admitting) fail(*pending_.stop_error);
+}
+
+void Login::join_queue(std::deque<std::weak_ptr<Login>>& queue) {
+  stop_waiting_for_client();
+  is_queued_ = true;
+  queue.push_back(weak_from_this());
+}
+
+void Login::wait_for_client() {
+  silent_since_ = host_.deadlines.now() - waited_;
+  pending_.silent.emplace(std::pair(*silent_since_, id_), this);
+  deadline_.set(timeout_ - waited_, [this] {
+    fail(wire::code::kAuthenticationTimeout, concat("the login took more than ", timeout_.count(), " s"));
+  });
+}
+
+void Login::stop_waiting_for_client() {
+  if (!silent_since_) return;
+  waited_ = host_.deadlines.now() - *silent_since_;
+  pending_.silent.erase({*silent_since_, id_});
+  silent_since_.reset();
+  deadline_.cancel();
 }
 
 void Login::on_input(std::string_view bytes) {
@@ -65,17 +90,17 @@ void Login::on_input(std::string_view bytes) {
   if (received_.size() + bytes.size() > kMaxQueuedHandshakeBytes)
     return drop(kBadHandshake, "it is too long");
   received_.append(bytes);
-  if (!std::exchange(is_queued_, true)) queues_.to_continue.push_back(weak_from_this());
+  if (!is_queued_) join_queue(pending_.to_continue);
 }
 
 bool Login::charge(size_t bytes) {
   input_bytes_ += bytes;
   if (input_bytes_ <= kOrdinaryLoginBytes) return true;
   const size_t excess = input_bytes_ - kOrdinaryLoginBytes - charged_bytes_;
-  if (context_.login_bytes + excess > context_.memory.limit_bytes() / kLoginsBudgetDivisor) return false;
+  if (pending_.charged_bytes + excess > pending_.memory.limit_bytes() / kLoginsBudgetDivisor) return false;
   charged_bytes_ += excess;
-  context_.login_bytes += excess;
-  context_.memory.charge(excess);
+  pending_.charged_bytes += excess;
+  pending_.memory.charge(excess);
   return true;
 }
 
@@ -87,11 +112,16 @@ void Login::on_hangup(int error) {
 }
 
 void Login::on_ending() {
-  if (hash_job_) context_.hashes.cancel(*hash_job_);
+  if (hash_job_) services_.hashes.cancel(*hash_job_);
+  if (is_closed()) return;
+  // A refused client that stays connected holds room just as a silent one does. finish() replaces the timer.
+  stop_waiting_for_client();
+  waited_ = {};
+  wait_for_client();
 }
 
 json::Object Login::identity() const {
-  json::Object fields{{"address", address_}, {"security", security_name(security_)}};
+  json::Object fields{{"address", address_}, {"security", config::to_string(security_)}};
   if (!connect_.client_id.empty()) fields.set("client_id", connect_.client_id);
   return fields;
 }
@@ -103,17 +133,19 @@ void Login::work_on_handshake() {
   if (security_ == config::Security::aes_only) {
     exchange_keys(bytes.view());
   } else {
-    if (!transport_) transport_ = crypto::Transport::tls_server(*context_.settings.listeners[listener_].tls);
+    if (!transport_) transport_ = crypto::Transport::tls_server(*host_.settings.listeners[listener_].tls);
     read_frames(bytes.view());
   }
-  if (hangup_error_ && !has_ended()) drop_as_lost(*hangup_error_);
+  if (has_ended()) return;
+  if (hangup_error_) return drop_as_lost(*hangup_error_);
+  if (step_ != Step::verifying) wait_for_client();
 }
 
 void Login::exchange_keys(std::string_view bytes) {
   using Progress = crypto::BrokerHandshake::Progress;
   if (!handshake_) {
-    handshake_ = std::make_unique<crypto::BrokerHandshake>(
-        crypto::Plane::data, *context_.settings.listeners[listener_].static_key);
+    handshake_ = std::make_unique<crypto::BrokerHandshake>(crypto::Plane::data,
+                                                           *host_.settings.listeners[listener_].static_key);
     send_unsealed(handshake_->hello());
   }
   const Progress progress = handshake_->receive(bytes);
@@ -155,10 +187,11 @@ void Login::read_connect() {
   const size_t frame_bytes = wire::kFrameHeaderBytes + body->size();
   crypto::wipe(opened_.data(), frame_bytes);
   opened_.consume(frame_bytes);
-  if (context_.storage.is_overloaded()) return fail(wire::code::kServerBusy, "storage is not keeping up");
+  if (services_.storage.is_overloaded()) return fail(wire::code::kServerBusy, "storage is not keeping up");
 
   step_ = Step::verifying;
-  context_.storage.find_principal({id_, connect_.client_id}, [weak = weak_from_this()](auto principal) {
+  stop_waiting_for_client();
+  services_.storage.find_principal({id_, connect_.client_id}, [weak = weak_from_this()](auto principal) {
     if (const auto self = weak.lock(); self && !self->has_ended()) self->verify(std::move(principal));
   });
 }
@@ -168,9 +201,9 @@ void Login::verify(messages::PrincipalPtr principal) {
   principal_ = std::move(principal);
   HashJob job{.password = std::move(connect_.password),
               .hash = principal_ ? principal_->password_hash : std::string(),
-              .cost = context_.config().passwords.generated};
-  hash_job_ = context_.hashes.submit(HashPool::Priority::login, std::move(job),
-                                     [this](const HashResult& result) { on_verified(result.verification); });
+              .cost = host_.config().passwords.generated};
+  hash_job_ = services_.hashes.submit(HashPool::Priority::login, std::move(job),
+                                      [this](const HashResult& result) { on_verified(result.verification); });
   if (!hash_job_) fail(wire::code::kServerBusy, "too many passwords are waiting to be checked");
 }
 
@@ -188,7 +221,6 @@ void Login::on_verified(auth::Verification verification) {
                 fault);
   }
   step_ = Step::admitting;
-  deadline_.cancel();
   socket_->detach();
 }
 
@@ -196,27 +228,28 @@ void Login::on_detached(UniqueFd socket, ByteBuffer unsent) {
   socket_.reset();
   detached_socket_ = std::move(socket);
   unsent_ = std::move(unsent);
-  if (context_.stop_error) return refuse_detached(*context_.stop_error);
-  if (const uint32_t limit = context_.config().limits.max_connections; context_.sessions.count() >= limit) {
+  if (pending_.stop_error) return refuse_detached(*pending_.stop_error);
+  if (const uint32_t limit = host_.config().limits.max_connections;
+      services_.cores.session_count() >= limit) {
     return refuse_detached(
         wire::make_error(wire::code::kServerBusy, concat("the broker is at its max_connections of ", limit)));
   }
-  const uint32_t core = context_.sessions.reserve();
-  context_.storage.admit({id_, principal_, connect_.producer_id, core},
-                         [this, core](auto admission) { on_admission(core, std::move(admission)); });
+  const uint32_t core = services_.cores.reserve();
+  services_.storage.admit({id_, principal_, connect_.producer_id, core},
+                          [this, core](auto admission) { on_admission(core, std::move(admission)); });
 }
 
 void Login::on_admission(uint32_t core, StorageClient::Admission admission) {
   auto* admitted = std::get_if<messages::Admitted>(&admission);
-  if (admitted != nullptr && !context_.stop_error) return hand_over(core, std::move(*admitted));
-  context_.sessions.release(core);
+  if (admitted != nullptr && !pending_.stop_error) return hand_over(core, std::move(*admitted));
+  services_.cores.release(core);
   if (admitted == nullptr) return refuse_detached(std::get<wire::Error>(admission));
-  context_.storage.tell(messages::Abandon{id_});
-  refuse_detached(*context_.stop_error);
+  services_.storage.tell(messages::Abandon{id_});
+  refuse_detached(*pending_.stop_error);
 }
 
 void Login::hand_over(uint32_t core, messages::Admitted admitted) {
-  const config::Limits& limits = context_.config().limits;
+  const config::Limits& limits = host_.config().limits;
   auto session = std::make_unique<messages::Adopt>();
   session->terms = {.session = id_,
                     .principal = std::move(admitted.principal),
@@ -230,12 +263,12 @@ void Login::hand_over(uint32_t core, messages::Admitted admitted) {
   session->greeting = make_connack(session->terms, admitted.last_publish_id);
   session->received = std::move(received_);
   if (log::enabled(log::Level::debug)) log::debug("logged in", identity().set("connection_id", id_));
-  context_.sessions.hand_over(std::move(session), core, address_, security_);
+  services_.cores.hand_over(std::move(session), core, {address_, std::move(place_), security_});
   close();
 }
 
 void Login::refuse_detached(const wire::Error& error) {
-  socket_ = context_.loop.attach(std::move(detached_socket_), *this);
+  socket_ = host_.loop.attach(std::move(detached_socket_), *this);
   send_unsealed(unsent_.view());
   fail(error);
 }

@@ -1,9 +1,8 @@
 #include "broker/control/management/allow_list.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
+#include "common/base/glob.h"
 #include "common/base/text.h"
 #include "common/wire/topic.h"
 
@@ -13,11 +12,6 @@ namespace {
 template <typename T, typename Item>
 bool lists(const std::vector<T>& list, const Item& item) {
   return std::find(list.begin(), list.end(), item) != list.end();
-}
-
-bool any_glob_matches(const std::vector<std::string>& patterns, std::string_view name) {
-  return std::any_of(patterns.begin(), patterns.end(),
-                     [name](const std::string& pattern) { return glob_matches(pattern, name); });
 }
 
 bool is_concrete(std::string_view level) {
@@ -60,15 +54,6 @@ std::optional<wire::Error> check_grant(const config::Service& service, const aut
 }
 
 }  // namespace
-
-bool glob_matches(std::string_view pattern, std::string_view name) {
-  std::string only_stars;
-  for (const char character : pattern) {
-    if (character != '*') only_stars += '\\';
-    only_stars += character;
-  }
-  return fnmatch(only_stars.c_str(), std::string(name).c_str(), 0) == 0;
-}
 
 bool is_within_topic_pattern(std::string_view pattern, std::string_view filter) {
   wire::Levels allowed(pattern);

@@ -11,9 +11,6 @@
 // with a message that names the member, or nothing.
 namespace pssp::management {
 
-// `*` is zero or more characters, and nothing else is special.
-bool glob_matches(std::string_view pattern, std::string_view name);
-
 // Level by level: a lone `*` stands for one concrete level, any other must be equal, and `#` is never within.
 bool is_within_topic_pattern(std::string_view pattern, std::string_view filter);
 

@@ -1,13 +1,14 @@
 #include "broker/control/management/inspection.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace pssp::control {
 namespace {
 
-json::Array describe_cores(const Sessions& sessions) {
+json::Array describe_cores(const std::vector<CoreClient::CoreState>& states) {
   json::Array cores;
-  for (const Sessions::CoreState& state : sessions.cores()) {
+  for (const CoreClient::CoreState& state : states) {
     cores.emplace_back(json::Object{{"core", cores.size()},
                                     {"connections", state.sessions},
                                     {"busyMicroseconds", state.stats.busy_microseconds},
@@ -32,56 +33,105 @@ json::Array describe_groups(const messages::StorageStats& storage) {
   return groups;
 }
 
-json::Array describe_slowest(const Sessions& sessions) {
+json::Array describe_slowest(const CoreClient& cores) {
   std::vector<messages::SlowSubscriber> slowest;
-  for (const Sessions::CoreState& state : sessions.cores()) {
+  for (const CoreClient::CoreState& state : cores.states()) {
     slowest.insert(slowest.end(), state.stats.slowest.begin(), state.stats.slowest.end());
   }
   std::sort(slowest.begin(), slowest.end(),
             [](const auto& a, const auto& b) { return a.queued_bytes > b.queued_bytes; });
   json::Array items;
   for (const messages::SlowSubscriber& slow : slowest) {
-    const auto found = sessions.all().find(slow.session);
-    if (found == sessions.all().end() || items.size() == messages::kSlowestReported) continue;
+    const SessionInfo* info = cores.find(slow.session);
+    if (info == nullptr || items.size() == messages::kSlowestReported) continue;
     items.emplace_back(json::Object{{"connectionId", std::to_string(slow.session)},
-                                    {"clientId", found->second.principal->client_id},
+                                    {"clientId", info->principal->client_id},
                                     {"queuedBytes", slow.queued_bytes},
                                     {"dropped", slow.dropped}});
   }
   return items;
 }
 
+struct PublisherRate {
+  std::string_view client_id;
+  double messages_per_second = 0;
+  double bytes_per_second = 0;
+  bool throttled = false;
+};
+
+// Adds up the publishers that the cores have named. Those with most messages come first.
+std::vector<PublisherRate> rank_publishers(const std::vector<CoreClient::CoreState>& states) {
+  std::map<std::string_view, PublisherRate> by_client_id;
+  for (const CoreClient::CoreState& state : states) {
+    const double seconds =
+        static_cast<double>(std::max<uint64_t>(state.stats.interval_microseconds, 1)) / 1e6;
+    std::set<std::string_view> counted;  // A core may name a publisher in both of its lists.
+    for (const auto* list : {&state.stats.busiest, &state.stats.throttled}) {
+      for (const messages::PublisherStats& publisher : *list) {
+        if (!counted.insert(publisher.client_id).second) continue;
+        PublisherRate& rate = by_client_id[publisher.client_id];
+        rate.client_id = publisher.client_id;
+        rate.messages_per_second += static_cast<double>(publisher.messages) / seconds;
+        rate.bytes_per_second += static_cast<double>(publisher.bytes) / seconds;
+        rate.throttled |= publisher.throttled;
+      }
+    }
+  }
+  std::vector<PublisherRate> ranked;
+  ranked.reserve(by_client_id.size());
+  for (const auto& [client_id, rate] : by_client_id) ranked.push_back(rate);
+  std::sort(ranked.begin(), ranked.end(), [](const auto& a, const auto& b) {
+    return std::tie(b.messages_per_second, a.client_id) < std::tie(a.messages_per_second, b.client_id);
+  });
+  return ranked;
+}
+
+json::Array describe_publishers(const std::vector<PublisherRate>& ranked, bool only_throttled) {
+  json::Array items;
+  for (const PublisherRate& rate : ranked) {
+    if (items.size() == messages::kPublishersReported) break;
+    if (only_throttled && !rate.throttled) continue;
+    items.emplace_back(json::Object{{"clientId", rate.client_id},
+                                    {"messagesPerSecond", std::llround(rate.messages_per_second)},
+                                    {"bytesPerSecond", std::llround(rate.bytes_per_second)},
+                                    {"throttled", rate.throttled}});
+  }
+  return items;
+}
+
 }  // namespace
 
-json::Object report_stats(const Context& context) {
-  const messages::StorageStats& storage = context.storage.stats();
-  const auto uptime = std::chrono::floor<std::chrono::milliseconds>(context.now() - context.started.steady);
-  return {{"uptimeMs", uptime.count()},
-          {"cores", describe_cores(context.sessions)},
+json::Object report_stats(Duration uptime, const CoreClient& cores, const messages::StorageStats& storage) {
+  const std::vector<PublisherRate> publishers = rank_publishers(cores.states());
+  return {{"uptimeMs", std::chrono::floor<std::chrono::milliseconds>(uptime).count()},
+          {"cores", describe_cores(cores.states())},
           {"storage", json::Object{{"bytes", storage.bytes},
                                    {"messagesStored", storage.messages_stored},
                                    {"commits", storage.commits},
                                    {"full", storage.full}}},
           {"groups", describe_groups(storage)},
-          {"slowest", describe_slowest(context.sessions)}};
+          {"slowest", describe_slowest(cores)},
+          {"busiest", describe_publishers(publishers, /*only_throttled=*/false)},
+          {"throttled", describe_publishers(publishers, /*only_throttled=*/true)}};
 }
 
-json::Object report_connections(const Sessions& sessions, const messages::ListConnections& request) {
+json::Object report_connections(const CoreClient& cores, const messages::ListConnections& request) {
+  std::vector<messages::SessionId> sessions = cores.list(request.client_id, request.after, request.limit + 1);
+  const bool has_more = sessions.size() > request.limit;
+  if (has_more) sessions.pop_back();
   json::Array items;
-  messages::SessionId last = 0;
-  for (auto entry = sessions.all().upper_bound(request.after); entry != sessions.all().end(); ++entry) {
-    const SessionInfo& info = entry->second;
-    if (!request.client_id.empty() && info.principal->client_id != request.client_id) continue;
-    if (items.size() == request.limit) return {{"items", std::move(items)}, {"next", std::to_string(last)}};
-    last = entry->first;
-    items.emplace_back(json::Object{{"connectionId", std::to_string(last)},
+  for (const messages::SessionId session : sessions) {
+    const SessionInfo& info = *cores.find(session);
+    items.emplace_back(json::Object{{"connectionId", std::to_string(session)},
                                     {"clientId", info.principal->client_id},
                                     {"address", std::string_view(info.address)},
-                                    {"security", security_name(info.security)},
+                                    {"security", config::to_string(info.security)},
                                     {"core", info.core},
                                     {"connectedAt", info.connected_unix_ms}});
   }
-  return {{"items", std::move(items)}};
+  json::Object page{{"items", std::move(items)}};
+  if (has_more) page.set("next", std::to_string(sessions.back()));
+  return page;
 }
 
 }  // namespace pssp::control

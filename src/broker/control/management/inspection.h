@@ -1,12 +1,13 @@
 #pragma once
 
-#include "broker/control/context.h"
-#include "broker/control/management/operations.h"
+#include "broker/control/core_client.h"
+#include "broker/messages/management_requests.h"
+#include "broker/messages/storage_stats.h"
 
 // The results of the management operations that look at the control thread's own state.
 namespace pssp::control {
 
-json::Object report_stats(const Context& context);
-json::Object report_connections(const Sessions& sessions, const messages::ListConnections& request);
+json::Object report_stats(Duration uptime, const CoreClient& cores, const messages::StorageStats& storage);
+json::Object report_connections(const CoreClient& cores, const messages::ListConnections& request);
 
 }  // namespace pssp::control

@@ -3,8 +3,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include "broker/control/listening.h"
-
 namespace pssp::control {
 namespace {
 
@@ -18,41 +16,39 @@ void probe_when_idle(int socket) {
 
 }  // namespace
 
-ManagementListener::ManagementListener(Context& context) : context_(context) {
-  if (!context.config().management) return;
-  acceptor_ =
-      start_listening(context, "management", context.config().management->bind,
-                      [this](UniqueFd socket, const auto& from) { on_accepted(std::move(socket), from); });
+ManagementListener::ManagementListener(const PeerHost& host, const RequestQueue::Services& services)
+    : services_(services), peers_(host, addresses_, stage::kManagement) {
+  if (!host.config().management) return;
+  socket_.emplace(host.loop, "management", host.config().management->bind,
+                  [this](UniqueFd socket, const auto& from) { on_accepted(std::move(socket), from); });
 }
 
 void ManagementListener::on_accepted(UniqueFd socket, const SocketAddress& from) {
+  std::optional<Arrival> arrival = peers_.receive(std::move(socket), from);
+  if (!arrival) return;
   if (peers_.size() >= kMaxConnections) {
     // Strangers who say nothing, or who stay on after a refusal, must not keep a service out.
     const wire::Error full = wire::make_error(wire::code::kServerBusy, "too many management connections");
     ManagementPeer* stranger = peers_.find_oldest([](const auto& peer) { return !peer.is_authenticated(); });
-    if (stranger == nullptr) {
-      return context_.endings.record(context_.now(), stage::kManagement, full.code, full.message,
-                                     {{"address", from.numeric().to_string()}});
-    }
+    if (stranger == nullptr) return peers_.refuse(std::move(*arrival), full.message);
     stranger->has_ended() ? stranger->close() : stranger->fail(full);
   }
-  probe_when_idle(socket.get());
-  peers_.add(context_, std::move(socket), from);
+  probe_when_idle(arrival->socket.get());
+  peers_.add(std::move(*arrival), services_, history_);
 }
 
 void ManagementListener::poll() {
   peers_.for_each([](ManagementPeer& peer) { peer.poll(); });
   peers_.sweep();
-  context_.figures.management_connections = peers_.size();
 }
 
 void ManagementListener::on_reloaded() {
   peers_.for_each([](ManagementPeer& peer) { peer.check_still_allowed(); });
 }
 
-void ManagementListener::stop() {
-  acceptor_.reset();
-  peers_.for_each([this](ManagementPeer& peer) { peer.fail(*context_.stop_error); });
+void ManagementListener::stop(const wire::Error& error) {
+  if (socket_) socket_->close();
+  peers_.for_each([&](ManagementPeer& peer) { peer.fail(error); });
 }
 
 }  // namespace pssp::control

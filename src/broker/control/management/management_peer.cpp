@@ -16,11 +16,14 @@ wire::Error not_authenticated_error() {
 
 }  // namespace
 
-ManagementPeer::ManagementPeer(Context& context, Arrival arrival)
-    : FramedPeer(context, std::move(arrival), stage::kManagement),
-      handshake_(std::in_place, crypto::Plane::management, *context.settings.management_key) {
+ManagementPeer::ManagementPeer(const PeerHost& host, Arrival arrival, const RequestQueue::Services& services,
+                               RequestQueue::History& history)
+    : FramedPeer(host, std::move(arrival), stage::kManagement),
+      services_(services),
+      history_(history),
+      handshake_(std::in_place, crypto::Plane::management, *host.settings.management_key) {
   send_unsealed(handshake_->hello());
-  deadline_.set(context.now() + context.config().management->authentication_timeout, [this] {
+  deadline_.set(host.config().management->authentication_timeout, [this] {
     fail(wire::code::kAuthenticationTimeout, "no signed KEY came within authentication_timeout_seconds");
   });
 }
@@ -38,6 +41,8 @@ void ManagementPeer::on_input(std::string_view bytes) {
     if (progress == Progress::failed) return drop(kBadHandshake, handshake_->error());
     if (progress == Progress::incomplete) return;
     authenticate();
+    // That was public-key work, and a thousand more strangers may be waiting for theirs.
+    host_.loop.end_turn_early();
   }
   if (has_ended() || disconnected_ || bytes.empty()) return;
   const size_t opened_before = opened_.size();
@@ -52,7 +57,7 @@ void ManagementPeer::on_hangup(int error) {
 void ManagementPeer::authenticate() {
   transport_ = handshake_->take_transport();
   service_id_ = handshake_->service_id();
-  const config::Service* service = context_.settings.find_service(service_id_);
+  const config::Service* service = host_.settings.find_service(service_id_);
   // Some key is always tried, so that the time taken does not tell which services exist.
   static const config::Key kDecoyKey = crypto::public_key(crypto::KeyType::ed25519, crypto::random_key());
   service_key_ = service != nullptr ? service->ed25519_public_key : kDecoyKey;
@@ -73,7 +78,7 @@ void ManagementPeer::authenticate() {
   }
 
   deadline_.cancel();
-  requests_.emplace(context_, service_id_, [this](std::string_view frames) { send(frames); });
+  requests_.emplace(services_, history_, service_id_, [this](std::string_view frames) { send(frames); });
   ByteBuffer connack;
   wire::append_json_frame(connack, wire::FrameType::connack,
                           {{"serviceId", service_id_}, {"permissions", service->permissions}});
@@ -82,7 +87,7 @@ void ManagementPeer::authenticate() {
 
 void ManagementPeer::check_still_allowed() {
   if (!is_authenticated()) return;
-  const config::Service* service = context_.settings.find_enabled_service(service_id_);
+  const config::Service* service = host_.settings.find_enabled_service(service_id_);
   if (service == nullptr) return fail(not_authenticated_error(), "the service has been disabled or removed");
   if (service->ed25519_public_key != service_key_)
     fail(not_authenticated_error(), "the service's key has changed");
@@ -110,23 +115,23 @@ bool ManagementPeer::can_take_frames() const {
 // A request that has begun to arrive must arrive whole in time. An idle session may stay.
 void ManagementPeer::watch_input(bool made_progress) {
   const bool must_pause = !can_take_frames();
-  if (!hung_up_ && std::exchange(paused_, must_pause) != must_pause) {
+  if (!hung_up_ && paused_ != must_pause) {
+    paused_ = must_pause;
     must_pause ? socket_->pause_reading() : socket_->resume_reading();
   }
   const bool is_waiting_for_rest = !must_pause && (mid_record_ || !opened_.empty());
   if (made_progress || !is_waiting_for_rest) deadline_.cancel();
   if (!is_waiting_for_rest || deadline_.is_set()) return;
-  deadline_.set(context_.now() + context_.config().management->request_timeout, [this] {
+  deadline_.set(host_.config().management->request_timeout, [this] {
     fail(wire::code::kRequestTimeout,
          "a request did not arrive whole within request_timeout_seconds; the outcome of unanswered requests "
-         "is "
-         "unknown, and a retry is safe");
+         "is unknown, and a retry is safe");
   });
 }
 
 std::optional<wire::Error> ManagementPeer::check_header(const wire::FrameHeader& header) const {
   using wire::FrameType;
-  if (const uint32_t limit = context_.config().management->max_request_bytes; header.body_bytes > limit) {
+  if (const uint32_t limit = host_.config().management->max_request_bytes; header.body_bytes > limit) {
     return wire::make_error(wire::code::kFrameTooLarge, concat("a frame is over max_request_bytes, ", limit));
   }
   const bool is_known = header.type == FrameType::request ||

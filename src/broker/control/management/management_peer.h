@@ -11,7 +11,8 @@ namespace pssp::control {
 // A connection to the management listener: the signed handshake, then frames.
 class ManagementPeer final : public FramedPeer {
  public:
-  ManagementPeer(Context& context, Arrival arrival);
+  ManagementPeer(const PeerHost& host, Arrival arrival, const RequestQueue::Services& services,
+                 RequestQueue::History& history);
 
   // Each turn.
   void poll();
@@ -27,19 +28,21 @@ class ManagementPeer final : public FramedPeer {
 
   void authenticate();
   bool can_take_frames() const;
-  // False if it took none.
+  // Returns false if it took no frame.
   bool take_frame();
   std::optional<wire::Error> check_header(const wire::FrameHeader& header) const;
   void watch_input(bool made_progress);
 
+  const RequestQueue::Services& services_;
+  RequestQueue::History& history_;
   std::optional<crypto::BrokerHandshake> handshake_;
-  std::string service_id_;  // A stranger's claim, until it is authenticated.
+  std::string service_id_;  // Whatever the peer said, until it is authenticated.
   config::Key service_key_{};
   std::optional<RequestQueue> requests_;
-  bool mid_record_ = false;
-  bool disconnected_ = false;
-  bool hung_up_ = false;
-  bool paused_ = false;
+  bool mid_record_ = false;    // Part of a record has arrived.
+  bool disconnected_ = false;  // DISCONNECT has arrived.
+  bool hung_up_ = false;       // The service has closed its sending side.
+  bool paused_ = false;        // The socket is not being read.
 };
 
 }  // namespace pssp::control

@@ -25,30 +25,31 @@ wire::Error timeout_error(bool started) {
 
 }  // namespace
 
-RequestQueue::RequestQueue(Context& context, std::string service_id,
+RequestQueue::RequestQueue(const Services& services, History& history, std::string service_id,
                            std::function<void(std::string_view)> respond)
-    : context_(context),
+    : services_(services),
+      history_(history),
       service_id_(std::move(service_id)),
       respond_(std::move(respond)),
-      wake_up_(context.timers) {}
+      wake_up_(services.deadlines) {}
 
 RequestQueue::~RequestQueue() {
   for (const EntryPtr& entry : entries_) {
-    if (entry->hash_job) context_.hashes.cancel(*entry->hash_job);
+    if (entry->hash_job) services_.hashes.cancel(*entry->hash_job);
   }
 }
 
 void RequestQueue::add(const wire::Request& request) {
   Entry& entry = *entries_.emplace_back(std::make_shared<Entry>());
   entry.id = request.id;
-  entry.decision = management::decide(*context_.settings.find_service(service_id_), request.body);
-  entry.deadline = context_.now() + context_.config().management->request_timeout;
+  entry.decision = management::decide(*services_.settings.find_service(service_id_), request.body);
+  entry.deadline = services_.deadlines.now() + services_.settings.config->management->request_timeout;
 
   const management::Decision& decision = entry.decision;
   entry.is_barrier = decision.accepted<messages::Stats>() != nullptr ||
                      decision.accepted<messages::ListConnections>() != nullptr ||
                      decision.accepted<messages::CloseConnection>() != nullptr;
-  entry.is_out_of_turn =
+  entry.may_be_overtaken =
       std::get_if<messages::ClaimWakes>(decision.accepted<messages::WakeOperation>()) != nullptr;
   if (decision.accepted<messages::Provision>() != nullptr) prepare_password(entry);
 }
@@ -56,9 +57,9 @@ void RequestQueue::add(const wire::Request& request) {
 // Even with keepPassword, since only the transaction finds out whether the principal is new.
 void RequestQueue::prepare_password(Entry& entry) {
   entry.password = auth::generate_password();
-  HashJob job{.password = entry.password, .cost = context_.config().passwords.generated};
+  HashJob job{.password = entry.password, .cost = services_.settings.config->passwords.generated};
   entry.hash_job =
-      context_.hashes.submit(HashPool::Priority::management, std::move(job), [&entry](HashResult result) {
+      services_.hashes.submit(HashPool::Priority::management, std::move(job), [&entry](HashResult result) {
         entry.hash_job.reset();
         entry.password_hash = std::move(result.hash);
         if (!entry.password_hash.empty()) return;
@@ -71,31 +72,35 @@ void RequestQueue::poll() {
     start_eligible();
   } while (answer_finished());
   if (entries_.empty()) return wake_up_.cancel();
-  if (!wake_up_.is_set()) wake_up_.set(entries_.front()->deadline, [] {});
+  if (!wake_up_.is_set()) wake_up_.set(entries_.front()->deadline - services_.deadlines.now(), [] {});
 }
 
 bool RequestQueue::answer_finished() {
   ByteBuffer frames;
-  bool in_turn = true;
+  bool is_next = true;
   for (auto position = entries_.begin(); position != entries_.end();) {
     Entry& entry = **position;
-    if (!entry.outcome && context_.now() >= entry.deadline) {
-      if (entry.hash_job) context_.hashes.cancel(*std::exchange(entry.hash_job, std::nullopt));
-      entry.outcome = timeout_error(std::exchange(entry.started, true));
-    }
-    if (!entry.outcome || !in_turn) {
-      in_turn = in_turn && entry.is_out_of_turn;
+    if (!entry.outcome && services_.deadlines.now() >= entry.deadline) time_out(entry);
+    if (!entry.outcome || !is_next) {
+      is_next = is_next && entry.may_be_overtaken;
       ++position;
       continue;
     }
     const auto* error = std::get_if<wire::Error>(&*entry.outcome);
-    ++context_.figures.management_requests[error != nullptr ? error->code : "ok"];
+    ++history_.outcomes[error != nullptr ? error->code : "ok"];
     wire::append_response(frames, entry.id, *entry.outcome);
     position = entries_.erase(position);
   }
   if (frames.empty()) return false;
   respond_(frames.view());
   return true;
+}
+
+void RequestQueue::time_out(Entry& entry) {
+  if (entry.hash_job) services_.hashes.cancel(*entry.hash_job);
+  entry.hash_job.reset();
+  entry.outcome = timeout_error(entry.started);
+  entry.started = true;
 }
 
 // The persistence thread keeps the order of what it is sent, so only barriers wait for earlier answers.
@@ -106,7 +111,7 @@ void RequestQueue::start_eligible() {
       if (entry->hash_job || (entry->is_barrier && earlier_unfinished)) return;
       start(entry);
     }
-    if (entry->outcome || entry->is_out_of_turn) continue;
+    if (entry->outcome || entry->may_be_overtaken) continue;
     if (entry->is_barrier) return;
     earlier_unfinished = true;
   }
@@ -114,7 +119,7 @@ void RequestQueue::start_eligible() {
 
 void RequestQueue::start(const EntryPtr& entry) {
   entry->started = true;
-  if (context_.storage.is_overloaded()) {
+  if (services_.storage.is_overloaded()) {
     entry->outcome = wire::make_error(wire::code::kServerBusy, "storage is not keeping up");
     return;
   }
@@ -129,7 +134,7 @@ void RequestQueue::start(const EntryPtr& entry) {
                         [&](messages::WakeOperation& request) { forward(entry, std::move(request)); },
                         [&](const messages::Stats&) { report_stats_to(entry); },
                         [&](const messages::ListConnections& request) {
-                          conclude(entry, report_connections(context_.sessions, request));
+                          conclude(entry, report_connections(services_.cores, request));
                         },
                         [&](const messages::CloseConnection& request) {
                           close_connection(entry, request.connection_id);
@@ -148,11 +153,12 @@ void RequestQueue::provision(const EntryPtr& entry, messages::Provision& request
       result->set("password", waiting->password);
     waiting->outcome = std::move(outcome);
   };
-  context_.storage.manage(service_id_, std::move(request), std::move(on_done));
+  services_.storage.manage(service_id_, std::move(request), std::move(on_done));
 }
 
 void RequestQueue::close_connection(const EntryPtr& entry, messages::SessionId session) {
-  if (!context_.sessions.all().contains(session)) {
+  const SessionInfo* info = services_.cores.find(session);
+  if (info == nullptr) {
     return conclude(entry,
                     wire::make_error(wire::code::kNotFound, concat("there is no connection ", session)));
   }
@@ -160,10 +166,10 @@ void RequestQueue::close_connection(const EntryPtr& entry, messages::SessionId s
       {session}, wire::make_error(wire::code::kClosedByOperator, "an operator closed this connection")};
   const wire::Outcome closed = json::Object{{"closed", true}};
   messages::Audit audit = audit_entry(entry->decision, closed);
-  audit.detail = concat("clientId ", context_.sessions.all().at(session).principal->client_id);
+  audit.detail = concat("clientId ", info->principal->client_id);
   // The audit entry is due even if this queue has gone by then.
-  context_.sessions.cut(
-      cut, [&storage = context_.storage, actor = service_id_, audit, closed, weak = std::weak_ptr(entry)] {
+  services_.cores.cut(
+      cut, [&storage = services_.storage, actor = service_id_, audit, closed, weak = std::weak_ptr(entry)] {
         storage.manage(actor, audit, [closed, weak](const wire::Outcome&) {
           if (const EntryPtr waiting = weak.lock()) waiting->outcome = closed;
         });
@@ -172,25 +178,27 @@ void RequestQueue::close_connection(const EntryPtr& entry, messages::SessionId s
 
 // `pssp top` polls this, which would bury everything else in the audit trail.
 void RequestQueue::report_stats_to(const EntryPtr& entry) {
-  Instant& next_audit = context_.next_stats_audit[service_id_];
-  if (context_.now() < next_audit) {
-    entry->outcome = report_stats(context_);
+  json::Object stats =
+      report_stats(Clock::now() - services_.started, services_.cores, services_.storage.stats());
+  Instant& next_audit = history_.next_stats_audit[service_id_];
+  if (services_.deadlines.now() < next_audit) {
+    entry->outcome = std::move(stats);
     return;
   }
-  next_audit = context_.now() + kStatsAuditInterval;
-  conclude(entry, report_stats(context_));
+  next_audit = services_.deadlines.now() + kStatsAuditInterval;
+  conclude(entry, std::move(stats));
 }
 
 void RequestQueue::forward(const EntryPtr& entry, StorageClient::Action action) {
-  context_.storage.manage(service_id_, std::move(action),
-                          [weak = std::weak_ptr(entry)](wire::Outcome outcome) {
-                            if (const EntryPtr waiting = weak.lock()) waiting->outcome = std::move(outcome);
-                          });
+  services_.storage.manage(service_id_, std::move(action),
+                           [weak = std::weak_ptr(entry)](wire::Outcome outcome) {
+                             if (const EntryPtr waiting = weak.lock()) waiting->outcome = std::move(outcome);
+                           });
 }
 
 void RequestQueue::conclude(const EntryPtr& entry, wire::Outcome outcome) {
   messages::Audit audit = audit_entry(entry->decision, outcome);
-  context_.storage.manage(
+  services_.storage.manage(
       service_id_, std::move(audit),
       [weak = std::weak_ptr(entry), answer = std::move(outcome)](const wire::Outcome&) mutable {
         if (const EntryPtr waiting = weak.lock()) waiting->outcome = std::move(answer);
@@ -199,8 +207,8 @@ void RequestQueue::conclude(const EntryPtr& entry, wire::Outcome outcome) {
 
 messages::StoredPrincipalCheck RequestQueue::stored_principal_check() const {
   // It runs on the persistence thread, so it keeps its snapshot of the configuration alive.
-  const std::shared_ptr<const config::Service> service(context_.settings.config,
-                                                       context_.settings.find_service(service_id_));
+  const std::shared_ptr<const config::Service> service(services_.settings.config,
+                                                       services_.settings.find_service(service_id_));
   return [service](const auth::Principal& stored) { return management::check_stored(*service, stored); };
 }
 

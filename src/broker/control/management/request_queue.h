@@ -2,12 +2,16 @@
 
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
-#include "broker/control/context.h"
+#include "broker/control/deadlines.h"
+#include "broker/control/hash_pool.h"
 #include "broker/control/management/operations.h"
+#include "broker/control/settings.h"
+#include "broker/control/storage_client.h"
 
 namespace pssp::control {
 
@@ -18,13 +22,30 @@ class RequestQueue {
  public:
   static constexpr size_t kMaxRequests = 128;
 
-  // `respond` gets RESPONSE frames. It is called only from poll(), and does not destroy the queue.
-  RequestQueue(Context& context, std::string service_id, std::function<void(std::string_view)> respond);
+  struct Services {
+    const Settings& settings;
+    Deadlines& deadlines;
+    HashPool& hashes;
+    StorageClient& storage;
+    CoreClient& cores;
+    Instant started;  // When the broker started.
+  };
+
+  // What the queues of all management connections remember together.
+  struct History {
+    std::map<std::string, uint64_t> outcomes{{"ok", 0}};  // How many answers were "ok", or each error code.
+    std::map<std::string, Instant> next_stats_audit;      // By service ID, on the clock of Deadlines.
+  };
+
+  // `services` and `history` outlive the queue. `respond` gets RESPONSE frames. It is called only from
+  // poll(), and does not destroy the queue.
+  RequestQueue(const Services& services, History& history, std::string service_id,
+               std::function<void(std::string_view)> respond);
   RequestQueue(const RequestQueue&) = delete;
   RequestQueue& operator=(const RequestQueue&) = delete;
   ~RequestQueue();
 
-  // Not when it is full.
+  // The queue must not be full.
   void add(const wire::Request& request);
   bool is_full() const { return entries_.size() >= kMaxRequests; }
   bool is_empty() const { return entries_.empty(); }
@@ -36,9 +57,9 @@ class RequestQueue {
   struct Entry {
     int64_t id = 0;
     management::Decision decision;
-    Instant deadline;
-    bool is_barrier = false;  // It reads or changes this thread's state, so it runs alone.
-    bool is_out_of_turn = false;
+    Instant deadline;               // On the clock of Deadlines.
+    bool is_barrier = false;        // It reads or changes the control thread's state, so it runs alone.
+    bool may_be_overtaken = false;  // It waits for work, so later answers do not wait for it.
     bool started = false;
     std::optional<HashPool::JobId> hash_job;
     std::string password;
@@ -49,7 +70,9 @@ class RequestQueue {
   using EntryPtr = std::shared_ptr<Entry>;
 
   void prepare_password(Entry& entry);
+  // Returns whether it answered any request.
   bool answer_finished();
+  void time_out(Entry& entry);
   void start_eligible();
   void start(const EntryPtr& entry);
   void provision(const EntryPtr& entry, messages::Provision& request);
@@ -60,7 +83,8 @@ class RequestQueue {
   void conclude(const EntryPtr& entry, wire::Outcome outcome);
   messages::StoredPrincipalCheck stored_principal_check() const;
 
-  Context& context_;
+  const Services& services_;
+  History& history_;
   const std::string service_id_;
   const std::function<void(std::string_view)> respond_;
   std::list<EntryPtr> entries_;

@@ -2,13 +2,11 @@
 
 #include <initializer_list>
 
+#include "common/base/log_writer.h"
 #include "common/base/text.h"
 
 namespace pssp::control {
 namespace {
-
-// Every thread reports once a second.
-constexpr std::chrono::seconds kMaxSilence{10};
 
 double as_seconds(uint64_t microseconds) {
   return static_cast<double>(microseconds) / 1e6;
@@ -76,37 +74,37 @@ class Exposition {
   std::string text_;
 };
 
-void expose_process(Exposition& out, const Context& context) {
-  const Figures& figures = context.figures;
+void expose_process(Exposition& out, const ControlFigures& figures, const messages::MemoryBudget& budget) {
   out.metric("pssp_build_info", "The broker's version.").sample(1, {{"version", PSSP_VERSION}});
   out.metric("pssp_start_time_seconds", "When the broker started, in Unix time.")
-      .sample(context.started.unix_ms() / 1000);
-  out.metric("pssp_ready", "1 while /readyz succeeds.").sample(why_not_ready(context) ? 0 : 1);
+      .sample(figures.started_unix_ms / 1000);
+  out.metric("pssp_ready", "1 while /readyz succeeds.").sample(figures.is_ready ? 1 : 0);
   out.metric("pssp_reloads_total", "Attempts to reload the configuration.").sample(figures.reloads);
   out.metric("pssp_last_reload_failed", "1 if the last reload was refused.")
       .sample(figures.last_reload_failed ? 1 : 0);
   out.metric("pssp_buffered_bytes", "Bytes that count against the memory budget.")
-      .sample(std::max<int64_t>(context.sessions.budget().used_bytes(), 0));
-  out.metric("pssp_memory_budget_bytes", "The memory budget.")
-      .sample(context.config().limits.memory_budget_bytes);
+      .sample(std::max<int64_t>(budget.used_bytes(), 0));
+  out.metric("pssp_memory_budget_bytes", "The memory budget.").sample(budget.limit_bytes());
   out.metric("pssp_control_busy_seconds_total", "Time that the control thread spent working.")
-      .sample(as_seconds(context.loop.busy_time()));
+      .sample(as_seconds(figures.busy_time));
+  out.metric("pssp_log_dropped_total", "Log lines that standard error did not take.")
+      .sample(log::BackgroundWriter::dropped_lines());
 }
 
-void expose_connections(Exposition& out, const Context& context) {
-  const Figures& figures = context.figures;
-  out.metric("pssp_logins_total", "Successful logins.").sample(context.sessions.total_logins());
+void expose_connections(Exposition& out, const config::Config& config, const ControlFigures& figures,
+                        const Endings& endings, const CoreClient& cores) {
+  out.metric("pssp_logins_total", "Successful logins.").sample(cores.total_logins());
   out.metric("pssp_pending_logins", "Connections that have not logged in yet.")
       .sample(figures.pending_logins);
   out.metric("pssp_connection_limit", "The lower of max_connections and the limit on open files.")
-      .sample(std::min<uint64_t>(context.config().limits.max_connections, figures.descriptor_limit));
+      .sample(std::min<uint64_t>(config.limits.max_connections, figures.descriptor_limit));
   out.metric("pssp_accept_stalls_total", "Times that a limit made new connections wait.")
       .sample(figures.accept_stalls);
   out.metric("pssp_hash_queue_depth", "Passwords that wait for a hash worker.");
-  out.sample(context.hashes.waiting(HashPool::Lane::light), {{"lane", "light"}});
-  out.sample(context.hashes.waiting(HashPool::Lane::heavy), {{"lane", "heavy"}});
+  out.sample(figures.light_hashes_waiting, {{"lane", "light"}});
+  out.sample(figures.heavy_hashes_waiting, {{"lane", "heavy"}});
   out.metric("pssp_disconnects_total", "Connections that ended, by how far they had come and why.");
-  for (const auto& [key, tally] : context.endings.tallies()) {
+  for (const auto& [key, tally] : endings.tallies()) {
     out.sample(tally.count, {{"stage", key.first}, {"reason", key.second}});
   }
   out.metric("pssp_management_connections", "Open management connections.")
@@ -115,8 +113,13 @@ void expose_connections(Exposition& out, const Context& context) {
   for (const auto& [outcome, count] : figures.management_requests) out.sample(count, {{"outcome", outcome}});
 }
 
-void expose_cores(Exposition& out, const std::vector<Sessions::CoreState>& cores) {
-  using State = Sessions::CoreState;
+double busiest_rate(const messages::CoreStats& stats) {
+  if (stats.busiest.empty() || stats.interval_microseconds == 0) return 0;
+  return static_cast<double>(stats.busiest.front().messages) / as_seconds(stats.interval_microseconds);
+}
+
+void expose_cores(Exposition& out, const std::vector<CoreClient::CoreState>& cores) {
+  using State = CoreClient::CoreState;
   const auto per_core = [&](std::string_view name, std::string_view help, const auto& read) {
     out.metric(name, help);
     for (size_t core = 0; core < cores.size(); ++core)
@@ -142,6 +145,12 @@ void expose_cores(Exposition& out, const std::vector<Sessions::CoreState>& cores
   total("pssp_core_forwarded_total", "QoS 0 messages passed to another core.",
         &messages::Counters::forwarded);
   total("pssp_core_pauses_total", "Times that a core stopped reading a socket.", &messages::Counters::pauses);
+  total("pssp_core_throttles_total", "Times that a publish waited for its principal's rate limit.",
+        &messages::Counters::throttles);
+  per_core("pssp_core_throttled_principals", "Principals that a rate limit held back in the last second.",
+           [](const State& state) { return state.stats.throttled_principals; });
+  per_core("pssp_core_busiest_publisher_rate", "Messages a second from a core's busiest principal.",
+           [](const State& state) { return busiest_rate(state.stats); });
 
   out.metric("pssp_core_queue_depth", "Batches that wait between a core and another thread.");
   for (size_t core = 0; core < cores.size(); ++core) {
@@ -154,17 +163,17 @@ void expose_cores(Exposition& out, const std::vector<Sessions::CoreState>& cores
   }
 }
 
-void expose_storage(Exposition& out, const Context& context) {
-  const messages::StorageStats& stats = context.storage.stats();
+void expose_storage(Exposition& out, const config::Config& config, const StorageClient& storage) {
+  const messages::StorageStats& stats = storage.stats();
   out.metric("pssp_storage_bytes", "Size of the message log.").sample(stats.bytes);
-  out.metric("pssp_storage_limit_bytes", "retention.max_bytes.").sample(context.config().retention.max_bytes);
+  out.metric("pssp_storage_limit_bytes", "retention.max_bytes.").sample(config.retention.max_bytes);
   out.metric("pssp_storage_full", "1 while publishes are refused for lack of room.")
       .sample(stats.full ? 1 : 0);
   out.metric("pssp_storage_busy_seconds_total", "Time that the persistence thread spent working or syncing.")
       .sample(as_seconds(stats.busy_microseconds));
   out.metric("pssp_storage_queue_depth",
              "Logins and management requests that wait for the persistence thread.")
-      .sample(context.storage.queue_depth());
+      .sample(storage.queue_depth());
   out.metric("pssp_topics", "Topics that have a sequence counter.").sample(stats.topics);
   out.metric("pssp_cursors", "Broadcast and group cursors.").sample(stats.cursors);
   out.histogram("pssp_commit_duration_seconds", "Time of a commit, with its sync.", stats.commit_microseconds,
@@ -220,24 +229,15 @@ void expose_groups(Exposition& out, const std::vector<messages::GroupStats>& cur
 
 }  // namespace
 
-std::string render_metrics(const Context& context) {
+std::string render_metrics(const config::Config& config, const ControlFigures& figures,
+                           const Endings& endings, const CoreClient& cores, const StorageClient& storage) {
   Exposition out;
-  expose_process(out, context);
-  expose_connections(out, context);
-  expose_cores(out, context.sessions.cores());
-  expose_storage(out, context);
-  expose_groups(out, context.storage.stats().groups);
+  expose_process(out, figures, cores.budget());
+  expose_connections(out, config, figures, endings, cores);
+  expose_cores(out, cores.states());
+  expose_storage(out, config, storage);
+  expose_groups(out, storage.stats().groups);
   return out.take();
-}
-
-std::optional<std::string> why_not_ready(const Context& context) {
-  if (context.stop_error) return context.stop_error->message;
-  const Instant oldest_allowed = context.now() - kMaxSilence;
-  if (context.storage.last_heard() < oldest_allowed) return "the persistence thread is stalled";
-  for (const Sessions::CoreState& core : context.sessions.cores()) {
-    if (core.last_heard < oldest_allowed) return "a network core is stalled";
-  }
-  return std::nullopt;
 }
 
 }  // namespace pssp::control

@@ -2,14 +2,14 @@
 
 #include <http_parser.h>
 
-#include "broker/control/listening.h"
-#include "broker/control/metrics/metrics.h"
 #include "common/base/text.h"
 
 namespace pssp::control {
 namespace {
 
 constexpr size_t kMaxHttpConnections = 64;
+// So that a scrape among a crowd of silent connections has several turns in which to be read.
+constexpr size_t kHttpAcceptsPerTurn = kMaxHttpConnections / 8;
 constexpr size_t kMaxHttpRequestBytes = 16 * kKiB;
 // For the request, and again for the response.
 constexpr std::chrono::seconds kHttpTimeout{10};
@@ -18,11 +18,14 @@ constexpr std::chrono::seconds kHttpTimeout{10};
 
 class HttpPeer final : public Peer {
  public:
-  HttpPeer(Context& context, Arrival arrival) : Peer(context, std::move(arrival)) {
+  HttpPeer(const PeerHost& host, Arrival arrival, const MetricsListener::Pages& pages)
+      : Peer(host, std::move(arrival)), pages_(pages) {
     http_parser_init(&parser_, HTTP_REQUEST);
     parser_.data = this;
-    deadline_.set(context.now() + kHttpTimeout, [this] { close(); });
+    deadline_.set(kHttpTimeout, [this] { close(); });
   }
+
+  bool is_sending() const { return socket_->unsent_bytes() > 0; }
 
  private:
   static int on_url(http_parser* parser, const char* bytes, size_t size) {
@@ -60,10 +63,10 @@ class HttpPeer final : public Peer {
       return respond(HTTP_STATUS_METHOD_NOT_ALLOWED, "only GET and HEAD are served\n");
     }
     const std::string_view wanted = path();
-    if (wanted == "/metrics") return respond(HTTP_STATUS_OK, render_metrics(context_));
+    if (wanted == "/metrics") return respond(HTTP_STATUS_OK, pages_.metrics());
     if (wanted == "/healthz") return respond(HTTP_STATUS_OK, "ok\n");
     if (wanted != "/readyz") return respond(HTTP_STATUS_NOT_FOUND, "try /metrics, /healthz or /readyz\n");
-    const std::optional<std::string> reason = why_not_ready(context_);
+    const std::optional<std::string> reason = pages_.why_not_ready();
     respond(reason ? HTTP_STATUS_SERVICE_UNAVAILABLE : HTTP_STATUS_OK, reason.value_or("ok") + '\n');
   }
 
@@ -76,23 +79,37 @@ class HttpPeer final : public Peer {
     finish(kHttpTimeout);
   }
 
+  const MetricsListener::Pages& pages_;
   http_parser parser_{};
   std::string url_;
   size_t allowance_ = kMaxHttpRequestBytes;
 };
 
-MetricsListener::MetricsListener(Context& context) : context_(context) {
-  if (!context.config().metrics_bind) return;
-  acceptor_ =
-      start_listening(context, "metrics", *context.config().metrics_bind,
-                      [this](UniqueFd socket, const auto& from) { on_accepted(std::move(socket), from); });
+MetricsListener::MetricsListener(const PeerHost& host, Pages pages)
+    : pages_(std::move(pages)), peers_(host, addresses_, stage::kMetrics) {
+  if (!host.config().metrics_bind) return;
+  socket_.emplace(host.loop, "metrics", *host.config().metrics_bind,
+                  [this](UniqueFd socket, const auto& from) { on_accepted(std::move(socket), from); });
+}
+
+void MetricsListener::poll() {
+  peers_.sweep();
+  accepted_this_turn_ = 0;
+  if (socket_) socket_->set_accepting(true);
 }
 
 void MetricsListener::on_accepted(UniqueFd socket, const SocketAddress& from) {
-  // A scrape takes a moment, so the oldest connection is the likeliest to be idle.
-  peers_.sweep();
-  if (peers_.size() >= kMaxHttpConnections) peers_.oldest().close();
-  peers_.add(context_, std::move(socket), from);
+  std::optional<Arrival> arrival = peers_.receive(std::move(socket), from);
+  if (!arrival) return;
+  if (peers_.size() >= kMaxHttpConnections) {
+    // A scrape takes a moment, so the oldest connection is the likeliest to be idle.
+    HttpPeer* oldest = peers_.find_oldest([](const HttpPeer& peer) { return !peer.is_sending(); });
+    if (oldest == nullptr) oldest = peers_.find_oldest([](const HttpPeer&) { return true; });
+    oldest->close();
+  }
+  peers_.add(std::move(*arrival), pages_);
+  ++accepted_this_turn_;
+  if (accepted_this_turn_ == kHttpAcceptsPerTurn) socket_->set_accepting(false);
 }
 
 }  // namespace pssp::control

@@ -1,30 +1,40 @@
 #pragma once
 
-#include <memory>
+#include <functional>
+#include <optional>
 
-#include "broker/control/peer.h"
-#include "common/io/acceptor.h"
+#include "broker/control/listening.h"
+#include "broker/control/peer_set.h"
 
 namespace pssp::control {
 
 class HttpPeer;
 
-// Serves /metrics, /healthz and /readyz over HTTP, one request a connection. Without a [metrics] table it
-// does nothing.
+// Serves /metrics, /healthz and /readyz over HTTP, one request for each connection. Without a [metrics] table
+// it does nothing.
 class MetricsListener {
  public:
+  struct Pages {
+    std::function<std::string()> metrics;
+    std::function<std::optional<std::string>()> why_not_ready;  // Nothing while the broker is ready.
+  };
+
   // Throws a Failure if the address cannot be bound.
-  explicit MetricsListener(Context& context);
+  MetricsListener(const PeerHost& host, Pages pages);
 
   // Each turn.
-  void poll() { peers_.sweep(); }
+  void poll();
+
+  uint64_t stalls() const { return socket_ ? socket_->stalls() : 0; }
 
  private:
   void on_accepted(UniqueFd socket, const SocketAddress& from);
 
-  Context& context_;
+  const Pages pages_;
+  AddressCounts addresses_;
   PeerSet<HttpPeer> peers_;
-  std::unique_ptr<io::Acceptor> acceptor_;
+  std::optional<ListeningSocket> socket_;
+  size_t accepted_this_turn_ = 0;
 };
 
 }  // namespace pssp::control

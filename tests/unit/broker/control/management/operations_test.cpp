@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include "broker/control/management/allow_list.h"
+#include "common/base/glob.h"
 #include "common/base/text.h"
 
 namespace pssp::management {
