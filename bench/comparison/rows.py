@@ -135,7 +135,8 @@ def bystander_row(key: str, what: str, procedure: Procedure, devices: bool = Fal
 
 
 LIVE_PEERS = ["NATS", "Redis", "Mosquitto", "other MQTT"]
-DURABLE_PEERS = ["JetStream", "synced JetStream", "Redis", "Mosquitto", "other MQTT"]
+FAST_DURABLE_PEERS = ["JetStream", "Redis", "Mosquitto", "other MQTT"]
+DURABLE_PEERS = [*FAST_DURABLE_PEERS, "synced JetStream"]
 PACED = Setup(paced=True)
 IN_GROUP = Setup(group=True)
 TO_GROUP = f"--qos 1 --subscribers 3 --group {GROUP} --retain {RETAINED_BYTES}"
@@ -208,7 +209,10 @@ ROWS = [
     Row(
         "group",
         "QoS 1, 10,000 topics → a group of 3",
-        [to_full_log(IN_GROUP)] + on_each(DURABLE_PEERS, f"{TO_GROUP} --topics 10000", IN_GROUP),
+        [to_full_log(IN_GROUP)]
+        + on_each(FAST_DURABLE_PEERS, f"{TO_GROUP} --topics 10000", IN_GROUP)
+        # It syncs for each message, and with a full window would finish none in a short run.
+        + on_each(["synced JetStream"], f"{TO_GROUP} --topics 10000 --window 64"),
         [
             Target("10 × synced Redis streams", RATE, ["Redis"], at_least=10),
             Target("4 × unsynced JetStream", RATE, ["JetStream"], at_least=4),
@@ -220,7 +224,7 @@ ROWS = [
         # The slowest peers would need many seconds to drain a larger window. Synced JetStream needs
         # them for this one.
         on_each(
-            ["PSSP", *(peer for peer in DURABLE_PEERS if peer != "synced JetStream")],
+            ["PSSP", *FAST_DURABLE_PEERS],
             f"--qos 1 --subscribers 1000 --window 64 --retain {RETAINED_BYTES}",
         ),
     ),

@@ -100,7 +100,8 @@ def allow_all_descriptors() -> int:
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+        ports = [listener.getsockname()[1] for listener in listeners]
+    return ports
 
 
 class Server:

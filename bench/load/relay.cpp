@@ -19,16 +19,14 @@ constexpr std::string_view kRelaySubscriber = "S";
 // A subscriber that is further behind is cut off.
 constexpr size_t kMaxRelayBacklogBytes = 256 * kMiB;
 
-class RelayPeer;
-
-struct RelaySubscribers {
-  std::vector<RelayPeer*> peers;
-  size_t dealt = 0;  // Messages so far, which says who gets the next.
-};
-
 class RelayPeer final : public io::SocketHandler {
  public:
-  RelayPeer(io::EventLoop& loop, UniqueFd fd, RelaySubscribers& subscribers)
+  struct Subscribers {
+    std::vector<RelayPeer*> peers;
+    size_t dealt = 0;  // Messages so far, which says who gets the next.
+  };
+
+  RelayPeer(io::EventLoop& loop, UniqueFd fd, Subscribers& subscribers)
       : socket_(loop.attach(std::move(fd), *this)), subscribers_(subscribers) {}
 
   bool has_ended() const { return socket_ == nullptr; }
@@ -85,7 +83,7 @@ class RelayPeer final : public io::SocketHandler {
   }
 
   io::SocketPtr socket_;
-  RelaySubscribers& subscribers_;
+  Subscribers& subscribers_;
   bool greeted_ = false;
   bool subscribes_ = false;
   bool cut_off_ = false;
@@ -139,7 +137,7 @@ void run_relay(const Options& options) {
   const std::unique_ptr<io::EventLoop> loop = make_loop(doorbell);
   UniqueFd listener = io::listen_on(address);
   console::remark(concat("ready on ", io::local_address(listener.get()).numeric().to_string()));
-  RelaySubscribers subscribers;
+  RelayPeer::Subscribers subscribers;
   std::list<RelayPeer> peers;
   size_t next_sweep = 0;  // Doubles, so that accepting a fleet takes linear time.
   const auto on_accepted = [&](UniqueFd fd, const SocketAddress& /*from*/) {
