@@ -21,7 +21,7 @@ void run(std::string_view input) {
   client.session.on_input_ended("closed", {});
   for (int round = 0; round < 100 && !client.session.is_released(); ++round) rig.settle();
 
-  require(client.session.is_finished() && client.session.is_released() && client.unread.empty());
+  require(client.session.is_finished() && client.session.is_released() && client.stream.empty());
   for (const Frame& reply : client.frames) {
     const bool fatal = reply.type == FrameType::error && reply.flags == wire::flag::kFatal;
     require(!fatal || &reply == &client.frames.back());

@@ -73,8 +73,13 @@ std::optional<wire::Error> PrincipalSpec::validate() const {
   return std::nullopt;
 }
 
-bool PrincipalSpec::may_publish(std::string_view topic) const {
-  return !wire::is_broker_topic(topic) && any_covers(publish_filters, topic);
+bool PrincipalSpec::may_publish(std::string_view topic, size_t& likely_filter) const {
+  if (wire::is_broker_topic(topic)) return false;
+  for (size_t tried = 0; tried < publish_filters.size(); ++tried) {
+    if (wire::matches(publish_filters[likely_filter], topic)) return true;
+    likely_filter = (likely_filter + 1) % publish_filters.size();
+  }
+  return false;
 }
 
 bool PrincipalSpec::may_subscribe(std::string_view filter) const {

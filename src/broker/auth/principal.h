@@ -38,8 +38,9 @@ struct PrincipalSpec {
   // The refusal for a bad name or filter, too many rules, or a grant that no subscribe filter covers.
   [[nodiscard]] std::optional<wire::Error> validate() const;
 
-  // `topic` is valid.
-  bool may_publish(std::string_view topic) const;
+  // `topic` is valid. The search starts at the publish filter numbered `likely_filter`, and leaves there the
+  // one that matched, so a caller that keeps it usually needs one comparison. It is 0 at first.
+  bool may_publish(std::string_view topic, size_t& likely_filter) const;
   bool may_subscribe(std::string_view filter) const;
   bool has_shared_grant() const;
   // Explicitly, or by being an administrator that has no grant for this filter.

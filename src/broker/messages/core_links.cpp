@@ -13,7 +13,7 @@ std::vector<io::Doorbell*> addresses_of(std::vector<io::Doorbell>& doorbells) {
 }  // namespace
 
 CoreLinks::CoreLinks(size_t cores, io::Doorbell& control, uint64_t memory_budget_bytes)
-    : budget_(memory_budget_bytes),
+    : budget_(memory_budget_bytes, cores),
       owned_doorbells_(cores),
       doorbells_(addresses_of(owned_doorbells_)),
       mesh_(doorbells_) {

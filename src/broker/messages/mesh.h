@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "common/base/byte_buffer.h"
@@ -12,11 +14,12 @@ namespace pssp::messages {
 
 // Names a member of a group on its core. It is reused only once every other core has confirmed its leaving.
 using MemberId = uint32_t;
-inline constexpr MemberId kNoMember = UINT32_MAX;
 
-// A QoS 0 message, for one member of a group or, with kNoMember, for every broadcast subscription it matches.
+// A QoS 0 message.
 struct Forward {
-  MemberId member;
+  // The member of a group that it is for. Without one, it is for every broadcast subscription that it
+  // matches.
+  std::optional<MemberId> member;
   uint32_t first;  // A range of MeshBatch::contents, which several may share.
   uint32_t bytes;
   bool has_headers;
@@ -28,23 +31,32 @@ struct Missed {
   uint64_t messages;
 };
 
-// About the sender's subscriptions.
-struct RouteChange {
-  enum class Kind : uint8_t { added, removed, congested, relieved };
+// The sending core has gained its first broadcast subscription to a filter, or lost its last.
+struct BroadcastChange {
+  std::string filter;
+  bool wanted;
+};
+
+// What has happened to a member of a group on the sending core.
+struct MemberChange {
+  enum class Kind : uint8_t { joined, left, congested, relieved };
 
   Kind kind;
   std::string filter;
-  std::string share_group;  // Empty for the broadcast subscriptions, which count as one.
+  std::string share_group;
   MemberId member;
 };
 
-// Handled in the order of its members, so `confirmed` follows whatever was routed by the older state.
+using RouteChange = std::variant<BroadcastChange, MemberChange>;
+
+// The receiver handles these in the order in which they are declared. So when it sees a change of its own
+// confirmed, it has already seen every message that was routed without that change.
 struct MeshBatch {
   ByteBuffer contents;
   std::vector<Forward> forwards;
   std::vector<Missed> missed;
   std::vector<RouteChange> changes;
-  uint64_t confirmed = 0;  // How many of the receiver's changes the sender has applied in all.
+  uint64_t confirmed = 0;  // How many of the receiver's route changes the sender has applied in all.
 };
 
 // A pipe from each core to each other one.

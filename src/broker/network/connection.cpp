@@ -4,30 +4,47 @@
 #include <system_error>
 
 namespace pssp::network {
+namespace {
 
-Connection::Connection(messages::Adopt& adopt, Surroundings& surroundings)
-    : surroundings_(surroundings),
+// A write to the socket may as well carry this much, even if less is due.
+constexpr size_t kLeastWorthSendingBytes = 16 * kKiB;
+
+}  // namespace
+
+Connection::Connection(messages::Adopt& adopt, SessionParts& parts, io::EventLoop& loop, Agenda& agenda,
+                       io::Pipe<messages::CoreReport>& reports)
+    : loop_(loop),
+      agenda_(agenda),
+      reports_(reports),
+      counters_(parts.counters),
+      work_(parts.work),
       transport_(std::move(adopt.transport)),
-      session_(std::move(adopt.terms), surroundings.services, *this, surroundings.loop.now()),
-      socket_(surroundings.loop.attach(std::move(adopt.socket), *this)) {
-  socket_->output().append(adopt.unsent.view());
-  session_.outbox().hand_over(adopt.unsent.size());
-  session_.outbox().add_reply([&](ByteBuffer& out) { out.append(adopt.greeting.view()); });
+      session_(std::move(adopt.terms), parts, *this, loop.now()),
+      socket_(loop.attach(std::move(adopt.socket), *this)),
+      timer_(agenda.timers, this),
+      excused_(loop.time_paused()),
+      input_moved_at_(loop.now()) {
+  send(0, [&](ByteBuffer& output) { output.append(adopt.unsent.view()); });
+  session_.send_queue().add_reply([&](ByteBuffer& out) { out.append(adopt.greeting.view()); });
   session_.input().append(adopt.opened.view());
   on_received(adopt.received.view());
 }
 
 void Connection::attend() {
-  if (!std::exchange(touched_, true)) surroundings_.touched.push_back(this);
+  if (!touched_) agenda_.touched.push_back(this);
+  touched_ = true;
 }
 
 void Connection::on_received(std::string_view bytes) {
-  Resources& resources = surroundings_.services.resources;
-  resources.counters.bytes_in += bytes.size();
+  counters_.bytes_in += bytes.size();
   if (!session_.is_open() || unreadable_) return;
-  const Instant now = surroundings_.loop.now();
+  received_since_ += bytes.size();
+  if (received_since_ >= kProgressBytes || !session_.awaits_rest_of_frame()) {
+    input_moved_at_ = loop_.now();
+    received_since_ = 0;
+  }
   unreadable_ = !transport_.open(bytes, session_.input());
-  session_.on_input(now);
+  session_.on_input(loop_.now());
   if (unreadable_) {
     session_.on_input_ended(
         transport_.closed_by_peer() ? messages::reason::kConnectionLost : messages::reason::kBadRecord,
@@ -35,7 +52,7 @@ void Connection::on_received(std::string_view bytes) {
   }
   put_off_rest();
   attend();
-  if (resources.is_turn_full()) surroundings_.loop.end_turn_early();
+  if (work_.is_spent()) loop_.end_turn_early();
 }
 
 void Connection::on_input_ended(int error) {
@@ -45,93 +62,154 @@ void Connection::on_input_ended(int error) {
 }
 
 void Connection::on_sent(size_t bytes) {
-  surroundings_.services.resources.counters.bytes_out += bytes;
-  session_.on_sent(bytes, surroundings_.loop.now());
+  counters_.bytes_out += bytes;
+  output_moved_at_ = loop_.now();
+  session_.on_sent(bytes, loop_.now());
 }
 
 void Connection::on_ended(std::string_view reason, std::string detail) {
-  surroundings_.reports.send(messages::SessionClosed{session_.id(), reason, std::move(detail)});
+  reports_.send(messages::SessionClosed{session_.id(), reason, std::move(detail)});
+}
+
+void Connection::advance() {
+  excuse_pause();
+  session_.advance(loop_.now());
+}
+
+void Connection::excuse_pause() {
+  const Duration pause = loop_.time_paused() - excused_;
+  if (pause == Duration::zero()) return;
+  excused_ += pause;
+  session_.excuse(pause, loop_.now());
+  input_moved_at_ = std::min(input_moved_at_ + pause, loop_.now());
+  output_moved_at_ = std::min(output_moved_at_ + pause, loop_.now());
+}
+
+void Connection::prepare_output() {
+  session_.complete_output();
+  const SendQueue& queue = session_.send_queue();
+  if (queue.unsealed_bytes() <= queue.due_bytes() || queue.is_lagging() || !may_seal()) return;
+  if (!sender_place_.is_in_line()) sender_place_.join(agenda_.senders, *this);
+}
+
+size_t Connection::allow_sending(size_t bytes) {
+  sender_place_.leave();
+  attend();
+  SendQueue& queue = session_.send_queue();
+  const size_t allowed = std::min({bytes, queue.unsealed_bytes(), queue.sealing_room()});
+  queue.add_due_bytes(allowed);
+  return allowed;
 }
 
 void Connection::flush() {
-  session_.complete_output();
   touched_ = false;
-  if (!socket_) return session_.outbox().discard();
-  if (may_seal()) seal_output();
+  const size_t due_bytes = session_.send_queue().take_due_bytes();
+  if (!socket_) return session_.send_queue().discard();
+  if (may_seal()) seal_output(due_bytes);
   set_paused(!session_.wants_input());
-  if (surroundings_.loop.now() >= rest_at_) {
+  if (loop_.now() >= rest_at_ || session_.awaits_room_for_upload()) {
     transport_.shrink();
     rest_at_ = kNever;
   }
   if (session_.is_finished()) linger();
+  if (socket_) timer_.set_no_later_than(std::min({session_.deadline(), rest_at_, close_at_}));
 }
 
-void Connection::seal_output() {
-  Outbox& outbox = session_.outbox();
-  if (outbox.staged().empty() && !transport_.has_output() && !session_.is_finished())
-    return outbox.hand_over(0);
-  seal(outbox.staged());
+// Whatever this leaves in the queue is not forgotten: the connection is among the senders, or its socket is
+// still to take something, which brings it back.
+void Connection::seal_output(size_t due_bytes) {
+  SendQueue& queue = session_.send_queue();
+  const size_t wanted =
+      due_bytes == 0 ? 0 : std::min(std::max(due_bytes, kLeastWorthSendingBytes), queue.unsealed_bytes());
+  const size_t bytes =
+      wanted == 0 ? 0 : std::min({wanted, queue.sealing_room(), WorkBudget::kOverdrawnBytes});
+  sending_finished_ = session_.is_finished() && bytes == queue.unsealed_bytes();
+  if (bytes == 0 && !transport_.has_output() && !sending_finished_) return;
+  send(bytes, [&](ByteBuffer& output) {
+    output.reserve(bytes + (bytes / 128) + 64);  // With room for the heads and tags of the records.
+    if (transport_.has_output()) transport_.seal({}, output);
+    queue.take(bytes, [&](std::string_view frames) { transport_.seal(frames, output); });
+    if (sending_finished_) transport_.close(output);
+  });
+  if (sending_finished_) socket_->finish_sending();
+  if (queue.unsealed_bytes() == 0) sender_place_.leave();
 }
 
 bool Connection::seal_at_once(std::string_view frames) {
   if (!may_seal() || !session_.is_open()) return false;
-  seal(frames);
+  send(frames.size(), [&](ByteBuffer& output) { transport_.seal(frames, output); });
   attend();
   return true;
 }
 
-void Connection::seal(std::string_view frames) {
+template <typename Writer>
+void Connection::send(size_t plain_bytes, Writer write) {
+  if (socket_->unsent_bytes() == 0) output_moved_at_ = loop_.now();
   ByteBuffer& output = socket_->output();
   const size_t before = output.size();
-  transport_.seal(frames, output);
-  if (session_.is_finished()) transport_.close(output);
-  session_.outbox().hand_over(output.size() - before);
+  write(output);
+  session_.send_queue().on_sealed(plain_bytes, output.size() - before);
   socket_->flush();
   put_off_rest();
 }
 
-// To a whole second, so that one wake-up serves many connections.
+// The time is rounded to a whole second, so that one wake-up serves many connections.
 void Connection::put_off_rest() {
-  if (!transport_.can_shrink()) return;
-  rest_at_ = std::chrono::ceil<std::chrono::seconds>(surroundings_.loop.now() + kRestAfter);
+  if (transport_.can_shrink()) rest_at_ = std::chrono::ceil<std::chrono::seconds>(loop_.now() + kRestAfter);
 }
 
 void Connection::linger() {
-  const Instant now = surroundings_.loop.now();
-  if (close_at_ == kNever) {
-    close_at_ = now + kLinger;
-    socket_->finish_sending();
-  }
-  if (now >= close_at_ || (input_ended_ && socket_->unsent_bytes() == 0)) close_socket();
+  const Instant now = loop_.now();
+  if (close_at_ == kNever) close_at_ = now + kLinger;
+  if (now >= close_at_ || (input_ended_ && session_.send_queue().backlog_bytes() == 0)) close_socket();
 }
 
 void Connection::set_paused(bool paused) {
-  if (std::exchange(paused_, paused) == paused) return;
+  if (paused == paused_) return;
+  paused_ = paused;
   if (paused) {
     socket_->pause_reading();
-    ++surroundings_.paused;
-    ++surroundings_.services.resources.counters.pauses;
+    ++agenda_.paused;
+    ++counters_.pauses;
   } else {
     socket_->resume_reading();
-    --surroundings_.paused;
+    --agenda_.paused;
+    input_moved_at_ = loop_.now();
   }
 }
 
 void Connection::close_socket() {
   set_paused(false);
   socket_.reset();
-  session_.outbox().discard();
+  sender_place_.leave();
+  session_.send_queue().discard();
 }
 
-Instant Connection::deadline() const {
-  return socket_ ? std::min({session_.deadline(), rest_at_, close_at_}) : kNever;
+std::optional<ChangeNumber> Connection::take_awaited_change() {
+  const std::optional<ChangeNumber> change = session_.awaited_change();
+  if (!change || *change == reported_change_) return std::nullopt;
+  reported_change_ = *change;
+  return change;
+}
+
+bool Connection::has_stalled(Duration grace) {
+  if (!socket_) return false;
+  excuse_pause();
+  const Instant now = loop_.now();
+  if (!paused_ && session_.awaits_rest_of_frame() && now - input_moved_at_ >= grace) return true;
+  // Asking the kernel costs a system call, which is spent only on a socket that has been full for a while.
+  if (!session_.send_queue().is_lagging() || now - output_moved_at_ < grace / 4) return false;
+  const size_t bytes_in_kernel = socket_->bytes_in_kernel();
+  if (bytes_in_kernel != bytes_in_kernel_) output_moved_at_ = now;
+  bytes_in_kernel_ = bytes_in_kernel;
+  return now - output_moved_at_ >= grace;
 }
 
 void Connection::evict(const wire::Error& error) {
-  const bool hoards_output = session_.outbox().backlog_bytes() > session_.held_bytes() / 2;
+  const bool holds_output = session_.send_queue().is_lagging();
   session_.cut(error);
-  session_.advance(surroundings_.loop.now());
-  if (hoards_output && socket_) close_socket();
+  session_.advance(loop_.now());
+  if (holds_output) close_socket();
   attend();
 }
 

@@ -5,8 +5,8 @@
 namespace pssp::network {
 
 Core::Core(size_t index, const io::LoopOptions& options, messages::CoreLinks& links,
-           messages::CoreLink& storage)
-    : reactor_(std::make_unique<Reactor>(index, options, links, storage)) {}
+           messages::CoreLink& storage, Duration stall_grace)
+    : reactor_(std::make_unique<Reactor>(index, options, links, storage, stall_grace)) {}
 
 Core::~Core() = default;
 

@@ -14,8 +14,12 @@ class Reactor;
 // pinned.
 class Core {
  public:
+  // How long a client may hold memory that others need, without reading or sending, before it is evicted.
+  static constexpr std::chrono::seconds kStallGrace{5};
+
   // Throws a Failure if the event loop cannot be set up.
-  Core(size_t index, const io::LoopOptions& options, messages::CoreLinks& links, messages::CoreLink& storage);
+  Core(size_t index, const io::LoopOptions& options, messages::CoreLinks& links, messages::CoreLink& storage,
+       Duration stall_grace = kStallGrace);
   ~Core();
 
   // Returns once it has sent Stopped.

@@ -4,8 +4,9 @@
 
 namespace pssp::network {
 
-MeshPort::MeshPort(messages::Mesh& mesh, size_t core, Resources& resources)
-    : resources_(resources), peers_(mesh.cores()) {
+MeshPort::MeshPort(messages::Mesh& mesh, size_t core, messages::MemoryAccount& memory,
+                   messages::Counters& counters)
+    : memory_(memory), counters_(counters), peers_(mesh.cores()) {
   for (size_t other = 0; other < peers_.size(); ++other) {
     if (other == core) continue;
     peers_[other].out = &mesh.pipe(core, other);
@@ -13,16 +14,20 @@ MeshPort::MeshPort(messages::Mesh& mesh, size_t core, Resources& resources)
   }
 }
 
-bool MeshPort::forward(size_t core, messages::MemberId member, std::string_view content, bool has_headers) {
+bool MeshPort::forward(size_t core, std::optional<messages::MemberId> member, std::string_view content,
+                       bool has_headers) {
   Peer& peer = peers_[core];
-  if (member == messages::kNoMember && std::exchange(peer.broadcast_message, message_) == message_)
-    return true;
-  if (std::exchange(peer.copied_message, message_) != message_) {
+  if (!member) {
+    if (peer.broadcast_message == message_) return true;
+    peer.broadcast_message = message_;
+  }
+  if (peer.copied_message != message_) {
+    peer.copied_message = message_;
     if (peer.batch.contents.size() >= kBatchBytes) send(peer);
     if (peer.batch.contents.empty()) peer.batch.contents.reserve(peer.last_batch_bytes);
     peer.batch.contents.append(content);
-    resources_.memory.charge(content.size());
-    ++resources_.counters.forwarded;
+    memory_.charge(content.size());
+    ++counters_.forwarded;
   }
   const auto first = static_cast<uint32_t>(peer.batch.contents.size() - content.size());
   peer.batch.forwards.push_back({member, first, static_cast<uint32_t>(content.size()), has_headers});
@@ -60,7 +65,7 @@ std::optional<messages::MeshBatch> MeshPort::receive(size_t core) {
   if (peer.in == nullptr) return std::nullopt;
   std::optional<messages::MeshBatch> batch = peer.in->receive();
   if (!batch) return std::nullopt;
-  resources_.memory.refund(batch->contents.size());
+  memory_.refund(batch->contents.size());
   peer.confirmed = batch->confirmed;
   peer.applied += batch->changes.size();
   peer.has_news |= !batch->changes.empty();

@@ -2,12 +2,13 @@
 
 #include <optional>
 
+#include "broker/messages/memory_budget.h"
 #include "broker/messages/mesh.h"
-#include "broker/network/resources.h"
+#include "broker/messages/stats.h"
 
 namespace pssp::network {
 
-// Counts one core's route changes. A change is in force once every other core has confirmed it.
+// Numbers one core's route changes from 1. A change is in force once every other core has confirmed it.
 using ChangeNumber = uint64_t;
 
 // One core's end of the mesh: it gathers a turn's traffic into a batch for each other core.
@@ -15,45 +16,52 @@ class MeshPort {
  public:
   static constexpr size_t kBatchBytes = 64 * kKiB;
 
-  MeshPort(messages::Mesh& mesh, size_t core, Resources& resources);
+  MeshPort(messages::Mesh& mesh, size_t core, messages::MemoryAccount& memory, messages::Counters& counters);
 
   size_t cores() const { return peers_.size(); }
 
   // Starts a message. However often it is then forwarded to a core, it is copied for that core once, and the
   // core's broadcast subscriptions get it once.
   void begin_message() { ++message_; }
-  // False if that core's pipe is backed up. The message is taken all the same.
-  bool forward(size_t core, messages::MemberId member, std::string_view content, bool has_headers);
+  // Without a member, it is for the core's broadcast subscriptions. Returns false if the pipe to that core is
+  // backed up; the message is taken all the same.
+  bool forward(size_t core, std::optional<messages::MemberId> member, std::string_view content,
+               bool has_headers);
 
   void report_missed(size_t core, messages::Missed missed);
+  // Tells every other core.
   ChangeNumber announce(const messages::RouteChange& change);
   ChangeNumber last_change() const { return last_change_; }
   bool is_in_force(ChangeNumber change) const;
 
+  // Whether the pipe to any other core is.
   bool is_backed_up() const;
-  // The caller applies the whole batch before it routes anything else.
+  // The next batch from `core`. Its route changes count as applied, so the caller applies the whole batch
+  // before it routes anything else.
   std::optional<messages::MeshBatch> receive(size_t core);
   void flush();
+  // How many batches wait for this core.
   size_t inbound_depth() const;
 
  private:
   struct Peer {
-    messages::Mesh::Pipe* out = nullptr;  // Both are null for this core itself.
+    messages::Mesh::Pipe* out = nullptr;  // Both pipes are null for this core itself.
     messages::Mesh::Pipe* in = nullptr;
-    messages::MeshBatch batch;
-    bool has_news = false;
-    size_t last_batch_bytes = 0;
-    uint64_t copied_message = 0;
-    uint64_t broadcast_message = 0;
-    uint64_t applied = 0;        // Of its changes, here.
-    ChangeNumber confirmed = 0;  // Of ours, there.
+    messages::MeshBatch batch;       // What is being gathered for the peer.
+    bool has_news = false;           // The batch holds something, if only a confirmation.
+    size_t last_batch_bytes = 0;     // The best guess at the size of the next batch.
+    uint64_t copied_message = 0;     // The last message that was copied for the peer.
+    uint64_t broadcast_message = 0;  // The last message that went to the peer's broadcast subscriptions.
+    ChangeNumber applied = 0;        // How many of the peer's route changes this core has applied.
+    ChangeNumber confirmed = 0;      // How many of this core's route changes the peer has applied.
   };
 
   static void send(Peer& peer);
 
-  Resources& resources_;
-  std::vector<Peer> peers_;
-  uint64_t message_ = 0;
+  messages::MemoryAccount& memory_;
+  messages::Counters& counters_;
+  std::vector<Peer> peers_;  // By core.
+  uint64_t message_ = 0;     // Numbers the calls of begin_message().
   ChangeNumber last_change_ = 0;
 };
 

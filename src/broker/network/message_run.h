@@ -1,18 +1,24 @@
 #pragma once
 
+#include "broker/messages/memory_budget.h"
 #include "common/io/buffer_pool.h"
 #include "common/wire/frame.h"
 
 namespace pssp::network {
 
-// Consecutive QoS 0 messages for the same subscribers, as MESSAGE frames. They are encoded once, and each
-// subscriber takes them in one piece.
+// Consecutive QoS 0 messages for the same subscriptions, as MESSAGE frames. They are encoded once. Each
+// subscription takes them in one piece, or keeps references to their contents, which never change.
 class MessageRun {
  public:
   // Enough for all the messages of one record, and little enough to stay in the cache.
   static constexpr size_t kMaxBytes = 128 * kKiB;
 
-  // An empty one takes anything.
+  explicit MessageRun(messages::MemoryAccount& memory) : memory_(memory) {}
+  MessageRun(const MessageRun&) = delete;
+  MessageRun& operator=(const MessageRun&) = delete;
+  ~MessageRun() { memory_.refund(charged_bytes_); }
+
+  // An empty run has room for anything.
   bool has_room_for(std::string_view content) const {
     return frames_.size() + kContentAt + content.size() <= kMaxBytes || empty();
   }
@@ -20,6 +26,12 @@ class MessageRun {
   void add(std::string_view content, bool has_headers) {
     wire::append_message(frames_, subscription_id_, {}, content, has_headers);
     ++count_;
+  }
+
+  // For a run that others keep, instead of clear(): charges the memory budget until the run is destroyed.
+  void charge() {
+    charged_bytes_ = frames_.capacity();
+    memory_.charge(charged_bytes_);
   }
 
   void clear() {
@@ -32,9 +44,10 @@ class MessageRun {
   size_t count() const { return count_; }
   size_t bytes() const { return frames_.size(); }
 
-  // Good until the next call.
+  // The frames, addressed to one subscription. They are good until the next call.
   std::string_view frames_for(uint32_t subscription_id) {
-    if (std::exchange(subscription_id_, subscription_id) != subscription_id) {
+    if (subscription_id != subscription_id_) {
+      subscription_id_ = subscription_id;
       for_each_frame([&](char* frame, const wire::FrameHeader& /*header*/) {
         store_be(frame + wire::kFrameHeaderBytes, subscription_id);
       });
@@ -63,9 +76,11 @@ class MessageRun {
     }
   }
 
+  messages::MemoryAccount& memory_;
   ByteBuffer frames_;
   size_t count_ = 0;
-  uint32_t subscription_id_ = 0;  // What the frames hold now.
+  size_t charged_bytes_ = 0;
+  uint32_t subscription_id_ = 0;  // The one that the frames are addressed to now.
 };
 
 }  // namespace pssp::network

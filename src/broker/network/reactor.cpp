@@ -1,5 +1,7 @@
 #include "broker/network/reactor.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "common/base/overloaded.h"
@@ -7,24 +9,25 @@
 namespace pssp::network {
 namespace {
 
-constexpr size_t kEventBatchesPerTurn = 64;
 constexpr size_t kOrdersPerTurn = 64;
 constexpr std::chrono::seconds kStatsInterval{1};
-// Looking for hoarders visits every connection.
-constexpr std::chrono::milliseconds kEvictionInterval{20};
+// What the line of senders may seal in one turn. It is more than a stage may add, so that the line drains.
+constexpr size_t kSendersTurnBytes = 2 * WorkBudget::kStageBytes;
+// What each of them may seal however long the line is, since smaller writes cost more for each byte.
+constexpr size_t kLeastSenderBytes = 64 * kKiB;
 
 }  // namespace
 
 Reactor::Reactor(size_t index, const io::LoopOptions& options, messages::CoreLinks& links,
-                 messages::CoreLink& storage)
-    : cores_(links.size()),
-      control_(links.control(index)),
+                 messages::CoreLink& storage, Duration stall_grace)
+    : control_(links.control(index)),
       storage_link_(storage),
       loop_(io::EventLoop::create(options, *links.doorbells()[index])),
-      resources_(links.budget()),
-      router_(links.mesh(), index, resources_),
-      storage_(storage),
-      surroundings_{{resources_, router_, storage_}, *loop_, control_.reports} {}
+      parts_(index, links.budget(), links.mesh(), storage),
+      answers_(storage.answers, parts_.work),
+      events_(storage.events, parts_.work, &answers_),
+      memory_guard_(parts_.memory, parts_.uploads, stall_grace),
+      last_stats_(loop_->now()) {}
 
 void Reactor::run() {
   while (!stopping_ || !connections_.empty()) turn();
@@ -35,43 +38,57 @@ void Reactor::run() {
   }
 }
 
-void Reactor::turn() {
-  resources_.turn_output_bytes = 0;
-  loop_->poll(next_deadline());
-  input_remains_ = take_events();
-  input_remains_ |= router_.receive();
-  input_remains_ |= take_orders();
-  // Before the waiting try again, since this is what makes room for them.
-  storage_.flush();
-  router_.flush();
-
-  resources_.memory.settle();
-  enforce_budget();
-  attend_those_due();
-  serve_touched();
-  resources_.memory.settle();
-
-  storage_.flush();
-  router_.flush();
-  control_.reports.flush();
-  if (loop_->now() >= next_stats_) report_stats();
+template <typename Step>
+void Reactor::stage(Step step) {
+  parts_.work.begin_stage();
+  work_remains_ |= step();
 }
 
-bool Reactor::take_events() {
-  const auto handle = [this](const messages::EventBatch& batch) {
-    for (const messages::Event& event : batch.events) {
-      const auto found = connections_.find(event.session);
-      if (found != connections_.end()) found->second->session().on_event(event, batch);
-    }
-  };
-  for (size_t taken = 1;; ++taken) {
-    const std::optional<messages::EventBatch> batch = storage_link_.events.receive();
-    while (const std::optional<messages::EventBatch> answers = storage_link_.answers.receive())
-      handle(*answers);
-    if (!batch) return false;
-    handle(*batch);
-    if (taken == kEventBatchesPerTurn || resources_.is_turn_full()) return true;
+void Reactor::turn() {
+  Router& router = parts_.router;
+  parts_.work.begin_turn();
+  loop_->poll(next_deadline());
+  const Instant now = loop_->now();
+  work_remains_ = false;
+
+  stage([&] { return take_events(answers_); });
+  stage([&] { return take_events(events_); });
+  stage([&] { return router.receive(); });
+  // While memory is tight, what is queued has to leave before fan-outs add to it.
+  if (!parts_.memory.is_tight() || agenda_.senders.empty()) {
+    parts_.work.begin_stage();
+    router.advance_fan_outs();
   }
+  stage([&] { return take_orders(); });
+  // Flushing makes room in the pipes, so it comes before those that wait for room try again.
+  parts_.flush();
+
+  memory_guard_.watch(connections_, now);
+  loop_->read_sparingly(memory_guard_.is_scarce(now));
+  parts_.resume_waiting(now);
+  stage([&] { return attend_those_due(); });
+  serve_touched();
+  stage([&] { return parts_.publishes.send_parked(now); });
+
+  parts_.flush();
+  if (now >= next_stats_) {
+    next_stats_ = now + kStatsInterval;
+    report_stats();
+    give_back_memory();
+  }
+  control_.reports.flush();
+}
+
+Instant Reactor::next_deadline() const {
+  if (work_remains_ || !agenda_.senders.empty() || parts_.router.has_fan_outs()) return loop_->now();
+  return std::min({next_stats_, agenda_.timers.next_deadline(), parts_.tenants.next_deadline(),
+                   memory_guard_.next_deadline()});
+}
+
+bool Reactor::take_events(EventReader& reader) {
+  return reader.read([&](const messages::Event& event, const messages::EventBatch& batch) {
+    if (Connection* connection = find(event.session)) connection->session().on_event(event, batch);
+  });
 }
 
 bool Reactor::take_orders() {
@@ -87,14 +104,14 @@ bool Reactor::take_orders() {
 
 void Reactor::adopt(std::unique_ptr<messages::Adopt> order) {
   const messages::SessionId id = order->terms.session;
-  PSSP_CHECK(connections_.emplace(id, std::make_unique<Connection>(*order, surroundings_)).second);
+  auto connection = std::make_unique<Connection>(*order, parts_, *loop_, agenda_, control_.reports);
+  PSSP_CHECK(connections_.emplace(id, std::move(connection)).second);
   control_.reports.send(messages::Adopted{std::move(order)});
 }
 
 void Reactor::cut(const messages::CutSessions& order) {
   for (const messages::SessionId id : order.cut.sessions) {
-    const auto found = connections_.find(id);
-    if (found != connections_.end()) found->second->session().cut(order.cut.error);
+    if (Connection* connection = find(id)) connection->session().cut(order.cut.error);
   }
   control_.reports.send(messages::CutConfirmed{order.ticket});
 }
@@ -107,110 +124,111 @@ void Reactor::stop(const messages::StopCore& order) {
   }
 }
 
-void Reactor::attend_those_due() {
-  // A different one is first each turn, so that the room in a pipe is shared.
-  if (!waiting_.empty()) std::rotate(waiting_.begin(), waiting_.begin() + 1, waiting_.end());
-  for (Connection* connection : waiting_) connection->attend();
-  waiting_.clear();
-  while (!timers_.empty() && timers_.begin()->first <= loop_->now()) {
-    Connection& connection = *timers_.begin()->second;
-    schedule(connection, kNever);
-    connection.attend();
+bool Reactor::attend_those_due() {
+  for (; !parts_.work.is_spent(); parts_.work.spend(WorkBudget::kJsonCost)) {
+    if (!awaited_changes_.empty() && parts_.router.is_in_force(awaited_changes_.top().first)) {
+      if (Connection* connection = find(awaited_changes_.top().second)) connection->attend();
+      awaited_changes_.pop();
+    } else if (const std::optional<Connection*> connection = agenda_.timers.take_due(loop_->now())) {
+      (*connection)->attend();
+    } else {
+      return false;
+    }
   }
+  return true;
 }
 
 void Reactor::serve_touched() {
-  std::vector<Connection*>& touched = surroundings_.touched;
+  std::vector<Connection*>& touched = agenda_.touched;
+  parts_.work.begin_stage();
   // NOLINTNEXTLINE(modernize-loop-convert): a session that goes on publishing adds to the list.
-  for (size_t i = 0; i < touched.size(); ++i) touched[i]->session().advance(loop_->now());
+  for (size_t i = 0; i < touched.size(); ++i) touched[i]->advance();
+  for (Connection* connection : touched) connection->prepare_output();
+  choose_senders();
+  // Serving the touched may have removed what others wait for, and nothing would wake the core for those.
+  work_remains_ |= !touched.empty() && !parts_.waiting_room.empty();
   for (Connection* connection : touched) {
-    const Outbox& outbox = connection->session().outbox();
-    if (outbox.is_lagging() || outbox.dropped() > 0) laggards_.insert(connection);
     connection->flush();
     file_away(*connection);
   }
   touched.clear();
 }
 
+void Reactor::choose_senders() {
+  io::Line<Connection>& senders = agenda_.senders;
+  if (senders.empty()) return;
+  const size_t each_bytes = std::max(kSendersTurnBytes / senders.size(), kLeastSenderBytes);
+  size_t total_bytes = 0;
+  for (size_t count = 0; count < WorkBudget::kStageSockets; ++count) {
+    if (senders.empty() || total_bytes >= kSendersTurnBytes) return;
+    total_bytes += senders.front().allow_sending(each_bytes);
+  }
+}
+
 void Reactor::file_away(Connection& connection) {
+  const messages::SessionId id = connection.session().id();
   if (connection.is_done()) {
-    schedule(connection, kNever);
     laggards_.erase(&connection);
-    connections_.erase(connection.session().id());
+    connections_.erase(id);
     return;
   }
-  if (connection.session().is_waiting()) waiting_.push_back(&connection);
-  if (const Instant deadline = connection.deadline(); deadline < connection.scheduled)
-    schedule(connection, deadline);
-}
-
-void Reactor::schedule(Connection& connection, Instant when) {
-  if (connection.scheduled != kNever) timers_.erase({connection.scheduled, &connection});
-  connection.scheduled = when;
-  if (when != kNever) timers_.emplace(when, &connection);
-}
-
-// What is on its way to the disk or to another core drains by itself. What clients hold may not, so the
-// largest holders go, and only on a core whose clients hold more than its share of half the budget.
-void Reactor::enforce_budget() {
-  const messages::MemoryAccount& memory = resources_.memory;
-  const Instant now = loop_->now();
-  tight_since_ = memory.is_tight() ? std::min(tight_since_, now) : kNever;
-  const auto is_over = [&] {
-    return memory.is_spent() || (memory.is_tight() && now - tight_since_ >= kTightGrace);
-  };
-  if (!is_over() || now < next_eviction_) return;
-  next_eviction_ = now + kEvictionInterval;
-
-  std::vector<std::pair<size_t, Connection*>> holders;
-  size_t total_bytes = 0;
-  for (auto& [id, connection] : connections_) {
-    const size_t bytes = connection->session().held_bytes();
-    if (bytes > 0) holders.emplace_back(bytes, connection.get());
-    total_bytes += bytes;
-  }
-  std::sort(holders.begin(), holders.end(), std::greater());
-  const wire::Error error = wire::make_error(
-      wire::code::kServerBusy, "limits.memory_budget_bytes is used up, and this connection held the most");
-  for (const auto& [bytes, connection] : holders) {
-    if (!is_over() || total_bytes <= memory.limit_bytes() / 2 / cores_) break;
-    connection->evict(error);
-    total_bytes -= bytes;
+  const SendQueue& queue = connection.session().send_queue();
+  if (queue.is_lagging() || queue.unsealed_bytes() > 0 || queue.dropped() > 0) laggards_.insert(&connection);
+  if (const std::optional<ChangeNumber> change = connection.take_awaited_change()) {
+    awaited_changes_.emplace(*change, id);
   }
 }
 
 void Reactor::report_stats() {
-  next_stats_ = loop_->now() + kStatsInterval;
+  using std::chrono::microseconds;
   if (control_.reports.is_backed_up()) return;
   busy_time_ = std::max(busy_time_, loop_->busy_time());
   messages::CoreStats stats{
-      .totals = resources_.counters,
-      .busy_microseconds = static_cast<uint64_t>(busy_time_ / std::chrono::microseconds(1)),
+      .totals = parts_.counters,
+      .busy_microseconds = static_cast<uint64_t>(busy_time_ / microseconds(1)),
       .connections = connections_.size(),
-      .paused_connections = surroundings_.paused,
+      .paused_connections = agenda_.paused,
       .command_queue_depth = storage_link_.commands.depth(),
       .publish_queue_depth = storage_link_.publishes.depth(),
       .event_queue_depth = storage_link_.events.depth(),
-      .mesh_queue_depth = router_.inbound_depth()};
-  absl::erase_if(laggards_, [&](Connection* connection) {
-    const Session& session = connection->session();
-    const messages::SlowSubscriber entry{session.id(), session.outbox().backlog_bytes(),
-                                         session.outbox().dropped()};
-    if (!session.is_open() || (entry.queued_bytes == 0 && entry.dropped == 0)) return true;
-    stats.slowest.push_back(entry);
-    return false;
-  });
-  std::sort(stats.slowest.begin(), stats.slowest.end(),
-            [](const messages::SlowSubscriber& a, const messages::SlowSubscriber& b) {
-              return std::tie(a.queued_bytes, a.dropped) > std::tie(b.queued_bytes, b.dropped);
-            });
-  stats.slowest.resize(std::min(stats.slowest.size(), messages::kSlowestReported));
+      .mesh_queue_depth = parts_.router.inbound_depth(),
+      .slowest = find_slowest(),
+      .interval_microseconds = static_cast<uint64_t>((loop_->now() - last_stats_) / microseconds(1))};
+  last_stats_ = loop_->now();
+  parts_.tenants.report(stats);
   control_.reports.send(std::move(stats));
 }
 
-Instant Reactor::next_deadline() const {
-  if (input_remains_) return loop_->now();
-  return std::min(next_stats_, timers_.empty() ? kNever : timers_.begin()->first);
+std::vector<messages::SlowSubscriber> Reactor::find_slowest() {
+  std::vector<messages::SlowSubscriber> slowest;
+  absl::erase_if(laggards_, [&](Connection* connection) {
+    const Session& session = connection->session();
+    const messages::SlowSubscriber entry{session.id(), session.send_queue().backlog_bytes(),
+                                         session.send_queue().dropped()};
+    if (!session.is_open() || (entry.queued_bytes == 0 && entry.dropped == 0)) return true;
+    slowest.push_back(entry);
+    return false;
+  });
+  const size_t count = std::min(slowest.size(), messages::kSlowestReported);
+  std::ranges::partial_sort(
+      slowest, slowest.begin() + static_cast<ptrdiff_t>(count), std::greater(),
+      [](const messages::SlowSubscriber& each) { return std::pair(each.queued_bytes, each.dropped); });
+  slowest.resize(count);
+  return slowest;
+}
+
+// By itself, glibc returns only the end of a heap to the system.
+void Reactor::give_back_memory() {
+  if (!memory_guard_.take_burst_is_over()) return;
+  parts_.input_buffers.clear();
+  parts_.send_queues.buffers.clear();
+  loop_->buffers().clear();
+  malloc_trim(0);
+}
+
+Connection* Reactor::find(messages::SessionId id) const {
+  const auto found = connections_.find(id);
+  return found != connections_.end() ? found->second.get() : nullptr;
 }
 
 }  // namespace pssp::network

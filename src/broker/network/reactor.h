@@ -1,64 +1,73 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
-#include <set>
+#include <queue>
 
-#include "broker/network/connection.h"
 #include "broker/network/core.h"
+#include "broker/network/event_reader.h"
+#include "broker/network/memory_guard.h"
 
 namespace pssp::network {
 
-// The inside of a Core: its connections, and the turn that serves them.
+// The inside of a Core: its connections, and the turn that serves them (docs/cores.md).
 class Reactor {
  public:
-  // How long memory may be tight before those who hold most are evicted. Once it is spent, they are at once.
-  static constexpr std::chrono::seconds kTightGrace{30};
-
   Reactor(size_t index, const io::LoopOptions& options, messages::CoreLinks& links,
-          messages::CoreLink& storage);
+          messages::CoreLink& storage, Duration stall_grace);
 
   void run();
 
  private:
+  // A session that has to be attended once a route change is in force.
+  using AwaitedChange = std::pair<ChangeNumber, messages::SessionId>;
+
   void turn();
-  // Both say whether more may be waiting.
-  bool take_events();
+  Instant next_deadline() const;
+  // Runs `step` with a fresh work budget. It returns whether it has left work for the next turn.
+  template <typename Step>
+  void stage(Step step);
+
+  // ---- Taking in
+
+  bool take_events(EventReader& reader);
   bool take_orders();
   void adopt(std::unique_ptr<messages::Adopt> order);
   void cut(const messages::CutSessions& order);
   void stop(const messages::StopCore& order);
 
-  void attend_those_due();
-  void serve_touched();
-  void file_away(Connection& connection);
-  void schedule(Connection& connection, Instant when);
-  void enforce_budget();
-  void report_stats();
-  Instant next_deadline() const;
+  // ---- Serving
 
-  const size_t cores_;
+  bool attend_those_due();
+  void serve_touched();
+  void choose_senders();
+  void file_away(Connection& connection);
+
+  // ---- Once a second
+
+  void report_stats();
+  std::vector<messages::SlowSubscriber> find_slowest();
+  void give_back_memory();
+
+  // Null if it is gone.
+  Connection* find(messages::SessionId id) const;
+
   messages::ControlLink& control_;
   messages::CoreLink& storage_link_;
   const std::unique_ptr<io::EventLoop> loop_;
-  Resources resources_;
-  Router router_;
-  StorageFeed storage_;
-  Surroundings surroundings_;
+  SessionParts parts_;
+  EventReader answers_;
+  EventReader events_;
+  MemoryGuard memory_guard_;
+  Agenda agenda_;
+  Connections connections_;
+  std::priority_queue<AwaitedChange, std::vector<AwaitedChange>, std::greater<>> awaited_changes_;
+  absl::flat_hash_set<Connection*> laggards_;  // The candidates for CoreStats::slowest.
 
-  absl::flat_hash_map<messages::SessionId, std::unique_ptr<Connection>> connections_;
-  std::vector<Connection*> waiting_;  // Attended every turn.
-  // A connection's entry is never later than its deadline, and is moved on only when it expires, so that
-  // traffic costs the timers nothing.
-  std::set<std::pair<Instant, Connection*>> timers_;
-  absl::flat_hash_set<Connection*> laggards_;  // Candidates for CoreStats::slowest.
-
-  Instant tight_since_ = kNever;
-  Instant next_eviction_;
   Instant next_stats_;
+  Instant last_stats_;
   Duration busy_time_{};
-  bool input_remains_ = false;
+  bool work_remains_ = false;  // The next turn must not wait.
   bool stopping_ = false;
 };
 

@@ -3,101 +3,81 @@
 #include <algorithm>
 
 namespace pssp::network {
-namespace {
 
-constexpr size_t kMeshBatchesPerTurn = 8;
+using messages::BroadcastChange;
+using messages::MemberChange;
 
-Group& group_for(Route& route, std::string_view name) {
-  for (const std::unique_ptr<Group>& group : route.groups) {
-    if (group->name == name) return *group;
-  }
-  return *route.groups.emplace_back(std::make_unique<Group>(Group{route, std::string(name)}));
-}
+Router::Router(messages::Mesh& mesh, size_t core, messages::MemoryAccount& memory,
+               messages::Counters& counters, WorkBudget& work)
+    : memory_(memory),
+      counters_(counters),
+      work_(work),
+      port_(mesh, core, memory, counters),
+      core_(static_cast<uint32_t>(core)),
+      run_(std::make_shared<MessageRun>(memory)),
+      peers_fan_outs_(mesh.cores()) {}
 
-auto find_seat(Group& group, uint32_t core, messages::MemberId member) {
-  const auto seat = std::find_if(group.seats.begin(), group.seats.end(),
-                                 [&](const Seat& s) { return s.core == core && s.member == member; });
-  PSSP_CHECK(seat != group.seats.end());
-  return seat;
-}
-
-const Seat& take_turn(Group& group) {
-  if (group.turn >= group.seats.size()) group.turn = 0;
-  return group.seats[group.turn++];
-}
-
-// The next member that has room or, if none has, simply the next.
-const Seat& choose_seat(Group& group, std::string_view content) {
-  for (size_t tried = 0; tried < group.seats.size(); ++tried) {
-    const Seat& seat = take_turn(group);
-    if (seat.local != nullptr ? seat.local->has_room_for(content) : !seat.congested) return seat;
-  }
-  return take_turn(group);
-}
-
-}  // namespace
-
-ChangeNumber Router::add(Subscriber& subscriber, std::string_view filter, std::string_view share_group) {
+ChangeNumber Router::add_broadcast(Subscription& subscription, std::string_view filter) {
   end_run();
   Route& route = route_for(filter);
-  subscriber.route_ = &route;
-  if (share_group.empty()) {
-    if (route.subscribers.empty()) {
-      route.announced =
-          port_.announce({messages::RouteChange::Kind::added, route.filter, {}, messages::kNoMember});
-    }
-    subscriber.position_ = static_cast<uint32_t>(route.subscribers.size());
-    route.subscribers.push_back(&subscriber);
-    return route.announced;
-  }
+  if (route.broadcast.empty()) route.announced = port_.announce(BroadcastChange{route.filter, true});
+  subscription.route_ = &route;
+  subscription.position_ = static_cast<uint32_t>(route.broadcast.size());
+  route.broadcast.push_back(&subscription);
+  return route.announced;
+}
+
+ChangeNumber Router::add_member(Subscription& subscription, std::string_view filter,
+                                std::string_view share_group) {
+  end_run();
   if (free_members_.empty()) {
     free_members_.push_back(static_cast<messages::MemberId>(members_.size()));
     members_.emplace_back();
   }
-  subscriber.member_ = free_members_.back();
+  const messages::MemberId id = free_members_.back();
   free_members_.pop_back();
-  Group& group = group_for(route, share_group);
-  members_[subscriber.member_] = {&group, &subscriber};
+  Group& group = group_for(filter, share_group);
+  members_[id] = {&group, &subscription};
   ++group.local_members;
-  group.seats.push_back({&subscriber, core_, subscriber.member_});
-  return announce(messages::RouteChange::Kind::added, subscriber.member_);
+  group.seats.add({&subscription, core_, id});
+  subscription.route_ = &group.route;
+  subscription.member_ = id;
+  return announce(MemberChange::Kind::joined, id);
 }
 
-ChangeNumber Router::withdraw(Subscriber& subscriber) {
+ChangeNumber Router::withdraw(Subscription& subscription) {
   end_run();
-  Route* route = std::exchange(subscriber.route_, nullptr);
+  Route* route = std::exchange(subscription.route_, nullptr);
   if (route == nullptr) return 0;
-  if (subscriber.member_ != messages::kNoMember) {
-    Group& group = *members_[subscriber.member_].group;
-    group.seats.erase(find_seat(group, core_, subscriber.member_));
-    return announce(messages::RouteChange::Kind::removed, subscriber.member_);
+  if (const std::optional<messages::MemberId> id = subscription.member_) {
+    members_[*id].group->seats.remove(core_, *id);
+    return announce(MemberChange::Kind::left, *id);
   }
-  Subscriber* last = route->subscribers.back();
-  last->position_ = subscriber.position_;
-  route->subscribers[last->position_] = last;
-  route->subscribers.pop_back();
-  if (route->subscribers.empty()) {
-    port_.announce({messages::RouteChange::Kind::removed, route->filter, {}, messages::kNoMember});
+  Subscription* last = route->broadcast.back();
+  last->position_ = subscription.position_;
+  route->broadcast[last->position_] = last;
+  route->broadcast.pop_back();
+  if (route->broadcast.empty()) {
+    port_.announce(BroadcastChange{route->filter, false});
     prune(*route);
   }
   return 0;
 }
 
-void Router::remove(Subscriber& subscriber) {
-  withdraw(subscriber);
-  const messages::MemberId id = std::exchange(subscriber.member_, messages::kNoMember);
-  if (id == messages::kNoMember) return;
-  members_[id].subscriber = nullptr;
-  departures_.push_back({port_.last_change(), id});
-  if (subscriber.unreported_ > 0 && report_missed(*members_[id].group, subscriber.unreported_)) {
-    subscriber.unreported_ = 0;
+void Router::remove(Subscription& subscription) {
+  withdraw(subscription);
+  const std::optional<messages::MemberId> id = std::exchange(subscription.member_, std::nullopt);
+  if (!id) return;
+  members_[*id].subscription = nullptr;
+  departures_.push_back({port_.last_change(), *id});
+  if (subscription.unreported_ > 0 && report_missed(*members_[*id].group, subscription.unreported_)) {
+    subscription.forget_missed();
   }
 }
 
-void Router::set_congested(const Subscriber& subscriber, bool congested) {
-  if (subscriber.route_ == nullptr || subscriber.member_ == messages::kNoMember) return;
-  announce(congested ? messages::RouteChange::Kind::congested : messages::RouteChange::Kind::relieved,
-           subscriber.member_);
+void Router::set_congested(const Subscription& subscription, bool congested) {
+  if (subscription.route_ == nullptr || !subscription.member_) return;
+  announce(congested ? MemberChange::Kind::congested : MemberChange::Kind::relieved, *subscription.member_);
 }
 
 bool Router::publish(const wire::Content& content) {
@@ -107,44 +87,96 @@ bool Router::publish(const wire::Content& content) {
   broadcast(routes, content.encoded, content.has_headers);
   for (Route* route : routes) {
     for (const uint32_t core : route->cores) {
-      may_go_on &= port_.forward(core, messages::kNoMember, content.encoded, content.has_headers);
+      may_go_on &= port_.forward(core, std::nullopt, content.encoded, content.has_headers);
     }
-    for (const std::unique_ptr<Group>& group : route->groups) may_go_on &= publish_to(*group, content);
+    if (!route->groups.empty()) may_go_on &= publish_to_groups(*route, content);
   }
-  return may_go_on;
+  return may_go_on && !stretch_has_fan_out_;
+}
+
+std::optional<uint64_t> Router::end_stretch() {
+  end_run();
+  member_content_ = nullptr;
+  member_run_.reset();
+  if (!stretch_has_fan_out_) return std::nullopt;
+  stretch_has_fan_out_ = false;
+  return finished_fan_outs_ + fan_outs_.size();
 }
 
 inline void Router::broadcast(std::span<Route* const> routes, std::string_view content, bool has_headers) {
   // With a predicate, std::equal does not call memcmp for what is usually one pointer.
-  if (run_.empty() || !run_.has_room_for(content) ||
+  if (run_->empty() || !run_->has_room_for(content) ||
       !std::equal(routes.begin(), routes.end(), run_routes_.begin(), run_routes_.end(), std::equal_to())) {
     end_run();
-    if (std::all_of(routes.begin(), routes.end(), [](Route* route) { return route->subscribers.empty(); }))
+    if (std::all_of(routes.begin(), routes.end(), [](Route* route) { return route->broadcast.empty(); }))
       return;
     run_routes_.assign(routes.begin(), routes.end());
   }
-  run_.add(content, has_headers);
+  run_->add(content, has_headers);
 }
 
 void Router::offer_run() {
-  for (const Route* route : run_routes_) {
-    for (Subscriber* subscriber : route->subscribers) resources_.counters.dropped += subscriber->offer(run_);
+  size_t subscriptions = 0;
+  for (const Route* route : run_routes_) subscriptions += route->broadcast.size();
+  // Once a run of a stretch has to wait, the later ones do too, or they would overtake it.
+  stretch_has_fan_out_ |= !work_.affords(subscriptions * (WorkBudget::kVisitCost + run_->bytes()));
+  if (stretch_has_fan_out_) {
+    for (Route* route : run_routes_) ++route->fan_outs;
+    fan_outs_.emplace_back(finished_fan_outs_ + fan_outs_.size() + 1, run_, run_routes_);
+  } else {
+    work_.spend(subscriptions * WorkBudget::kVisitCost);
+    for (const Route* route : run_routes_) {
+      for (Subscription* subscription : route->broadcast) counters_.dropped += subscription->offer(run_);
+    }
   }
-  run_.clear();
+  if (run_.use_count() == 1) return run_->clear();
+  run_->charge();
+  run_ = std::make_shared<MessageRun>(memory_);
 }
 
-bool Router::publish_to(Group& group, const wire::Content& content) {
-  if (group.seats.empty()) return true;
-  const Seat& seat = choose_seat(group, content.encoded);
-  if (seat.local == nullptr)
-    return port_.forward(seat.core, seat.member, content.encoded, content.has_headers);
-  offer(*seat.local, content.encoded, content.has_headers);
-  return true;
+void Router::advance_fan_outs() {
+  while (!fan_outs_.empty() && fan_outs_.front().advance(work_, counters_)) {
+    for (Route* route : fan_outs_.front().routes()) {
+      --route->fan_outs;
+      prune(*route);
+    }
+    fan_outs_.pop_front();
+    ++finished_fan_outs_;
+  }
+}
+
+bool Router::publish_to_groups(Route& route, const wire::Content& content) {
+  bool may_go_on = true;
+  for (auto& [name, group] : route.groups) {
+    if (group.seats.empty()) continue;
+    const Seat& seat = group.seats.choose(content.encoded, work_);
+    if (seat.local != nullptr) {
+      offer_to_member(*seat.local, content.encoded, content.has_headers);
+    } else {
+      may_go_on &= port_.forward(seat.core, seat.member, content.encoded, content.has_headers);
+    }
+  }
+  return may_go_on;
+}
+
+void Router::offer_to_member(Subscription& member, std::string_view content, bool has_headers) {
+  end_run();
+  if (content.size() < SendQueue::kWorthARecordBytes) {
+    counters_.dropped += member.offer({content, has_headers, nullptr}) ? 0 : 1;
+    return;
+  }
+  if (content.data() != member_content_) {
+    member_content_ = content.data();
+    member_run_ = std::make_shared<MessageRun>(memory_);
+    member_run_->add(content, has_headers);
+    member_run_->charge();
+  }
+  counters_.dropped += member.offer(member_run_);
 }
 
 bool Router::report_missed(Group& group, uint64_t messages) {
   if (group.seats.empty()) return false;
-  const Seat& seat = group.seats.front();
+  const Seat& seat = group.seats.any();
   if (seat.local != nullptr) {
     seat.local->miss(messages);
   } else {
@@ -153,75 +185,84 @@ bool Router::report_missed(Group& group, uint64_t messages) {
   return true;
 }
 
+// It takes one batch from each core in rotation, until a whole round has found none.
 bool Router::receive() {
-  bool more = false;
-  for (uint32_t core = 0; core < port_.cores(); ++core) {
-    for (size_t taken = 1; const std::optional<messages::MeshBatch> batch = port_.receive(core); ++taken) {
+  bool awaits_fan_out = false;
+  for (size_t idle_peers = 0; idle_peers < port_.cores();) {
+    if (work_.is_spent()) return true;
+    ++idle_peers;
+    const uint32_t core = next_peer_;
+    next_peer_ = (core + 1) % port_.cores();
+    if (!has_finished(peers_fan_outs_[core])) {
+      awaits_fan_out = true;
+    } else if (const std::optional<messages::MeshBatch> batch = port_.receive(core)) {
       apply(core, *batch);
-      if (taken == kMeshBatchesPerTurn || resources_.is_turn_full()) {
-        more = true;
-        break;
-      }
+      idle_peers = 0;
     }
   }
-  return more;
+  return awaits_fan_out;
 }
 
 void Router::apply(uint32_t core, const messages::MeshBatch& batch) {
+  work_.spend(WorkBudget::kVisitCost * (1 + batch.changes.size()));
+  work_.spend(WorkBudget::kFrameCost * batch.forwards.size());
   for (const messages::Forward& forward : batch.forwards) {
     apply(forward, batch.contents.view().substr(forward.first, forward.bytes));
   }
-  end_run();
+  peers_fan_outs_[core] = end_stretch().value_or(finished_fan_outs_);
   for (const messages::Missed& missed : batch.missed) {
     const Member& member = members_[missed.member];
-    if (member.subscriber != nullptr) {
-      member.subscriber->miss(missed.messages);
+    if (member.subscription != nullptr) {
+      member.subscription->miss(missed.messages);
     } else {
       report_missed(*member.group, missed.messages);
     }
   }
-  for (const messages::RouteChange& change : batch.changes) apply(core, change);
+  for (const messages::RouteChange& change : batch.changes) {
+    std::visit([&](const auto& each) { apply(core, each); }, change);
+  }
 }
 
 void Router::apply(const messages::Forward& forward, std::string_view content) {
-  if (forward.member == messages::kNoMember) {
-    return broadcast(routes_.match(wire::topic_of(content)), content, forward.has_headers);
-  }
-  const Member& member = members_[forward.member];
-  if (member.subscriber != nullptr) return offer(*member.subscriber, content, forward.has_headers);
-  // Its connection ended while this was on the way. Another member may have the publisher's later messages
-  // already, so passing it on would break their order.
-  ++resources_.counters.dropped;
+  if (!forward.member) return broadcast(routes_.match(wire::topic_of(content)), content, forward.has_headers);
+  const Member& member = members_[*forward.member];
+  if (member.subscription != nullptr)
+    return offer_to_member(*member.subscription, content, forward.has_headers);
+  // The member's connection ended while this was on the way. Another member may have the publisher's later
+  // messages already, so passing it on would break their order.
+  ++counters_.dropped;
   report_missed(*member.group, 1);
 }
 
-void Router::apply(uint32_t core, const messages::RouteChange& change) {
-  using Kind = messages::RouteChange::Kind;
+void Router::apply(uint32_t core, const BroadcastChange& change) {
   Route& route = route_for(change.filter);
-  if (change.share_group.empty()) {
-    if (change.kind == Kind::added) return route.cores.push_back(core);
-    std::erase(route.cores, core);
-    return prune(route);
+  if (change.wanted) return route.cores.push_back(core);
+  std::erase(route.cores, core);
+  prune(route);
+}
+
+void Router::apply(uint32_t core, const MemberChange& change) {
+  Group& group = group_for(change.filter, change.share_group);
+  switch (change.kind) {
+    case MemberChange::Kind::joined:
+      return group.seats.add({nullptr, core, change.member});
+    case MemberChange::Kind::left:
+      group.seats.remove(core, change.member);
+      return prune(group);
+    case MemberChange::Kind::congested:
+    case MemberChange::Kind::relieved:
+      group.seats.at(core, change.member).congested = change.kind == MemberChange::Kind::congested;
   }
-  Group& group = group_for(route, change.share_group);
-  if (change.kind == Kind::added) return group.seats.push_back({nullptr, core, change.member});
-  const auto seat = find_seat(group, core, change.member);
-  if (change.kind == Kind::removed) {
-    group.seats.erase(seat);
-    return prune(route);
-  }
-  seat->congested = change.kind == Kind::congested;
 }
 
 void Router::flush() {
-  end_run();
   while (!departures_.empty() && port_.is_in_force(departures_.front().change)) {
     const messages::MemberId id = departures_.front().member;
     departures_.pop_front();
     free_members_.push_back(id);
     Group& group = *std::exchange(members_[id].group, nullptr);
     --group.local_members;
-    prune(group.route);
+    prune(group);
   }
   port_.flush();
 }
@@ -232,15 +273,26 @@ Route& Router::route_for(std::string_view filter) {
   return route;
 }
 
-ChangeNumber Router::announce(messages::RouteChange::Kind kind, messages::MemberId member) {
+Group& Router::group_for(std::string_view filter, std::string_view name) {
+  Route& route = route_for(filter);
+  if (const auto found = route.groups.find(name); found != route.groups.end()) return found->second;
+  return route.groups.emplace(name, Group{route, std::string(name)}).first->second;
+}
+
+ChangeNumber Router::announce(MemberChange::Kind kind, messages::MemberId member) {
   const Group& group = *members_[member].group;
-  return port_.announce({kind, group.route.filter, group.name, member});
+  return port_.announce(MemberChange{kind, group.route.filter, group.name, member});
+}
+
+void Router::prune(Group& group) {
+  if (!group.seats.empty() || group.local_members > 0) return;
+  Route& route = group.route;
+  route.groups.erase(route.groups.find(group.name));
+  prune(route);
 }
 
 void Router::prune(Route& route) {
-  std::erase_if(route.groups,
-                [](const auto& group) { return group->seats.empty() && group->local_members == 0; });
-  if (route.subscribers.empty() && route.cores.empty() && route.groups.empty()) routes_.erase(route.filter);
+  if (route.is_unused()) routes_.erase(route.filter);
 }
 
 }  // namespace pssp::network

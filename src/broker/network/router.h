@@ -2,107 +2,117 @@
 
 #include <deque>
 
-#include "broker/network/mesh_port.h"
-#include "broker/network/subscriber.h"
+#include "broker/network/route.h"
 #include "broker/routing/cached_filter_tree.h"
 
 namespace pssp::network {
 
-// A member of a group, on any core.
-struct Seat {
-  Subscriber* local;  // Null on another core.
-  uint32_t core;
-  messages::MemberId member;
-  bool congested = false;  // As its core last said.
-};
-
-struct Group {
-  Route& route;
-  std::string name;
-  std::vector<Seat> seats;
-  size_t turn = 0;
-  size_t local_members = 0;  // With those that have left, but that another core may still name.
-};
-
-// Who wants the messages that one filter matches.
-struct Route {
-  std::vector<Subscriber*> subscribers;  // This core's broadcast ones.
-  std::vector<uint32_t> cores;           // The others that have some.
-  std::vector<std::unique_ptr<Group>> groups;
-  std::string filter;
-  ChangeNumber announced = 0;  // When `subscribers` got its first.
-};
-
 // Routes QoS 0 on one core. Every core knows all filters and all members of groups, so a message crosses the
 // mesh only to where it is wanted, in one hop, and keeps its publisher's order.
+//
+// Messages come in stretches: consecutive ones from one session, or one batch from another core. They
+// normally reach their subscriptions at once. If that would be too much work for one turn, the rest of the
+// stretch becomes fan-outs, and its source has to wait until those have finished.
 class Router {
  public:
-  Router(messages::Mesh& mesh, size_t core, Resources& resources)
-      : resources_(resources), port_(mesh, core, resources), core_(static_cast<uint32_t>(core)) {}
+  Router(messages::Mesh& mesh, size_t core, messages::MemoryAccount& memory, messages::Counters& counters,
+         WorkBudget& work);
 
-  // An empty `share_group` is broadcast. It sees every publish made after the change returned is in force.
-  ChangeNumber add(Subscriber& subscriber, std::string_view filter, std::string_view share_group);
-  // Routes nothing new to it. What other cores have sent it has arrived once the change returned is in force.
-  ChangeNumber withdraw(Subscriber& subscriber);
-  // Afterwards it may be destroyed. In a group, what it missed or will miss is reported by another member.
-  void remove(Subscriber& subscriber);
-  // Tells the other cores to pass over a member, or no longer.
-  void set_congested(const Subscriber& subscriber, bool congested);
+  // ---- Subscriptions
+
+  // Once the change that these return is in force, the subscription sees every publish on every core.
+  ChangeNumber add_broadcast(Subscription& subscription, std::string_view filter);
+  ChangeNumber add_member(Subscription& subscription, std::string_view filter, std::string_view share_group);
+  // Routes nothing new to the subscription. What other cores have sent to it, as a member of a group, has
+  // arrived once the change returned is in force.
+  ChangeNumber withdraw(Subscription& subscription);
+  // Afterwards the subscription may be destroyed. In a group, another member reports what it missed.
+  void remove(Subscription& subscription);
+  // Tells the other cores to pass over a member of a group, or no longer.
+  void set_congested(const Subscription& subscription, bool congested);
   bool is_in_force(ChangeNumber change) const { return port_.is_in_force(change); }
 
-  // False if the publisher has to wait until the mesh is no longer backed up.
-  bool publish(const wire::Content& content);
-  // After a stretch of publish(): only now are the last of them sure to be in this core's outboxes.
-  void end_run() {
-    if (!run_.empty()) offer_run();
-  }
-  bool is_backed_up() const { return port_.is_backed_up(); }
+  // ---- Publishing
 
-  // Handles a turn's share of what the other cores sent, and says whether more may be waiting.
+  // Returns false if the publisher has to end its stretch, and then wait for its fan-outs and for the mesh.
+  bool publish(const wire::Content& content);
+  // Returns the number of the stretch's last fan-out, if it has any.
+  std::optional<uint64_t> end_stretch();
+  bool has_finished(uint64_t fan_out) const { return fan_out <= finished_fan_outs_; }
+  bool is_mesh_backed_up() const { return port_.is_backed_up(); }
+
+  // ---- The turn
+
+  // One stage: handles what the other cores have sent, and says whether more may be waiting.
   bool receive();
-  // At the end of each turn.
+  // One stage: serves the oldest fan-outs.
+  void advance_fan_outs();
+  bool has_fan_outs() const { return !fan_outs_.empty(); }
+  // Sends each other core its batch.
   void flush();
+
   size_t inbound_depth() const { return port_.inbound_depth(); }
   bool has_routes() const { return !routes_.empty(); }
 
  private:
+  // A member of a group on this core.
   struct Member {
     Group* group = nullptr;
-    Subscriber* subscriber = nullptr;  // Null once removed.
+    Subscription* subscription = nullptr;  // Null once it has been removed.
   };
 
+  // A member that has been removed. Its ID is free once `change` is in force.
   struct Departure {
     ChangeNumber change;
     messages::MemberId member;
   };
 
-  void offer(Subscriber& subscriber, std::string_view content, bool has_headers) {
-    end_run();
-    if (!subscriber.offer(content, has_headers)) ++resources_.counters.dropped;
-  }
-
-  // To this core's broadcast subscribers of `routes`.
+  // Adds a message to the run for this core's broadcast subscriptions of `routes`.
   void broadcast(std::span<Route* const> routes, std::string_view content, bool has_headers);
+  void end_run() {
+    if (!run_->empty()) offer_run();
+  }
   [[gnu::noinline]] void offer_run();
-  [[gnu::noinline]] bool publish_to(Group& group, const wire::Content& content);
-  // False if the group has no member.
+  // Returns false if that has backed up the mesh.
+  [[gnu::noinline]] bool publish_to_groups(Route& route, const wire::Content& content);
+  void offer_to_member(Subscription& member, std::string_view content, bool has_headers);
+  // Returns false if the group has no member to report to.
   bool report_missed(Group& group, uint64_t messages);
 
+  // What another core has sent.
   void apply(uint32_t core, const messages::MeshBatch& batch);
-  void apply(uint32_t core, const messages::RouteChange& change);
+  void apply(uint32_t core, const messages::BroadcastChange& change);
+  void apply(uint32_t core, const messages::MemberChange& change);
   void apply(const messages::Forward& forward, std::string_view content);
 
   Route& route_for(std::string_view filter);
-  ChangeNumber announce(messages::RouteChange::Kind kind, messages::MemberId member);
+  Group& group_for(std::string_view filter, std::string_view name);
+  ChangeNumber announce(messages::MemberChange::Kind kind, messages::MemberId member);
+  // Each removes its argument if nothing uses it.
+  void prune(Group& group);
   void prune(Route& route);
 
-  Resources& resources_;
+  messages::MemoryAccount& memory_;
+  messages::Counters& counters_;
+  WorkBudget& work_;
   MeshPort port_;
   const uint32_t core_;
   routing::CachedFilterTree<Route> routes_;
-  MessageRun run_;
-  std::vector<Route*> run_routes_;  // Stale while `run_` is empty.
-  std::vector<Member> members_;     // By MemberId.
+
+  std::shared_ptr<MessageRun> run_;  // The one that is being gathered.
+  std::vector<Route*> run_routes_;   // Where it goes. Stale while it is empty.
+  // The last large message of this stretch that went to a member: where it lay, and the copy that groups
+  // share.
+  const char* member_content_ = nullptr;
+  std::shared_ptr<MessageRun> member_run_;
+
+  std::deque<FanOut> fan_outs_;
+  uint64_t finished_fan_outs_ = 0;
+  bool stretch_has_fan_out_ = false;
+  std::vector<uint64_t> peers_fan_outs_;  // By core: the last fan-out that a batch from there has caused.
+  uint32_t next_peer_ = 0;                // The core whose batch is taken next.
+
+  std::vector<Member> members_;  // By MemberId.
   std::vector<messages::MemberId> free_members_;
   std::deque<Departure> departures_;
 };

@@ -20,7 +20,8 @@ void StorageFeed::add_ack(messages::SessionId session, const messages::Ack& ack)
 void StorageFeed::flush() {
   link_.commands.flush();
   link_.publishes.flush();
-  send_commands();
+  // Behind a full pipe the batch goes on growing, so that the backlog is a few large ones.
+  if (!link_.commands.is_backed_up()) send_commands();
   if (!publishes_.publishes.empty()) send_publishes();
 }
 

@@ -4,16 +4,19 @@
 
 namespace pssp::network {
 
-// Gathers a turn's commands and publishes into batches for the persistence thread.
+// Gathers a turn's commands and publishes into batches for the persistence thread. It always takes what it is
+// given: sessions ask takes_commands() first, and the PublishQueue bounds the publishes.
 class StorageFeed {
  public:
   static constexpr size_t kMaxBatchEntries = 4096;
+  // How many batches of commands may wait on the core while their pipe is full.
+  static constexpr size_t kMaxWaitingBatches = 16;
 
   explicit StorageFeed(messages::CoreLink& link) : link_(link) {}
 
-  // Both always take what they are given. Sessions ask first, which bounds the backlog.
-  bool takes_commands() const { return !link_.commands.is_backed_up(); }
-  bool takes_publishes() const { return !link_.publishes.is_backed_up() && takes_commands(); }
+  bool takes_commands() const { return link_.commands.backlog() < kMaxWaitingBatches; }
+  // Not while commands wait on the core, which publishes must not overtake.
+  bool takes_publishes() const { return !link_.commands.is_backed_up(); }
 
   template <typename Action>
   void add_command(messages::SessionId session, Action action) {
@@ -21,7 +24,7 @@ class StorageFeed {
     if (commands_.size() >= kMaxBatchEntries) send_commands();
   }
 
-  // Joins it to the command before, if that acknowledges the deliveries just ahead of these.
+  // Joins `ack` to the command before, if that acknowledges the deliveries just ahead of these.
   void add_ack(messages::SessionId session, const messages::Ack& ack);
 
   void add_publish(const messages::QueuedPublish& publish, std::string_view content) {
@@ -34,7 +37,7 @@ class StorageFeed {
     }
   }
 
-  // At the end of each turn.
+  // Sends what has been gathered. It is called at the end of each turn.
   void flush();
 
  private:
@@ -45,7 +48,7 @@ class StorageFeed {
   messages::CoreLink& link_;
   messages::CommandBatch commands_;
   messages::PublishBatch publishes_;
-  // The best guess at the size of the next batch.
+  // The size of the last batch of publishes, which is the best guess at that of the next.
   size_t last_publishes_ = 0;
   size_t last_content_bytes_ = 0;
 };

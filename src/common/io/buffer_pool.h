@@ -12,7 +12,7 @@ class BufferPool {
   static constexpr size_t kMaxSpareBytes = 8 * kMiB;
   static constexpr size_t kMaxBufferBytes = 2 * kMiB;
 
-  // Empty, and the most recently used, which is the likeliest to be in the cache.
+  // Returns an empty buffer: the most recently used, which is the likeliest to be in the cache.
   ByteBuffer take() {
     if (spares_.empty()) return {};
     ByteBuffer buffer = std::move(spares_.back());
@@ -30,6 +30,12 @@ class BufferPool {
     spare.clear();
     spare_bytes_ += bytes;
     spares_.push_back(std::move(spare));
+  }
+
+  // Frees the spares.
+  void clear() {
+    spares_ = std::vector<ByteBuffer>();
+    spare_bytes_ = 0;
   }
 
  private:

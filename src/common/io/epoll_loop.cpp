@@ -89,7 +89,9 @@ class EpollLoop final : public EventLoop {
     }
 
     void mark_changed() {
-      if (handler_ != nullptr && !std::exchange(changed_, true)) loop_.changed_.push_back(this);
+      if (handler_ == nullptr || changed_) return;
+      changed_ = true;
+      loop_.changed_.push_back(this);
     }
 
     // With nothing to wait for it leaves the set, since a hang-up is reported whether asked for or not.

@@ -10,6 +10,8 @@ namespace {
 // Small enough that a turn's input and output stay in the cache, and that nobody waits long for the next.
 constexpr size_t kTurnInputBytes = 256 * kKiB;
 constexpr Duration kLongestSleep = std::chrono::hours(1);
+// A wait that ends this late was not merely held up by other threads: the process or the machine stood still.
+constexpr Duration kLateWakeUp = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -33,7 +35,9 @@ void EventLoop::poll(Instant deadline) {
     collect(sleeps ? std::min(deadline - now, kLongestSleep) : Duration::zero());
   }
   doorbell_.begin_turn();
+  const Instant previous_turn = now_;
   now_ = Clock::now();
+  if (now_ - kLateWakeUp > std::max(deadline, previous_turn)) time_paused_ += now_ - previous_turn;
   input_allowance_ = kTurnInputBytes;
   dispatch();
 }

@@ -48,10 +48,19 @@ class EventLoop {
   // From a handler: leaves the remaining input for the next poll().
   void end_turn_early() { input_allowance_ = 0; }
 
+  // While this is set, a socket is read once in each turn, so little more arrives after pause_reading().
+  // Otherwise io_uring takes all that the kernel has for a socket, which is quicker, and may be megabytes.
+  void read_sparingly(bool sparingly) { reads_sparingly_ = sparingly; }
+
   // When the last wait ended.
   Instant now() const { return now_; }
+  // How long the thread has stood still in all, as under SIGSTOP or in a paused virtual machine. Whoever
+  // times a peer should add what this grows by, since the peer's bytes may be waiting unread. When the pause
+  // began is unknown, so all the time since the turn before it counts.
+  Duration time_paused() const { return time_paused_; }
   // The thread's CPU time so far, without what went into busy polling. It costs a system call.
   Duration busy_time() const;
+  // The spare buffers for the output of this loop's sockets.
   BufferPool& buffers() { return buffers_; }
 
  protected:
@@ -67,15 +76,16 @@ class EventLoop {
   virtual void cancel_watch(uint32_t id, int fd) = 0;
   void on_watch_ready(uint32_t id);
 
+  bool reads_sparingly() const { return reads_sparingly_; }
   bool may_deliver_input() const { return input_allowance_ > 0; }
   void count_input(size_t bytes) { input_allowance_ -= std::min(bytes, input_allowance_); }
 
  private:
   friend class Watch;
 
-  // Returns when the next one that is put off is due.
+  // Arms the watches that are not put off, and returns when the next of the others is due.
   Instant arm_watches();
-  // Says whether it ended because there is work.
+  // Polls without sleeping, for up to `busy_poll_`. Says whether it found work.
   bool spin(Instant deadline);
 
   Doorbell& doorbell_;
@@ -84,8 +94,10 @@ class EventLoop {
   std::vector<Watch*> watches_;
   uint32_t last_watch_id_ = 0;
   size_t input_allowance_ = 0;
+  bool reads_sparingly_ = false;
   Instant now_ = Clock::now();
   Duration spin_time_{};
+  Duration time_paused_{};
 };
 
 // Calls back from poll() while a descriptor, such as a signalfd, is readable. A loop has only a few.

@@ -36,6 +36,8 @@ class Pipe {
 
   // Sender only.
   bool is_backed_up() const { return !backlog_.empty(); }
+  // Sender only. How many items wait with the sender.
+  size_t backlog() const { return backlog_.size(); }
 
   // Receiver only. A receiver that stops before the pipe is empty must not go to sleep.
   std::optional<T> receive() {

@@ -16,6 +16,11 @@ constexpr unsigned kSubmissionEntries = 1024;
 constexpr unsigned kCompletionEntries = 8192;
 constexpr size_t kBufferRingBytes = Ring::kBuffers * sizeof(io_uring_buf);
 constexpr size_t kRingMemoryBytes = kBufferRingBytes + (Ring::kBuffers * Ring::kBufferBytes);
+// Since Linux 6.13, one call finishes only this many of the requests that have become ready.
+constexpr size_t kDeferredPerEnter = 20;
+// From Linux 6.15, and missing in older headers. Without the flag, an idle core is counted as iowait.
+constexpr unsigned kFeatureNoIowait = 1U << 17;
+constexpr unsigned kEnterNoIowait = 1U << 7;
 
 std::string_view remedy_for(int error) {
   switch (error) {
@@ -84,23 +89,37 @@ void Ring::Unmap::operator()(char* memory) const {
 }
 
 io_uring_sqe* Ring::next_entry() {
-  while (io_uring_sq_space_left(&ring_) == 0) enter(Duration::zero());
+  while (io_uring_sq_space_left(&ring_) == 0) submit_and_reap(Duration::zero());
   return io_uring_get_sqe(&ring_);
 }
 
 void Ring::enter(Duration timeout) {
-  io_uring_cqe* entry = nullptr;
-  int result = 0;
-  if (timeout > Duration::zero()) {
-    const int64_t nanoseconds = std::chrono::nanoseconds(timeout).count();
-    __kernel_timespec limit{.tv_sec = nanoseconds / 1'000'000'000, .tv_nsec = nanoseconds % 1'000'000'000};
-    result = io_uring_submit_and_wait_timeout(&ring_, &entry, 1, &limit, nullptr);
-  } else {
-    result = io_uring_submit_and_get_events(&ring_);
+  size_t reaped = submit_and_reap(timeout);
+  // A turn with only a few receives would pay for its wake-ups and batches over and over.
+  for (size_t total = reaped; reaped >= kDeferredPerEnter && total < kBuffers; total += reaped) {
+    reaped = submit_and_reap(Duration::zero());
   }
+}
+
+// liburing 2.3 cannot pass kEnterNoIowait, so this makes the system call that its submit functions would.
+size_t Ring::submit_and_reap(Duration timeout) {
+  io_uring_sq& submissions = ring_.sq;
+  submissions.sqe_head = submissions.sqe_tail;
+  io_uring_smp_store_release(submissions.ktail, submissions.sqe_tail);
+
+  const int64_t nanoseconds = std::chrono::nanoseconds(timeout).count();
+  __kernel_timespec limit{.tv_sec = nanoseconds / 1'000'000'000, .tv_nsec = nanoseconds % 1'000'000'000};
+  const bool waits = timeout > Duration::zero();
+  io_uring_getevents_arg argument{.ts = waits ? reinterpret_cast<uintptr_t>(&limit) : 0};
+  const unsigned flags = IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG |
+                         ((ring_.features & kFeatureNoIowait) != 0 ? kEnterNoIowait : 0);
+  const int result = io_uring_enter2(ring_.ring_fd, io_uring_sq_ready(&ring_), waits ? 1 : 0, flags,
+                                     reinterpret_cast<sigset_t*>(&argument), sizeof argument);
   if (result < 0 && result != -ETIME && result != -EINTR && result != -EAGAIN && result != -EBUSY) {
     throw_unusable(-result);
   }
+
+  io_uring_cqe* entry = nullptr;
   unsigned head = 0;
   unsigned count = 0;
   io_uring_for_each_cqe(&ring_, head, entry) {
@@ -108,6 +127,7 @@ void Ring::enter(Duration timeout) {
     ++count;
   }
   io_uring_cq_advance(&ring_, count);
+  return count;
 }
 
 std::string_view Ring::received_bytes(const Completion& completion) const {

@@ -43,7 +43,7 @@ class Ring {
     io_uring_sqe_set_data64(entry, key);
   }
 
-  // Submits, waits up to `timeout` for a completion, and adds all that there are to completions().
+  // Submits, waits up to `timeout` for a completion, and adds those that are ready to completions().
   void enter(Duration timeout);
   // The caller removes those that it has handled.
   std::vector<Completion>& completions() { return completions_; }
@@ -60,6 +60,8 @@ class Ring {
   };
 
   io_uring_sqe* next_entry();
+  // One system call. Returns how many completions it added.
+  size_t submit_and_reap(Duration timeout);
   io_uring_buf_ring* buffer_ring() const { return reinterpret_cast<io_uring_buf_ring*>(memory_.get()); }
   char* buffer(unsigned index) const;
   void offer_buffer(unsigned index);

@@ -1,16 +1,24 @@
 #include "common/io/socket.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <cerrno>
 
 namespace pssp::io {
 
+size_t Socket::bytes_in_kernel() const {
+  int bytes = 0;
+  return ioctl(fd_.get(), SIOCOUTQ, &bytes) == 0 ? static_cast<size_t>(bytes) : 0;
+}
+
 std::string_view Socket::next_to_send() {
   if (!sending_.empty()) return sending_.view();
   if (queued_.empty()) {
     pool_.recycle(queued_);
-    if (std::exchange(finishing_, false)) shutdown(fd_.get(), SHUT_WR);
+    if (finishing_) shutdown(fd_.get(), SHUT_WR);
+    finishing_ = false;
   }
   sending_.swap(queued_);
   return sending_.view();

@@ -17,8 +17,8 @@ class SocketHandler {
   virtual void on_received(std::string_view bytes) = 0;
   // Nothing more will be received. `error` is an errno, or 0 if the peer closed its sending side.
   virtual void on_input_ended(int error) = 0;
-  // These left unsent_bytes(). After a failed send all output is discarded, and reported here just the same:
-  // the failure surfaces in on_input_ended(), after whatever the peer did send.
+  // unsent_bytes() has fallen by `bytes`. After a failed send all output is discarded, and reported here just
+  // the same: the failure surfaces in on_input_ended(), after whatever the peer did send.
   virtual void on_sent(size_t /*bytes*/) {}
   // The answer to Socket::detach(), and the last call. The Socket is still to be destroyed.
   virtual void on_detached(UniqueFd /*fd*/, ByteBuffer /*unsent*/) {}
@@ -45,6 +45,9 @@ class Socket {
     return queued_;
   }
   size_t unsent_bytes() const { return sending_.size() + queued_.size(); }
+  // What the kernel has taken, and the peer has not yet. It moves as soon as the peer reads, whereas the
+  // kernel takes more only once a third of its buffer is free. It costs a system call.
+  size_t bytes_in_kernel() const;
 
   // The output leaves with the next poll(), in order.
   virtual void flush() = 0;

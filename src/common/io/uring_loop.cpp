@@ -4,6 +4,7 @@
 
 #include "common/base/failure.h"
 #include "common/io/backends.h"
+#include "common/io/line.h"
 #include "common/io/ring.h"
 
 namespace pssp::io {
@@ -40,6 +41,7 @@ class UringLoop final : public EventLoop {
   // A multishot receive takes all that the kernel has, so a socket that was paused, and probably will be
   // again, gets this many buffers one at a time.
   static constexpr uint8_t kSingleReceivesAfterPause = 16;
+  static constexpr size_t kCancelsPerTurn = 256;
 
   class UringSocket final : public Socket {
    public:
@@ -89,6 +91,7 @@ class UringLoop final : public EventLoop {
     void on_receive(const Completion& completion) {
       if (completion.is_last()) {
         receive_ = Request::none;
+        multishot_place_.leave();
         mark_changed();
       }
       if (completion.result > 0) {
@@ -114,6 +117,12 @@ class UringLoop final : public EventLoop {
       handler_ != nullptr ? complete_detach() : mark_changed();
     }
 
+    // The receive is made again once it has ended.
+    void end_multishot() {
+      multishot_place_.leave();
+      cancel(receive_, Kind::receive);
+    }
+
     void end_starvation() {
       starved_ = false;
       mark_changed();
@@ -135,16 +144,18 @@ class UringLoop final : public EventLoop {
     void mark_changed() {
       // One that has been detached waits for its owner to close it.
       if (handler_ == nullptr && !closed_) return;
-      if (!std::exchange(changed_, true)) loop_.changed_.push_back(this);
+      if (!changed_) loop_.changed_.push_back(this);
+      changed_ = true;
     }
 
     void start_receive() {
       loop_.ring_.request(key(Kind::receive), [&](io_uring_sqe* entry) {
-        if (single_receives_ > 0) {
-          --single_receives_;
+        if (single_receives_ > 0 || loop_.reads_sparingly()) {
+          if (single_receives_ > 0) --single_receives_;
           io_uring_prep_recv(entry, fd_.get(), nullptr, Ring::kBufferBytes, 0);
         } else {
           io_uring_prep_recv_multishot(entry, fd_.get(), nullptr, 0, 0);
+          multishot_place_.join(loop_.multishots_, *this);
         }
         entry->flags |= IOSQE_BUFFER_SELECT;
         entry->buf_group = Ring::kBufferGroup;
@@ -170,6 +181,7 @@ class UringLoop final : public EventLoop {
     }
 
     UringLoop& loop_;
+    Line<UringSocket>::Place multishot_place_;
     Request receive_ = Request::none;
     Request send_ = Request::none;
     uint8_t single_receives_ = 0;
@@ -213,6 +225,7 @@ class UringLoop final : public EventLoop {
 
   bool collect(Duration timeout) override {
     feed_starved();
+    if (reads_sparingly()) end_multishots();
     for (UringSocket* socket : changed_) {
       if (!socket->catch_up()) continue;
       delete socket;
@@ -224,7 +237,15 @@ class UringLoop final : public EventLoop {
     return has_backlog();
   }
 
-  // Those that got nothing last time are first, so that a fast sender cannot keep the buffers to itself.
+  // Each one's completion ends the next wait, so the rest follow without delay.
+  void end_multishots() {
+    for (size_t count = 0; count < kCancelsPerTurn && !multishots_.empty(); ++count) {
+      multishots_.front().end_multishot();
+    }
+  }
+
+  // Makes new receives for the sockets that ran out of buffers. Those that got nothing last time are first,
+  // so that a fast sender cannot keep the buffers to itself.
   void feed_starved() {
     if (received_.size() > Ring::kBuffers / 2) return;
     for (size_t room = Ring::kBuffers - received_.size(); room > 0 && !starved_.empty(); --room) {
@@ -272,6 +293,7 @@ class UringLoop final : public EventLoop {
   std::vector<UringSocket*> changed_;
   std::vector<Completion> received_;
   std::deque<UringSocket*> starved_;
+  Line<UringSocket> multishots_;  // The sockets that have a multishot receive.
   size_t sockets_ = 0;
   size_t closed_sockets_ = 0;  // The loop owns these, until their last completion.
 };

@@ -18,6 +18,7 @@ enum class FrameType : uint8_t {
   pong = 0x05,
   disconnect = 0x06,
   ready = 0x07,
+  paused = 0x08,
   publish = 0x10,
   puback = 0x11,
   subscribe = 0x20,
@@ -63,10 +64,15 @@ inline FrameHeader read_frame_header(const char* bytes) {
   return {load_be<uint32_t>(bytes), static_cast<FrameType>(bytes[4]), static_cast<uint8_t>(bytes[5])};
 }
 
+// Returns where the body starts.
+inline char* write_frame_header(char* at, FrameType type, uint8_t flags, size_t body_bytes) {
+  at = store_be(at, static_cast<uint32_t>(body_bytes));
+  return store_be(store_be(at, static_cast<uint8_t>(type)), flags);
+}
+
 // Appends a frame whose body the caller writes at the position returned.
 inline char* begin_frame(ByteBuffer& out, FrameType type, uint8_t flags, size_t body_bytes) {
-  char* at = store_be(out.extend(kFrameHeaderBytes + body_bytes), static_cast<uint32_t>(body_bytes));
-  return store_be(store_be(at, static_cast<uint8_t>(type)), flags);
+  return write_frame_header(out.extend(kFrameHeaderBytes + body_bytes), type, flags, body_bytes);
 }
 
 void append_frame(ByteBuffer& out, FrameType type, std::string_view body = {}, uint8_t flags = 0);
@@ -168,21 +174,30 @@ struct DeliveryStamp {
 
 inline constexpr size_t kDeliveryStampBytes = 34;
 
-// `content` is Content::encoded, and is not empty.
-inline void append_message(ByteBuffer& out, uint32_t subscription_id, const DeliveryStamp& stamp,
-                           std::string_view content, bool has_headers) {
+// Appends a MESSAGE up to its content, which must follow it in the stream.
+inline void append_message_head(ByteBuffer& out, uint32_t subscription_id, const DeliveryStamp& stamp,
+                                size_t content_bytes, bool has_headers) {
   const bool qos1 = stamp.delivery_id != 0;
   const uint8_t flags = (qos1 ? flag::kQos1 : 0) | (has_headers ? flag::kHeaders : 0) |
                         (stamp.redelivered ? flag::kRedelivered : 0);
-  const size_t body_bytes = sizeof subscription_id + (qos1 ? kDeliveryStampBytes : 0) + content.size();
-  char* at = store_be(begin_frame(out, FrameType::message, flags, body_bytes), subscription_id);
+  const size_t head_bytes = sizeof subscription_id + (qos1 ? kDeliveryStampBytes : 0);
+  char* at = out.extend(kFrameHeaderBytes + head_bytes);
+  at = store_be(write_frame_header(at, FrameType::message, flags, head_bytes + content_bytes),
+                subscription_id);
   if (qos1) {
     for (const uint64_t field : {stamp.delivery_id, stamp.offset, stamp.sequence, stamp.stored_unix_us}) {
       at = store_be(at, field);
     }
-    at = store_be(at, stamp.attempt);
+    store_be(at, stamp.attempt);
   }
-  std::memcpy(at, content.data(), content.size());
+}
+
+// `content` is Content::encoded.
+inline void append_message(ByteBuffer& out, uint32_t subscription_id, const DeliveryStamp& stamp,
+                           std::string_view content, bool has_headers) {
+  out.reserve(kFrameHeaderBytes + sizeof subscription_id + kDeliveryStampBytes + content.size());
+  append_message_head(out, subscription_id, stamp, content.size(), has_headers);
+  out.append(content);
 }
 
 struct Message {

@@ -3,6 +3,7 @@
 #include "broker/messages/control_link.h"
 #include "broker/network/pssp/answers.h"
 #include "broker/network/pssp/client_frames.h"
+#include "broker/network/pssp/protocol_violation.h"
 #include "common/base/overloaded.h"
 #include "common/base/text.h"
 
@@ -12,10 +13,7 @@ namespace {
 using wire::FrameType;
 namespace code = wire::code;
 
-// What an input buffer may have beyond twice its contents.
-constexpr size_t kInputSlackBytes = 128 * kKiB;
-
-// Reasons outlive the error, on other threads.
+// The code as static text, since the reason for a session's end outlives its error, on other threads.
 std::string_view static_reason(std::string_view error_code) {
   for (const std::string_view known :
        {code::kClosedByOperator, code::kCredentialsChanged, code::kFrameTooLarge, code::kKeepaliveTimeout,
@@ -28,28 +26,24 @@ std::string_view static_reason(std::string_view error_code) {
 
 }  // namespace
 
-Session::Session(messages::Terms terms, const Services& services, SessionHost& host, Instant now)
+Session::Session(messages::Terms terms, SessionParts& parts, SessionHost& host, Instant now)
     : terms_(std::move(terms)),
-      services_(services),
+      work_(parts.work),
+      storage_(parts.storage),
+      waiting_room_(parts.waiting_room),
       host_(host),
-      outbox_(services.resources, host, terms_.max_payload_bytes),
-      publisher_(terms_, services, outbox_),
-      subscriptions_(terms_, services, outbox_),
-      last_heard_(now) {}
-
-Session::~Session() {
-  services_.resources.memory.refund(charged_input_bytes_);
-}
-
-ByteBuffer& Session::input() {
-  if (input_.capacity() == 0) input_ = services_.resources.input_buffers.take();
-  return input_;
-}
+      input_(parts.memory, parts.input_buffers, parts.uploads),
+      queue_(parts.send_queues, host, terms_.max_payload_bytes),
+      publisher_(terms_, parts, queue_),
+      subscriptions_(terms_, parts, queue_),
+      last_heard_(now),
+      last_paused_frame_(now) {}
 
 void Session::on_input(Instant now) {
   last_heard_ = now;
-  // One that waits keeps its place in the line.
-  obstacle_ == Obstacle::none ? read_frames(now) : tidy_input();
+  // A session that waits keeps its place in the line.
+  if (obstacle_ != Obstacle::none) return input_.tidy();
+  read_frames(now);
 }
 
 void Session::on_input_ended(std::string_view reason, std::string detail) {
@@ -58,53 +52,83 @@ void Session::on_input_ended(std::string_view reason, std::string detail) {
 }
 
 void Session::on_sent(size_t socket_bytes, Instant now) {
-  outbox_.on_sent(socket_bytes);
-  // Its PINGs cannot be seen, but it is evidently alive.
+  queue_.on_sent(socket_bytes);
+  // The client's PINGs cannot be seen, but it is evidently alive.
   if (obstacle_ == Obstacle::client) last_heard_ = now;
-  host_.attend();
+  if (!is_open() || obstacle_ == Obstacle::client || queue_.unsealed_bytes() > 0 || queue_.has_credit() ||
+      subscriptions_.awaits_room()) {
+    host_.attend();
+  }
 }
 
 void Session::advance(Instant now) {
-  if (obstacle_ != Obstacle::none) read_frames(now);
+  if (obstacle_ == Obstacle::answers || obstacle_ == Obstacle::client) read_frames(now);
   if (is_open() && input_ending_ && obstacle_ == Obstacle::none) {
     end(input_ending_->reason, std::move(input_ending_->detail), false);
   }
-  if (now >= deadline()) {
-    fail(code::kKeepaliveTimeout, concat("nothing arrived for one and a half times the keepalive of ",
-                                         terms_.keep_alive.count(), " s"));
-  }
-  if (!is_open()) tidy_input();
+  if (now >= deadline()) on_deadline(now);
+  if (!is_open()) input_.discard();
 }
 
 void Session::complete_output() {
   if (!is_open()) return;
   subscriptions_.advance();
-  if (const uint64_t credit = outbox_.take_credit())
-    services_.storage.add_command(id(), messages::Credit{credit});
+  if (queue_.has_credit()) storage_.add_command(id(), messages::Credit{queue_.take_credit()});
 }
 
 Instant Session::deadline() const {
-  if (!is_open() || obstacle_ == Obstacle::pipe || obstacle_ == Obstacle::answers) return kNever;
-  return last_heard_ + (std::chrono::milliseconds(terms_.keep_alive) * 3 / 2);
+  const std::chrono::milliseconds keep_alive = terms_.keep_alive;
+  if (obstacle_ == Obstacle::rate || obstacle_ == Obstacle::upload)
+    return last_paused_frame_ + (keep_alive / 2);
+  return is_open() && !waits_for_broker() ? last_heard_ + (keep_alive * 3 / 2) : kNever;
 }
 
-void Session::read_frames(Instant now) {
-  std::string_view rest = input_.view();
+void Session::on_deadline(Instant now) {
+  if (!waits_for_broker()) {
+    return fail(code::kKeepaliveTimeout, concat("nothing arrived for one and a half times the keepalive of ",
+                                                terms_.keep_alive.count(), " s"));
+  }
+  // The client's PINGs lie unread, and without a sign of life it would give up on the connection.
+  last_paused_frame_ = now;
+  if (queue_.backlog_bytes() > 0) return;
+  queue_.add_reply([](ByteBuffer& out) { wire::append_frame(out, FrameType::paused); });
+}
+
+void Session::excuse(Duration pause, Instant now) {
+  last_heard_ = std::min(last_heard_ + pause, now);
+}
+
+bool Session::read_frames(Instant now) {
+  const std::string_view all = input_.view();
+  std::string_view rest = all;
   Obstacle obstacle = Obstacle::none;
+  size_t incomplete_bytes = 0;
+  publisher_.begin_stretch();
   while (is_open() && rest.size() >= wire::kFrameHeaderBytes) {
     const wire::FrameHeader header = wire::read_frame_header(rest.data());
     if (!check_header(header)) break;
-    // Before the body is waited for, so that it waits in the kernel instead.
-    obstacle = obstacle_to(header);
-    if (obstacle != Obstacle::none || rest.size() - wire::kFrameHeaderBytes < header.body_bytes) break;
+    // This is asked before the body is waited for, so that the body waits in the kernel instead.
+    obstacle = obstacle_to(header, now);
+    if (obstacle != Obstacle::none) break;
+    const size_t frame_bytes = wire::kFrameHeaderBytes + header.body_bytes;
+    if (rest.size() < frame_bytes) {
+      incomplete_bytes = frame_bytes;
+      break;
+    }
     const std::string_view body(rest.data() + wire::kFrameHeaderBytes, header.body_bytes);
-    rest.remove_prefix(wire::kFrameHeaderBytes + body.size());
+    rest.remove_prefix(frame_bytes);
+    work_.spend(WorkBudget::cost_of_frames(1, frame_bytes));
     header.type == FrameType::publish ? handle_publish(header.flags, body, now) : handle_other(header, body);
   }
   publisher_.end_stretch();
-  input_.consume(input_.size() - rest.size());
-  tidy_input();
-  if (obstacle != obstacle_) set_obstacle(obstacle, now);
+
+  const size_t handled_bytes = all.size() - rest.size();
+  input_.consume(handled_bytes);
+  if (!input_.make_room_for(incomplete_bytes, *this)) obstacle = Obstacle::upload;
+  is_open() ? input_.tidy() : input_.discard();
+  if (obstacle == obstacle_ && handled_bytes == 0) return false;
+  set_obstacle(obstacle, now);
+  return true;
 }
 
 inline bool Session::check_header(const wire::FrameHeader& header) {
@@ -128,16 +152,12 @@ void Session::refuse_header(wire::FrameHeader header) {
   }
 }
 
-inline Session::Obstacle Session::obstacle_to(const wire::FrameHeader& header) {
-  if (outbox_.has_too_many_replies()) return Obstacle::client;
+inline Obstacle Session::obstacle_to(const wire::FrameHeader& header, Instant now) {
+  if (queue_.has_too_many_replies()) return Obstacle::client;
+  if (work_.is_overdrawn()) return Obstacle::work;
   switch (header.type) {
     case FrameType::publish:
-      if ((header.flags & wire::flag::kQos1) != 0) {
-        if (!publisher_.has_window()) return Obstacle::answers;
-        return services_.storage.takes_publishes() ? Obstacle::none : Obstacle::pipe;
-      }
-      filled_mesh_ = filled_mesh_ && services_.router.is_backed_up();
-      return filled_mesh_ ? Obstacle::pipe : Obstacle::none;
+      return publisher_.obstacle_to(header, *this, now);
     case FrameType::ping:
     case FrameType::disconnect:
       return Obstacle::none;
@@ -150,16 +170,16 @@ inline Session::Obstacle Session::obstacle_to(const wire::FrameHeader& header) {
     default:
       break;
   }
-  return services_.storage.takes_commands() ? Obstacle::none : Obstacle::pipe;
+  return storage_.takes_commands() ? Obstacle::none : Obstacle::commands;
 }
 
-// Flattened, since the calls on this path cost more than the work. What is rare is marked noinline.
+// This is flattened, since the calls on its path cost more than the work. What is rare is marked noinline.
 [[gnu::flatten]] void Session::handle_publish(uint8_t flags, std::string_view body, Instant now) {
   const std::optional<wire::Publish> publish = wire::parse_publish(flags, body);
   if (!publish) return refuse_malformed_publish();
   const size_t payload_bytes = publish->content.payload.size();
   if (payload_bytes > terms_.max_payload_bytes) return refuse_payload(payload_bytes);
-  if (!publisher_.publish(*publish, now)) filled_mesh_ = true;
+  publisher_.publish(*publish, wire::kFrameHeaderBytes + body.size(), now);
 }
 
 void Session::refuse_malformed_publish() {
@@ -182,48 +202,47 @@ void Session::handle_other(const wire::FrameHeader& header, std::string_view bod
       case FrameType::msgwait:
         return subscriptions_.on_wait(body);
       case FrameType::subscribe:
+        work_.spend(WorkBudget::kJsonCost + body.size());
         return subscriptions_.on_subscribe(body);
       case FrameType::unsubscribe:
+        work_.spend(WorkBudget::kJsonCost + body.size());
         return subscriptions_.on_unsubscribe(body);
       case FrameType::request:
-        services_.storage.add_command(
-            id(), messages::Request{std::make_unique<wire::Request>(wire::parse_request(body))});
+        work_.spend(WorkBudget::kJsonCost + body.size());
+        storage_.add_command(id(),
+                             messages::Request{std::make_unique<wire::Request>(wire::parse_request(body))});
         ++pending_requests_;
         return;
       case FrameType::ping:
-        if (body.size() > wire::kMaxPingBytes) throw Failure("the body has more than 8 bytes");
-        return outbox_.add_reply([&](ByteBuffer& out) { wire::append_frame(out, FrameType::pong, body); });
+        if (body.size() > wire::kMaxPingBytes) throw ProtocolViolation("the body has more than 8 bytes");
+        return queue_.add_reply([&](ByteBuffer& out) { wire::append_frame(out, FrameType::pong, body); });
       default:
         PSSP_CHECK(header.type == FrameType::disconnect);
-        if (!body.empty()) throw Failure("the body is not empty");
+        if (!body.empty()) throw ProtocolViolation("the body is not empty");
         return end(messages::reason::kDisconnect, {}, true);
     }
-  } catch (const Failure& violation) {
-    fail(code::kProtocolError, concat(rule_for(header.type, 0)->name, ": ", violation.what()));
+  } catch (const ProtocolViolation& violation) {
+    refuse_frame(header.type, violation.what());
+  } catch (const json::Error& malformed) {
+    refuse_frame(header.type, malformed.what());
   }
+}
+
+void Session::refuse_frame(FrameType type, std::string_view cause) {
+  fail(code::kProtocolError, concat(rule_for(type, 0)->name, ": ", cause));
 }
 
 void Session::set_obstacle(Obstacle obstacle, Instant now) {
-  if (deadline() == kNever) last_heard_ = now;
+  if (obstacle == Obstacle::none && obstacle_ == Obstacle::none) return;
+  if (waits_for_broker()) last_heard_ = now;
   obstacle_ = obstacle;
+  io::Line<Waiter>* line =
+      obstacle == Obstacle::rate ? &publisher_.rate_line() : waiting_room_.line_for(obstacle);
+  line != nullptr ? place_.join(*line, *this) : place_.leave();
   host_.attend();
-  // A client that does not read has only itself to blame, so its timers keep running.
-  const bool paused = deadline() == kNever;
-  if (is_open() && subscriptions_.has_had_any() && std::exchange(timers_paused_, paused) != paused) {
-    services_.storage.add_command(id(), messages::ReadingPaused{paused});
-  }
-}
-
-void Session::tidy_input() {
-  Resources& resources = services_.resources;
-  if (input_.empty() || !is_open()) {
-    resources.input_buffers.recycle(input_);
-  } else if (input_.capacity() > (2 * input_.size()) + kInputSlackBytes) {
-    ByteBuffer roomy = std::exchange(input_, ByteBuffer(input_.view()));
-    resources.input_buffers.recycle(roomy);
-  }
-  resources.memory.refund(std::exchange(charged_input_bytes_, input_.capacity()));
-  resources.memory.charge(charged_input_bytes_);
+  if (!is_open() || !subscriptions_.has_had_any() || ack_timers_paused_ == waits_for_broker()) return;
+  ack_timers_paused_ = waits_for_broker();
+  storage_.add_command(id(), messages::ReadingPaused{ack_timers_paused_});
 }
 
 void Session::on_event(const messages::Event& event, const messages::EventBatch& batch) {
@@ -244,26 +263,26 @@ void Session::on_event(const messages::Event& event, const messages::EventBatch&
       Overloaded{
           [&](const Deliveries& range) { subscriptions_.on_deliveries(range, batch); },
           [&](const PublishesStored& e) {
-            outbox_.add_reply([&](ByteBuffer& out) {
+            queue_.add_reply([&](ByteBuffer& out) {
               append_pubacks(out, std::span(batch.receipts).subspan(e.first, e.count));
             });
           },
           [&](const PublishRefused& e) {
             wire::Error error = publish_error(e.verdict, *terms_.principal, e.limit);
             error.publish_id = e.publish_id;
-            outbox_.add_error(error, wire::Severity::non_fatal);
+            queue_.add_error(error, wire::Severity::non_fatal);
           },
           [](const PublishDiscarded&) {},
           [&](const PublishOutOfOrder&) {
             fail(wire::code::kProtocolError, "publishId must rise on a connection");
           },
-          [&](const Gap& gap) { outbox_.add_json(wire::FrameType::gap, gap_body(gap)); },
+          [&](const Gap& gap) { queue_.add_json(wire::FrameType::gap, gap_body(gap)); },
           [&](const Subscribed& e) { subscriptions_.on_subscribed(e); },
           [&](const Refused& e) { subscriptions_.on_refused(e.subscription_id, *e.error); },
           [&](const Unsubscribed& e) { subscriptions_.on_unsubscribed(e.subscription_id); },
           [&](const Response& e) {
             --pending_requests_;
-            outbox_.add_reply([&](ByteBuffer& out) { wire::append_response(out, e.request_id, *e.outcome); });
+            queue_.add_reply([&](ByteBuffer& out) { wire::append_response(out, e.request_id, *e.outcome); });
           },
           [&](const Released&) { finish(farewell_.get()); },
       },
@@ -294,20 +313,23 @@ void Session::fail(std::string_view error_code, std::string message) {
   finish(&error);
 }
 
-// It may be called in the middle of read_frames(), so the input is left for tidy_input().
+// This may be called in the middle of read_frames(), so the input is left for the caller or advance() to
+// discard.
 void Session::end(std::string_view reason, std::string detail, bool clean) {
   host_.attend();
   if (!is_open()) return;
   state_ = State::awaiting_release;
   obstacle_ = Obstacle::none;
+  place_.leave();
   subscriptions_.end_all();
-  services_.storage.add_command(id(), messages::SessionEnded{publisher_.queued(), clean, reason});
+  storage_.add_command(id(), messages::SessionEnded{publisher_.queued(), clean, reason});
   host_.on_ended(reason, std::move(detail));
 }
 
 void Session::finish(const wire::Error* error) {
-  if (std::exchange(state_, State::finished) == State::finished) return;
-  if (error != nullptr) outbox_.add_error(*error, wire::Severity::fatal);
+  if (is_finished()) return;
+  state_ = State::finished;
+  if (error != nullptr) queue_.add_error(*error, wire::Severity::fatal);
 }
 
 }  // namespace pssp::network

@@ -3,18 +3,26 @@
 #include <algorithm>
 
 #include "broker/network/pssp/answers.h"
+#include "broker/network/pssp/protocol_violation.h"
 #include "common/base/text.h"
 
 namespace pssp::network {
 
+Subscriptions::Subscriptions(const messages::Terms& terms, SessionParts& parts, SendQueue& queue)
+    : terms_(terms),
+      counters_(parts.counters),
+      router_(parts.router),
+      storage_(parts.storage),
+      queue_(queue) {}
+
 void Subscriptions::on_subscribe(std::string_view body) {
   const json::Object object = json::parse_object(body);
   const uint32_t id = wire::read_subscription_id(object);
-  if (id <= highest_id_) throw Failure(concat("subscriptionId must be higher than ", highest_id_));
+  if (id <= highest_id_) throw ProtocolViolation(concat("subscriptionId must be higher than ", highest_id_));
   highest_id_ = id;
   const auto refuse = [&](wire::Error error) {
     error.subscription_id = id;
-    outbox_.add_error(error, wire::Severity::non_fatal);
+    queue_.add_error(error, wire::Severity::non_fatal);
   };
   wire::OrError<wire::Subscribe> parsed = wire::parse_subscribe(object);
   if (const auto* refusal = std::get_if<wire::Error>(&parsed)) return refuse(*refusal);
@@ -22,10 +30,10 @@ void Subscriptions::on_subscribe(std::string_view body) {
   const wire::OrError<std::string> group = terms_.principal->authorize(*request);
   if (const auto* refusal = std::get_if<wire::Error>(&group)) return refuse(*refusal);
   request->share_group = std::get<std::string>(group);
-  entries_.try_emplace(id, id, outbox_).first->second.requested =
+  entries_.try_emplace(id, id, queue_, owing_gaps_).first->second.requested =
       std::make_unique<auth::Grant>(auth::Grant{request->filter, request->share_group});
   ++pending_;
-  services_.storage.add_command(terms_.session, messages::Subscribe{std::move(request)});
+  storage_.add_command(terms_.session, messages::Subscribe{std::move(request)});
 }
 
 void Subscriptions::on_unsubscribe(std::string_view body) {
@@ -33,17 +41,18 @@ void Subscriptions::on_unsubscribe(std::string_view body) {
   const messages::Unsubscribe command{wire::read_subscription_id(object), object.boolean_or("drain", false),
                                       object.boolean_or("forget", false)};
   const auto found = entries_.find(command.subscription_id);
-  if (found != entries_.end() && !std::exchange(found->second.unsubscribing, true)) {
-    found->second.withdrawal = services_.router.withdraw(found->second.subscriber);
+  if (found != entries_.end() && !found->second.withdrawal) {
+    found->second.withdrawal = router_.withdraw(found->second.subscription);
   }
-  services_.storage.add_command(terms_.session, command);
+  storage_.add_command(terms_.session, command);
 }
 
 void Subscriptions::on_ack(std::string_view body) {
   constexpr size_t kRangeBytes = sizeof(uint64_t) + sizeof(uint32_t);
   ByteReader reader(body);
   const auto id = reader.read<uint32_t>();
-  if (reader.at_end() || reader.rest().size() % kRangeBytes != 0) throw Failure("the body is malformed");
+  if (reader.at_end() || reader.rest().size() % kRangeBytes != 0)
+    throw ProtocolViolation("the body is malformed");
   while (!reader.at_end()) {
     auto first = reader.read<uint64_t>();
     auto count = reader.read<uint32_t>();
@@ -53,7 +62,7 @@ void Subscriptions::on_ack(std::string_view body) {
       ++first;
       --count;
     }
-    services_.storage.add_ack(terms_.session, {id, count, first});
+    storage_.add_ack(terms_.session, {id, count, first});
   }
 }
 
@@ -62,109 +71,118 @@ void Subscriptions::on_nack(std::string_view body, uint8_t flags) {
   const auto id = reader.read<uint32_t>();
   const auto delivery_id = reader.read<uint64_t>();
   const uint32_t delay_ms = std::min(reader.read<uint32_t>(), wire::kMaxNackDelayMs);
-  if (!reader.ok() || !reader.at_end()) throw Failure("the body is malformed");
+  if (!reader.ok() || !reader.at_end()) throw ProtocolViolation("the body is malformed");
   if (!check_delivery(id, delivery_id)) return;
   const bool attempted = (flags & wire::flag::kNotAttempted) == 0;
-  services_.storage.add_command(terms_.session, messages::Nack{id, delay_ms, delivery_id, attempted});
+  storage_.add_command(terms_.session, messages::Nack{id, delay_ms, delivery_id, attempted});
 }
 
 void Subscriptions::on_wait(std::string_view body) {
   ByteReader reader(body);
   const messages::Wait wait{reader.read<uint32_t>(), reader.read<uint64_t>()};
-  if (!reader.ok() || !reader.at_end()) throw Failure("the body is malformed");
-  if (check_delivery(wait.subscription_id, wait.delivery_id))
-    services_.storage.add_command(terms_.session, wait);
+  if (!reader.ok() || !reader.at_end()) throw ProtocolViolation("the body is malformed");
+  if (check_delivery(wait.subscription_id, wait.delivery_id)) storage_.add_command(terms_.session, wait);
 }
 
 bool Subscriptions::check_delivery(uint32_t subscription_id, uint64_t delivery_id) const {
-  if (subscription_id > highest_id_) throw Failure(concat("there is no subscription ", subscription_id));
+  if (subscription_id > highest_id_)
+    throw ProtocolViolation(concat("there is no subscription ", subscription_id));
   const auto found = entries_.find(subscription_id);
   if (found == entries_.end()) return false;
   if (delivery_id > found->second.last_delivery_id) {
-    throw Failure(concat("subscription ", subscription_id, " has had no delivery ", delivery_id));
+    throw ProtocolViolation(concat("subscription ", subscription_id, " has had no delivery ", delivery_id));
   }
   return delivery_id > 0;
 }
 
 void Subscriptions::on_subscribed(const messages::Subscribed& event) {
-  outbox_.add_json(wire::FrameType::suback, suback_body(event));
+  queue_.add_json(wire::FrameType::suback, suback_body(event));
   const auto found = entries_.find(event.subscription_id);
   if (found == entries_.end()) return;
   Entry& entry = found->second;
   const std::unique_ptr<auth::Grant> grant = std::move(entry.requested);
   --pending_;
-  if (entry.unsubscribing) return;
-  const ChangeNumber change = services_.router.add(entry.subscriber, grant->filter, grant->share_group);
-  awaited_change_ = std::max(awaited_change_, change);
-  if (congested_) services_.router.set_congested(entry.subscriber, true);
+  if (entry.withdrawal) return;
+  const ChangeNumber change = grant->is_shared()
+                                  ? router_.add_member(entry.subscription, grant->filter, grant->share_group)
+                                  : router_.add_broadcast(entry.subscription, grant->filter);
+  held_for_ = std::max(held_for_.value_or(change), change);
+  if (congested_) router_.set_congested(entry.subscription, true);
 }
 
 void Subscriptions::on_refused(uint32_t id, wire::Error error) {
   if (const auto found = entries_.find(id); found != entries_.end()) end(found);
   error.subscription_id = id;
-  outbox_.add_error(error, wire::Severity::non_fatal);
+  queue_.add_error(error, wire::Severity::non_fatal);
 }
 
 void Subscriptions::on_unsubscribed(uint32_t id) {
   const auto found = entries_.find(id);
   // An entry that is still requested is younger than the UNSUBSCRIBE which this answers.
   if (found == entries_.end() || found->second.requested) return send_unsuback(id);
-  if (found->second.unsubacks_due++ == 0) ++leaving_;
-  if (services_.router.is_in_force(found->second.withdrawal)) end(found);
+  Entry& entry = found->second;
+  ++entry.unsubacks_due;
+  const ChangeNumber withdrawal = entry.withdrawal.value_or(0);
+  if (router_.is_in_force(withdrawal)) return end(found);
+  leaving_.emplace(withdrawal, id);
 }
 
 void Subscriptions::on_deliveries(const messages::Deliveries& range, const messages::EventBatch& batch) {
   if (const auto found = entries_.find(range.subscription_id); found != entries_.end()) {
     Entry& entry = found->second;
     for (const messages::Delivery& delivery : std::span(batch.deliveries).subspan(range.first, range.count)) {
+      const SharedContent content{delivery.content, delivery.has_headers, batch.owners[delivery.owner]};
       if (delivery.stamp.delivery_id != 0) {
         entry.last_delivery_id = delivery.stamp.delivery_id;
-        entry.subscriber.deliver(delivery.stamp, delivery.content, delivery.has_headers);
-      } else if (!entry.subscriber.offer(delivery.content, delivery.has_headers)) {
-        ++services_.resources.counters.dropped;
+        entry.subscription.deliver(delivery.stamp, content);
+      } else if (!entry.subscription.offer(content)) {
+        ++counters_.dropped;
       }
     }
   }
-  outbox_.add_cost(range.cost_bytes);
+  queue_.add_cost(range.cost_bytes);
 }
 
 void Subscriptions::advance() {
-  Router& router = services_.router;
-  if (awaited_change_ != 0 && router.is_in_force(awaited_change_)) awaited_change_ = 0;
-  for (auto at = entries_.begin(); leaving_ > 0 && at != entries_.end();) {
-    at = at->second.unsubacks_due > 0 && router.is_in_force(at->second.withdrawal) ? end(at) : std::next(at);
-  }
-  if (outbox_.is_congested(congested_) != congested_) {
+  if (held_for_ && router_.is_in_force(*held_for_)) held_for_.reset();
+  while (!leaving_.empty() && router_.is_in_force(leaving_.begin()->first))
+    end(entries_.find(leaving_.begin()->second));
+  if (queue_.is_congested(congested_) != congested_) {
     congested_ = !congested_;
-    for (auto& [id, entry] : entries_) router.set_congested(entry.subscriber, congested_);
+    for (auto& [id, entry] : entries_) router_.set_congested(entry.subscription, congested_);
   }
-  // Otherwise the socket is still to take something, which brings the session back here.
-  if (drops_reported_ != outbox_.dropped() && !outbox_.is_lagging()) {
-    drops_reported_ = outbox_.dropped();
-    for (auto& [id, entry] : entries_) entry.subscriber.report_missed();
+  // What is left over is reported when the socket has taken more, which brings the session back here.
+  while (!owing_gaps_.empty() && !queue_.is_lagging() && !queue_.has_too_many_replies()) {
+    owing_gaps_.front().report_missed();
   }
+}
+
+std::optional<ChangeNumber> Subscriptions::awaited_change() const {
+  if (leaving_.empty()) return held_for_;
+  const ChangeNumber withdrawal = leaving_.begin()->first;
+  return std::min(held_for_.value_or(withdrawal), withdrawal);
 }
 
 void Subscriptions::end_all() {
   // This client may never read a GAP, so in a group it is left to a member on another connection.
-  for (auto& [id, entry] : entries_) services_.router.withdraw(entry.subscriber);
-  for (auto& [id, entry] : entries_) services_.router.remove(entry.subscriber);
+  for (auto& [id, entry] : entries_) router_.withdraw(entry.subscription);
+  for (auto& [id, entry] : entries_) router_.remove(entry.subscription);
   while (!entries_.empty()) end(entries_.begin());
-  awaited_change_ = 0;
+  held_for_.reset();
 }
 
-Subscriptions::Entries::iterator Subscriptions::end(Entries::iterator position) {
+void Subscriptions::end(Entries::iterator position) {
   auto& [id, entry] = *position;
-  entry.subscriber.report_missed();
-  services_.router.remove(entry.subscriber);
+  entry.subscription.report_missed();
+  router_.remove(entry.subscription);
   if (entry.requested) --pending_;
-  if (entry.unsubacks_due > 0) --leaving_;
+  leaving_.erase({entry.withdrawal.value_or(0), id});
   for (; entry.unsubacks_due > 0; --entry.unsubacks_due) send_unsuback(id);
-  return entries_.erase(position);
+  entries_.erase(position);
 }
 
 void Subscriptions::send_unsuback(uint32_t id) {
-  outbox_.add_json(wire::FrameType::unsuback, {{"subscriptionId", id}});
+  queue_.add_json(wire::FrameType::unsuback, {{"subscriptionId", id}});
 }
 
 }  // namespace pssp::network

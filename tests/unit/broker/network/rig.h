@@ -10,26 +10,36 @@
 namespace pssp::network::test {
 
 struct Client final : SessionHost {
-  Client(messages::Terms terms, const Services& services, const Instant& clock)
-      : now(clock), session(std::move(terms), services, *this, clock) {}
+  Client(messages::Terms terms, SessionParts& parts, const Instant& clock)
+      : now(clock), work(parts.work), session(std::move(terms), parts, *this, clock) {}
 
   void attend() override {}
   void on_ended(std::string_view why, std::string /*detail*/) override { reason = why; }
 
   void send(std::string_view bytes) {
+    work.begin_stage();
     session.input().append(bytes);
     session.on_input(now);
   }
 
+  // Its socket takes one piece in each turn, and no more while it does not read.
   void take_output() {
     session.complete_output();
-    Outbox& outbox = session.outbox();
+    SendQueue& queue = session.send_queue();
+    queue.take_due_bytes();
     if (session.holds_output()) return;
-    unread.append(outbox.staged());
-    outbox.hand_over(outbox.staged().size());
-    if (!reads || unread.empty()) return;
-    session.on_sent(unread.size(), now);
-    take_frames(unread, frames);
+    read();
+    const size_t bytes = std::min(queue.unsealed_bytes(), queue.sealing_room());
+    queue.take(bytes, [&](std::string_view part) { stream.append(part); });
+    queue.on_sealed(bytes, bytes);
+    unread_bytes += bytes;
+    read();
+  }
+
+  void read() {
+    if (!reads || unread_bytes == 0) return;
+    session.on_sent(std::exchange(unread_bytes, 0), now);
+    keeps_frames ? take_frames(stream, frames) : stream.clear();
   }
 
   // The code of the fatal error that was its last frame, or "".
@@ -39,30 +49,36 @@ struct Client final : SessionHost {
   }
 
   const Instant& now;
+  WorkBudget& work;
   Session session;
   bool reads = true;
-  ByteBuffer unread;
+  bool keeps_frames = true;
+  size_t unread_bytes = 0;
+  ByteBuffer stream;
   std::vector<Frame> frames;
   std::string reason;
 };
 
 struct ManualCore {
-  ManualCore(size_t index, messages::CoreLinks& links, io::Doorbell& persistence)
-      : link(*links.doorbells()[index], persistence),
-        resources(links.budget()),
-        router(links.mesh(), index, resources),
-        storage(link) {}
+  ManualCore(size_t index, messages::CoreLinks& links, io::Doorbell& persistence, const Instant& clock)
+      : now(clock),
+        link(*links.doorbells()[index], persistence),
+        parts(index, links.budget(), links.mesh(), link) {}
 
+  // The reactor's turn, in which every client counts as touched.
   void turn() {
-    resources.turn_output_bytes = 0;
-    router.receive();
-    router.flush();
-    storage.flush();
-    for (Client& client : clients) client.session.advance(client.now);
+    parts.work.begin_turn();
+    parts.router.receive();
+    parts.work.begin_stage();
+    parts.router.advance_fan_outs();
+    parts.flush();
+    parts.resume_waiting(now);
+    parts.work.begin_stage();
+    for (Client& client : clients) client.session.advance(now);
     for (Client& client : clients) client.take_output();
-    resources.memory.settle();
-    router.flush();
-    storage.flush();
+    parts.work.begin_stage();
+    parts.publishes.send_parked(now);
+    parts.flush();
   }
 
   void tell(const messages::EventBatch& batch) {
@@ -75,7 +91,7 @@ struct ManualCore {
 
   // Plays the persistence thread, and keeps what it was sent.
   void answer_all() {
-    storage.flush();
+    parts.storage.flush();
     messages::EventBatch events;
     while (const auto batch = link.publishes.receive()) {
       for (const messages::QueuedPublish& queued : batch->publishes)
@@ -96,11 +112,9 @@ struct ManualCore {
     return found;
   }
 
+  const Instant& now;
   messages::CoreLink link;
-  Resources resources;
-  Router router;
-  StorageFeed storage;
-  Services services{resources, router, storage};
+  SessionParts parts;
   std::deque<Client> clients;
   std::vector<messages::Command> commands;
   std::vector<messages::QueuedPublish> publishes;
@@ -108,12 +122,12 @@ struct ManualCore {
 
 struct Rig {
   explicit Rig(size_t count = 1, uint64_t budget_bytes = 1024 * kMiB) : links(count, doorbell, budget_bytes) {
-    for (size_t index = 0; index < count; ++index) cores.emplace_back(index, links, doorbell);
+    for (size_t index = 0; index < count; ++index) cores.emplace_back(index, links, doorbell, now);
   }
 
   Client& connect(size_t core = 0) { return connect(core, terms_for(++last_session)); }
   Client& connect(size_t core, messages::Terms terms) {
-    return cores[core].clients.emplace_back(std::move(terms), cores[core].services, now);
+    return cores[core].clients.emplace_back(std::move(terms), cores[core].parts, now);
   }
 
   // With the subscription ID 1, and its SUBACK read.
@@ -124,6 +138,18 @@ struct Rig {
     REQUIRE(client.frames.size() == 1);
     client.frames.clear();
     return client;
+  }
+
+  // As many of the same, on core 0.
+  std::vector<Client*> subscribers(size_t count, std::string_view filter) {
+    std::vector<Client*> clients(count);
+    for (Client*& client : clients) {
+      client = &connect();
+      client->send(subscribe(1, filter));
+    }
+    settle();
+    for (Client* client : clients) client->frames.clear();
+    return clients;
   }
 
   // Enough turns for any exchange to end.

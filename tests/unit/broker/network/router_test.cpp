@@ -41,7 +41,7 @@ TEST_CASE("a message crosses to a core once, and only if it is wanted there") {
   rig.settle();
   CHECK(wide.frames.size() == 2);
   CHECK(narrow.frames.size() == 1);
-  CHECK(rig.cores[0].resources.counters.forwarded == 2);
+  CHECK(rig.cores[0].parts.counters.forwarded == 2);
 }
 
 TEST_CASE("each subscriber gets a burst under its own ID, in order across topics, groups and replies") {
@@ -81,7 +81,8 @@ TEST_CASE("a burst that does not fit fills the room that is left, and the rest i
   std::string burst;
   for (int i = 0; i < 5000; ++i) burst += message;
   rig.connect().send(burst);
-  CHECK(slow.session.outbox().backlog_bytes() > Outbox::kMinLiveBufferBytes - message.size());
+  rig.settle();
+  CHECK(slow.session.send_queue().backlog_bytes() > SendQueue::kMinLiveBufferBytes - message.size());
   slow.reads = true;
   rig.settle();
   const auto [received, missed] = count_messages(slow.frames);
@@ -94,7 +95,7 @@ TEST_CASE("a permitted topic vouches for no other that later lies in its place")
   Client& publisher = rig.connect();
   publisher.send(publish("news/a", "x") + publish("", "x") + publish("news/a", "x"));
   publisher.send(publish("nope/a", "x") + publish("nope/a", "x"));
-  CHECK(rig.cores[0].resources.counters.refused == 3);
+  CHECK(rig.cores[0].parts.counters.refused == 3);
 }
 
 TEST_CASE("a group shares messages evenly across cores") {
@@ -114,11 +115,11 @@ TEST_CASE("a slow subscriber is told exactly what it missed, and delays nobody")
   slow.reads = false;
   flood(rig, rig.connect(0), "news/a", 20);
   CHECK(count_messages(quick.frames) == Counts(20, 0));
-  CHECK(slow.session.outbox().backlog_bytes() < Outbox::kMinLiveBufferBytes + (256 * kKiB));
+  CHECK(slow.session.send_queue().backlog_bytes() < SendQueue::kMinLiveBufferBytes + (256 * kKiB));
   slow.reads = true;
   rig.settle();
   CHECK(count_messages(slow.frames) == Counts(16, 4));
-  CHECK(rig.cores[1].resources.counters.dropped == 4);
+  CHECK(rig.cores[1].parts.counters.dropped == 4);
 }
 
 TEST_CASE("a group passes over a member that has no room, on any core") {
@@ -233,7 +234,7 @@ TEST_CASE("while members come and go, each message arrives once and in order, or
     }
     CHECK(accounted == published);
     rig.settle();
-    for (const ManualCore& core : rig.cores) CHECK_FALSE(core.router.has_routes());
+    for (const ManualCore& core : rig.cores) CHECK_FALSE(core.parts.router.has_routes());
     CHECK(rig.links.budget().used_bytes() == 0);
   }
 }

@@ -7,10 +7,10 @@ using namespace std::chrono_literals;
 
 // Deliveries to subscription 1, each of which costs its payload's size.
 void deliver(ManualCore& core, const Client& client, uint64_t first_id, uint32_t count, size_t bytes = 1) {
-  ByteBuffer content;
-  wire::append_content(content, "news/a", {}, std::string(bytes, 'x'));
-  messages::EventBatch batch;
-  for (uint32_t i = 0; i < count; ++i) batch.deliveries.push_back({{first_id + i}, content.view(), false});
+  const auto content = std::make_shared<ByteBuffer>();
+  wire::append_content(*content, "news/a", {}, std::string(bytes, 'x'));
+  messages::EventBatch batch{.owners = {content}};
+  for (uint32_t i = 0; i < count; ++i) batch.deliveries.push_back({{first_id + i}, content->view(), false});
   batch.events.push_back({client.session.id(), messages::Deliveries{1, 0, count, count * bytes}});
   core.tell(batch);
 }
@@ -45,7 +45,7 @@ TEST_CASE("a conversation has the same effect wherever it is cut") {
   }
   rig.settle();
   CHECK(rig.links.budget().used_bytes() == 0);
-  CHECK_FALSE(rig.cores[0].router.has_routes());
+  CHECK_FALSE(rig.cores[0].parts.router.has_routes());
 }
 
 TEST_CASE("a bad frame is fatal, and a length is judged from the header alone") {
@@ -162,24 +162,46 @@ TEST_CASE("past its window a publisher waits, and so do its timers") {
   CHECK((pauses[0].paused && !pauses[1].paused));
 }
 
-TEST_CASE("a full pipe to the persistence thread stops those who feed it, and nobody else") {
+TEST_CASE("a persistence thread that takes nothing delays no PING or QoS 0, even of those who feed it") {
+  constexpr uint64_t kEach = 1500;  // More than either pipe has batches.
   Rig rig;
   messages::Terms terms = terms_for(100);
-  terms.max_unacked_publishes = 10'000;
+  terms.max_unacked_publishes = kEach;
   Client& feeder = rig.connect(0, terms);
-  Client& bystander = rig.subscriber("news/#");
-  uint64_t sent = 0;
-  while (feeder.session.wants_input()) {
-    REQUIRE(sent < 1100);
-    feeder.send(publish("news/a", "x", ++sent));
+  feeder.send(subscribe(1, "jobs/#"));
+  const Client& bystander = rig.subscriber("news/#");
+  deliver(rig.cores[0], feeder, 1, kEach);
+  rig.settle();
+  feeder.frames.clear();
+  for (uint64_t id = 1; id <= kEach; ++id) {
+    feeder.send(publish("news/a", "x", id) + ack(1, id, 1));
     rig.cores[0].turn();
   }
-  CHECK(feeder.session.is_waiting());
+  feeder.send(publish("news/a", "live") + frame(FrameType::ping));
+  rig.cores[0].turn();
+  CHECK(bystander.frames.size() == 1);
+  CHECK(feeder.frames.at(0).type == FrameType::pong);
+  rig.settle();
+  CHECK(feeder.frames.size() == kEach + 1);
+}
+
+TEST_CASE("a full pipe of commands stops those who feed it, and nobody else") {
+  Rig rig;
+  Client& feeder = rig.subscriber("jobs/#");
+  Client& bystander = rig.subscriber("news/#");
+  deliver(rig.cores[0], feeder, 1, 1);
+  const std::string wait = frame(FrameType::msgwait, fields(uint32_t{1}, uint64_t{1}));
+  size_t sent = 0;
+  for (; feeder.session.wants_input(); ++sent) {
+    REQUIRE(sent < 100'000);
+    feeder.send(wait);
+    if (sent < 300) rig.cores[0].turn();
+  }
   bystander.send(publish("news/a", "live"));
   rig.cores[0].turn();
   CHECK(bystander.frames.size() == 1);
   rig.settle();
-  CHECK(feeder.frames.size() == sent);
+  CHECK(rig.cores[0].commands_of<messages::Wait>().size() == sent);
 }
 
 TEST_CASE("what arrived before the end of the input is handled, even if it had to wait") {
@@ -242,7 +264,7 @@ TEST_CASE("a client that pings and never reads is no longer read, and still time
     rig.cores[0].turn();
   }
   CHECK_FALSE(client.session.wants_input());
-  CHECK(client.session.outbox().backlog_bytes() < Outbox::kMaxReplyBytes + 100);
+  CHECK(client.session.send_queue().backlog_bytes() < SendQueue::kMaxReplyBytes + 100);
   SUBCASE("until it reads") {
     client.reads = true;
     rig.settle();

@@ -6,6 +6,7 @@
 
 #include "broker/network/core.h"
 #include "unit/broker/network/frames.h"
+#include "unit/support/skipping.h"
 
 // Real cores on their own threads, with sealed records over socket pairs. The test's thread plays the control
 // thread, the persistence thread and the clients.
@@ -13,6 +14,8 @@ namespace pssp::network::test {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr Duration kStallGrace = 300ms;
 
 struct Remote {
   void send(std::string_view plaintext) { transport.seal(plaintext, unsent); }
@@ -48,8 +51,9 @@ class RunningCores {
   RunningCores(io::Backend backend, size_t count, uint64_t budget_bytes)
       : links(count, doorbell_, budget_bytes), storage_(doorbell_, links.doorbells()) {
     for (size_t index = 0; index < count; ++index) {
-      threads_.emplace_back(
-          [this, backend, index] { Core(index, {backend}, links, *storage_.cores[index]).run(); });
+      threads_.emplace_back([this, backend, index] {
+        Core(index, {backend}, links, *storage_.cores[index], kStallGrace).run();
+      });
     }
   }
 
@@ -145,7 +149,7 @@ void with_cores(size_t count, uint64_t budget_bytes, const std::function<void(Ru
   for (const io::Backend backend : {io::Backend::epoll, io::Backend::io_uring}) {
     INFO(std::string(to_string(backend)));
     if (const auto why = io::why_io_uring_is_unusable(); why && backend == io::Backend::io_uring) {
-      MESSAGE("skipped: ", *why);
+      pssp::test::note_skipped(*why);
       continue;
     }
     RunningCores cores(backend, count, budget_bytes);
@@ -229,6 +233,32 @@ TEST_CASE("when the budget is spent, those who hold half-sent frames are evicted
     bystander.send(frame(FrameType::ping));
     cores.run_until([&] { return !bystander.frames.empty(); });
     CHECK(bystander.frames[0].type == FrameType::pong);
+  });
+}
+
+TEST_CASE(
+    "when memory is tight, a subscriber that does not read is evicted, and one that reads slowly is not") {
+  with_cores(1, 16 * kMiB, [](RunningCores& cores) {
+    Remote& stalled = cores.connect(0, subscribe(1, "news/#"));
+    Remote& slow = cores.connect(0, subscribe(1, "news/#"));
+    stalled.reads = slow.reads = false;
+    Remote& publisher = cores.connect(0);
+    for (int i = 0; i < 3; ++i) publisher.send(publish("news/a", std::string(kMiB, 'x')));
+    publisher.send(frame(FrameType::ping));
+    cores.run_until([&] { return !publisher.frames.empty(); });
+
+    messages::MemoryAccount others(cores.links.budget());
+    others.charge(13 * kMiB);
+    others.settle();
+    // The slow one needs several times the grace for what it has been sent.
+    Instant next_read;
+    cores.run_until([&] {
+      slow.reads = !cores.reasons.empty() || Clock::now() >= next_read;
+      if (slow.reads) next_read = Clock::now() + (kStallGrace / 8);
+      publisher.send(frame(FrameType::ping));
+      return slow.frames.size() == 3 && !cores.reasons.empty();
+    });
+    CHECK(cores.reasons == decltype(cores.reasons){{stalled.session, "server_busy"}});
   });
 }
 

@@ -9,6 +9,7 @@
 
 #include "common/base/failure.h"
 #include "common/io/acceptor.h"
+#include "unit/support/skipping.h"
 
 namespace pssp::io {
 namespace {
@@ -81,7 +82,7 @@ void on_each_backend(const std::function<void(Bench&)>& test, Duration busy_poll
   for (const Backend backend : {Backend::epoll, Backend::io_uring}) {
     INFO(std::string(to_string(backend)));
     if (const auto why = why_io_uring_is_unusable(); why && backend == Backend::io_uring) {
-      MESSAGE("skipped: ", *why);
+      pssp::test::note_skipped(*why);
       continue;
     }
     Bench bench({backend, busy_poll});

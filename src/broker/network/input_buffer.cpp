@@ -1,0 +1,37 @@
+#include "broker/network/input_buffer.h"
+
+namespace pssp::network {
+namespace {
+
+// The read that completes a frame may bring this much of the next: a whole read, and the record before it.
+constexpr size_t kOverhangBytes = 128 * kKiB;
+
+}  // namespace
+
+bool InputBuffer::admit(size_t frame_bytes, const Waiter& session) {
+  if (!uploads_.admit(session, frame_bytes, room_)) return false;
+  bytes_.reserve(frame_bytes - bytes_.size() + kOverhangBytes);
+  return true;
+}
+
+void InputBuffer::tidy() {
+  // A busy connection keeps a roomy buffer from one read to the next, but only while memory is plentiful.
+  const size_t slack_bytes = std::min(kOverhangBytes, memory_.spare_bytes() / 64);
+  if (bytes_.empty()) {
+    pool_.recycle(bytes_);
+  } else if (!room_.is_held() && bytes_.capacity() > (2 * bytes_.size()) + slack_bytes + 64) {
+    ByteBuffer roomy = std::exchange(bytes_, ByteBuffer(bytes_.view()));
+    pool_.recycle(roomy);
+  }
+  memory_.refund(charged_bytes_);
+  charged_bytes_ = bytes_.capacity();
+  memory_.charge(charged_bytes_);
+}
+
+void InputBuffer::discard() {
+  bytes_.clear();
+  room_.reset();
+  tidy();
+}
+
+}  // namespace pssp::network

@@ -1,0 +1,68 @@
+#include "broker/network/tenants.h"
+
+#include <algorithm>
+#include <span>
+
+namespace pssp::network {
+namespace {
+
+struct Activity {
+  const auth::Principal* principal;
+  PublishQueue::Load published;
+  bool throttled;
+};
+
+std::vector<messages::PublisherStats> busiest_of(std::vector<Activity>& activities) {
+  const size_t count = std::min(activities.size(), messages::kPublishersReported);
+  std::ranges::partial_sort(activities, activities.begin() + static_cast<ptrdiff_t>(count), std::greater(),
+                            [](const Activity& each) { return each.published.messages; });
+  std::vector<messages::PublisherStats> busiest;
+  for (const Activity& each : std::span(activities).first(count)) {
+    busiest.push_back(
+        {each.principal->client_id, each.published.messages, each.published.bytes, each.throttled});
+  }
+  return busiest;
+}
+
+}  // namespace
+
+Tenants::Hold Tenants::join(const messages::Terms& terms) {
+  std::unique_ptr<Tenant>& tenant = by_principal_id_[terms.principal->id];
+  if (!tenant) tenant = std::make_unique<Tenant>(terms, timers_);
+  // The control thread may have made a new one while a session that had ended still lingered here.
+  tenant->throttle.set_allowance(terms.allowance);
+  ++tenant->sessions;
+  return {tenant.get(), Leaver{this}};
+}
+
+void Tenants::Leaver::operator()(Tenant* tenant) const {
+  --tenant->sessions;
+  if (tenant->sessions > 0) return;
+  const int64_t id = tenant->principal->id;
+  tenants->by_principal_id_.erase(id);
+}
+
+void Tenants::wake_throttles(WorkBudget& work, Instant now) {
+  while (!work.is_spent()) {
+    const std::optional<Throttle*> throttle = timers_.take_due(now);
+    if (!throttle) return;
+    (*throttle)->wake(now);
+    work.spend(WorkBudget::kJsonCost);
+  }
+}
+
+void Tenants::report(messages::CoreStats& stats) {
+  std::vector<Activity> active;
+  std::vector<Activity> throttled;
+  for (auto& [id, tenant] : by_principal_id_) {
+    const Activity activity{tenant->principal.get(), std::exchange(tenant->published, {}),
+                            tenant->throttle.take_has_held_back()};
+    if (activity.published.messages > 0) active.push_back(activity);
+    if (activity.throttled) throttled.push_back(activity);
+  }
+  stats.throttled_principals = throttled.size();
+  stats.busiest = busiest_of(active);
+  stats.throttled = busiest_of(throttled);
+}
+
+}  // namespace pssp::network

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include "broker/messages/stats.h"
+#include "broker/messages/terms.h"
+#include "broker/network/publish_queue.h"
+#include "broker/network/throttle.h"
+
+namespace pssp::network {
+
+// A principal on one core: what its sessions there have in common.
+struct Tenant {
+  Tenant(const messages::Terms& terms, io::TimerQueue<Throttle*>& timers)
+      : principal(terms.principal), throttle(timers) {}
+
+  const std::shared_ptr<const auth::Principal> principal;
+  Throttle throttle;
+  PublishQueue::Share share;
+  PublishQueue::Load published;  // Whole PUBLISH frames of either QoS, since the last report.
+  size_t sessions = 0;
+};
+
+// The principals that have a session on one core.
+class Tenants {
+ public:
+  struct Leaver {
+    void operator()(Tenant* tenant) const;
+    Tenants* tenants;
+  };
+  // A session's hold on its tenant, which ends with the last of these. It must not outlive the table.
+  using Hold = std::unique_ptr<Tenant, Leaver>;
+
+  Hold join(const messages::Terms& terms);
+
+  // When wake_throttles() next has something to do.
+  Instant next_deadline() const { return timers_.next_deadline(); }
+  // One stage of the turn.
+  void wake_throttles(WorkBudget& work, Instant now);
+
+  // Names the busiest and the throttled in `stats`, and starts counting afresh.
+  void report(messages::CoreStats& stats);
+
+ private:
+  io::TimerQueue<Throttle*> timers_;
+  absl::flat_hash_map<int64_t, std::unique_ptr<Tenant>> by_principal_id_;
+};
+
+}  // namespace pssp::network

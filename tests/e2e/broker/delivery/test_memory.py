@@ -1,0 +1,64 @@
+"""Memory stays within the budget, a client that reads is never cut, and the memory comes back."""
+
+import random
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from support import Feed, wait_until, wire
+
+MIB = 1 << 20
+BUDGET = 16 * MIB
+PAYLOAD = random.Random(1).randbytes(MIB)
+
+
+def resident_bytes(broker, field="VmRSS"):
+    status = Path(f"/proc/{broker.pid}/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) * 1024
+
+
+def start_measuring(broker):
+    """Resets the kernel's record of the peak, and returns what is resident now."""
+    if re.search("libasan|libtsan|asan_|tsan_", Path(f"/proc/{broker.pid}/maps").read_text()):
+        return None
+    Path(f"/proc/{broker.pid}/clear_refs").write_text("5")
+    return resident_bytes(broker)
+
+
+def assert_peak_grew_less(broker, before, limit):
+    if before is None:
+        pytest.skip("a sanitizer's allocator hides the broker's use of memory")
+    assert resident_bytes(broker, "VmHWM") - before < limit
+
+
+@pytest.mark.parametrize("qos", [0, 1])
+def test_a_large_message_reaches_every_subscriber_on_a_small_budget(make_broker, qos):
+    feed = Feed(make_broker(limits={"memory_budget_bytes": BUDGET}))
+    viewers = [
+        feed.connect(receive_buffer_bytes=65536).subscribe(feed.filter, qos=qos, workerID=f"w{number}")
+        for number in range(64)
+    ]
+    publisher = feed.publisher
+    before = start_measuring(feed.broker)
+    publisher.publish(feed.topic, PAYLOAD) if qos else publisher.publish_live(feed.topic, PAYLOAD)
+    assert all(viewer.next().payload == PAYLOAD for viewer in viewers)
+    assert_peak_grew_less(feed.broker, before, 2 * BUDGET)
+
+
+def test_simultaneous_uploads_wait_for_room_and_the_memory_comes_back(make_broker):
+    feed = Feed(make_broker(limits={"memory_budget_bytes": 2 * BUDGET}))
+    clients = [feed.connect() for _ in range(100)]
+    before = start_measuring(feed.broker)
+    upload = wire.publish(feed.topic, PAYLOAD)
+
+    def send(client):
+        client.send(upload)
+        client.ping()
+
+    with ThreadPoolExecutor(len(clients)) as pool:
+        list(pool.map(send, clients))
+    assert_peak_grew_less(feed.broker, before, 4 * BUDGET)
+    peak = resident_bytes(feed.broker, "VmHWM")
+    wait_until(lambda: resident_bytes(feed.broker) < (before + peak) / 2, "the memory to come back")
