@@ -164,10 +164,11 @@ def test_the_package_has_man_pages_and_completion(package, tmp_path):
 @needs_full_build
 def test_the_units_pass_verification(package, tmp_path):
     root = unpack(package, tmp_path / "root")
-    units = sorted(path.name for path in (root / "lib/systemd/system").iterdir())
+    folder = root / "usr/lib/systemd/system"
+    units = sorted(path.name for path in folder.iterdir())
     assert units == ["pssp-broker.service", "pssp-pair-relay.service", "pssp-push-gateway.service"]
     # What the units refer to outside the package.
-    shutil.copytree("/lib/systemd/system", root / "lib/systemd/system", symlinks=True, dirs_exist_ok=True)
+    shutil.copytree("/lib/systemd/system", folder, symlinks=True, dirs_exist_ok=True)
     (root / "bin").mkdir()
     shutil.copy("/bin/true", root / "bin/kill")
     assert call("systemd-analyze", "verify", "--man=no", f"--root={root}", *units).stderr == ""

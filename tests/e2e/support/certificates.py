@@ -2,6 +2,7 @@
 
 import datetime
 import ipaddress
+import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,13 @@ class Certificates:
     ca_file: Path
     certificate_file: Path
     private_key_file: Path
+
+
+def trusting(ca_file: Path) -> ssl.SSLContext:
+    """A client's context. These certificates are as plain as hand-made ones, which Python 3.13 refuses."""
+    context = ssl.create_default_context(cafile=ca_file)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def _name(common_name: str) -> x509.Name:

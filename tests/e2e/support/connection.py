@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Optional
 
 from . import crypto, wire
+from .certificates import trusting
 from .waiting import DEADLINE_SECONDS
 from .wire import Frame, Json, Type
 
@@ -70,9 +71,7 @@ class Connection:
         self.sealer, self._opener = handshake.ciphers(key_message)
 
     def start_tls(self, ca_file: Path) -> None:
-        context = ssl.create_default_context(cafile=str(ca_file))
-        # Python 3.13 would demand extensions that a hand-made private CA, like the tests', seldom has.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context = trusting(ca_file)
         context.set_alpn_protocols(["pssp/1"])
         self.socket = context.wrap_socket(self.socket, server_hostname="localhost")
 

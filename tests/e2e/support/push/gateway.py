@@ -5,12 +5,12 @@ import copy
 import http.client
 import json
 import re
-import ssl
 import subprocess
 from pathlib import Path
 from typing import Any, Optional, Union
 
 from support import DEADLINE_SECONDS, Broker, Service, program, run, unique, wait_until
+from support.certificates import trusting
 from support.config import ReservedPort, to_toml, write_private
 from support.process import ServerProcess
 from support.wire import Json
@@ -108,7 +108,7 @@ class Gateway(ServerProcess):
         self.settings = copy.deepcopy(deployment.settings)
         self.settings["api"]["bind"] = self.api_port.address
         self.settings["health"] = {"bind": self.health_port.address}
-        tls = ssl.create_default_context(cafile=deployment.apns.certificates.ca_file)
+        tls = trusting(deployment.apns.certificates.ca_file)
         self.https = http.client.HTTPSConnection(self.api_port.address, timeout=DEADLINE_SECONDS, context=tls)
 
     def command(self, name: str, status: Optional[int] = 0) -> "subprocess.CompletedProcess[str]":
