@@ -2,28 +2,14 @@
 
 #include <doctest/doctest.h>
 
-#include "common/base/file.h"
-#include "unit/support/files.h"
+#include "unit/broker/persistence/delivery/test_store.h"
 
 // What the random histories reach too rarely, or cannot see from outside.
 namespace pssp::delivery {
 namespace {
 
-struct BacklogFixture {
-  static std::string initialized(const std::string& path) {
-    write_private_file(path, "");
-    store::Store::initialize(path, {});
-    return path;
-  }
-
-  void commit(std::string_view topic, size_t count) {
-    store::Log::Append append(store.log, 1, 0);
-    for (size_t i = 0; i < count; ++i) append.add(append.topic(topic).value(), "content", false, 0);
-    store::Transaction transaction(store.database);
-    append.write(transaction);
-    transaction.commit();
-    for (const Posting& posting : append.postings()) backlog.offer(posting);
-  }
+struct BacklogFixture : test::TestStore {
+  void commit(const std::string& topic, size_t count) { append(std::vector(count, topic), "content"); }
 
   // 0 if nothing may be sent.
   Offset send() {
@@ -35,8 +21,6 @@ struct BacklogFixture {
     return offset;
   }
 
-  test::TemporaryDirectory directory;
-  store::Store store{initialized(directory.file("pssp.db")), {}};
   Feed feed{store, 1, "#", 0};
   Backlog backlog{feed, {}};
 };

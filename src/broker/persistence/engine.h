@@ -32,11 +32,15 @@ class Engine {
   void apply(const messages::Command& command, Now now);
   // Nothing in the outbox may be sent between apply() and this.
   void finish_commands(Now now) {
-    exchange_.run_timers(now);
+    store::Budget budget(kTurnOperations);
+    exchange_.run_timers(now, budget);
     exchange_.confirm_subscriptions(now);
   }
   void commit(std::span<const messages::PublishBatch> batches, Now now);
-  void dispatch(Now now) { exchange_.dispatch(now); }
+  void dispatch(Now now) {
+    store::Budget budget(kTurnOperations, kTurnBytes);
+    exchange_.dispatch(now, budget);
+  }
   void handle(const messages::ControlRequest& request, Now now);
   void keep_up(Now now);
 
@@ -57,6 +61,9 @@ class Engine {
   messages::Done manage(const messages::Manage& request, Now now);
 
  private:
+  static constexpr int64_t kTurnOperations = 16'384;
+  static constexpr int64_t kTurnBytes = 2 * kMiB;
+
   void start_push(Now now);
   void save_progress();
   void respond(Session& session, const wire::Request& request, Now now);

@@ -84,8 +84,7 @@ void Service::turn() {
 }
 
 void Service::wait_for_work() {
-  Instant deadline = engine_->next_deadline();
-  if (!is_any_core_behind()) deadline = std::min(deadline, engine_->next_dispatch());
+  const Instant deadline = std::min(engine_->next_deadline(), engine_->next_dispatch());
   if (busy_poll_.count() > 0) {
     const Instant poll_until = std::min(deadline, Clock::now() + busy_poll_);
     while (!links_.doorbell.has_rung() && Clock::now() < poll_until) {
@@ -94,7 +93,7 @@ void Service::wait_for_work() {
   links_.doorbell.sleep_until(deadline);
 }
 
-// While one is, nothing new is stored or sent, which bounds what waits for it. Once they have stopped, none
+// While one is, nothing new is stored, which bounds what waits for it. Once they have stopped, none
 // reads.
 bool Service::is_any_core_behind() const {
   return !stopping_ && std::any_of(links_.cores.begin(), links_.cores.end(), [](const auto& core) {
@@ -134,7 +133,7 @@ void Service::take_commands(Now now) {
 }
 
 void Service::dispatch(Now now) {
-  if (!is_any_core_behind()) engine_->dispatch(now);
+  engine_->dispatch(now);
   send_output();
 }
 

@@ -6,7 +6,7 @@ namespace pssp::delivery {
 
 Posting Backlog::Queue::pop() {
   const Posting posting = items_[first_++];
-  if (empty() && items_.capacity() > kLaneReadAhead) {
+  if (empty() && items_.capacity() > kMinAhead) {
     *this = {};
   } else if (empty() || first_ >= kMaxAhead) {
     items_.erase(items_.begin(), items_.begin() + std::exchange(first_, 0));
@@ -26,28 +26,51 @@ Backlog::Backlog(Feed& feed, const store::Progress& progress)
       sent_before_(progress.sent_before),
       all_owed_from_(progress.next) {
   for (const auto& [topic, next] : progress.lanes) lanes_[topic].unread_from = next;
-  for (const auto& [posting, failed_attempts, was_sent] : progress.unsettled) {
-    requeue(unsettled_[posting.offset] = {posting, State::waiting, was_sent, failed_attempts});
-    if (const auto lane = lanes_.find(posting.topic); lane != lanes_.end()) ++lane->second.holders;
+  for (const store::Progress::Unsettled& saved : progress.unsettled) {
+    requeue(unsettled_[saved.posting.offset] = {saved.posting, State::waiting, saved.was_sent,
+                                                saved.failed_attempts, saved.suspicion});
   }
-  for (const store::Progress::Lane& lane : progress.lanes) {
-    if (lanes_[lane.topic].holders == 0) free_lanes_.push_back(lane.topic);
-  }
+  for (const store::Progress::Lane& lane : progress.lanes) review_lane(lane.topic, lanes_.at(lane.topic));
 }
 
 // Lanes that exist are honoured under either policy, so a change in either direction loses nothing.
-void Backlog::set_policy(bool by_topic, uint32_t max_attempts) {
-  if (by_topic && !by_topic_) {
-    for (auto& [topic, lane] : lanes_) lane.holders = 0;
-    for (const auto& [offset, entry] : unsettled_) ++lanes_[entry.posting.topic].holders;
+void Backlog::set_policy(bool by_topic, uint32_t max_attempts, uint32_t max_inflight_per_topic) {
+  if (by_topic == by_topic_ && max_attempts == max_attempts_ &&
+      max_inflight_per_topic == max_inflight_per_topic_) {
+    return;
   }
   by_topic_ = by_topic;
-  if (std::exchange(max_attempts_, max_attempts) == max_attempts) return;
-  for (auto& [offset, entry] : unsettled_) {
-    if (entry.state != State::waiting && entry.state != State::dead) continue;
-    unlist(entry);
-    requeue(entry);
+  max_attempts_ = max_attempts;
+  max_inflight_per_topic_ = max_inflight_per_topic;
+  relist_all();
+}
+
+// Works out afresh which entries may be sent, which are dead, and what each lane has out.
+void Backlog::relist_all() {
+  waiting_.clear();
+  suspects_.clear();
+  dead_.clear();
+  for (auto& [topic, lane] : lanes_) {
+    lane.in_flight = 0;
+    lane.unsent.clear();
+    lane.is_held = false;
   }
+  for (const auto& [offset, entry] : unsettled_) {
+    Lane* lane = by_topic_ ? &lanes_[entry.posting.topic] : find_lane(entry.posting.topic);
+    if (lane == nullptr) continue;
+    if (entry.state == State::in_flight || entry.state == State::leftover) {
+      ++lane->in_flight;
+    } else {
+      lane->unsent.insert(offset);
+    }
+  }
+  for (auto& [offset, entry] : unsettled_) {
+    if (entry.state == State::waiting || entry.state == State::dead) requeue(entry);
+  }
+  std::vector<TopicId> topics;
+  for (const auto& [topic, lane] : lanes_) topics.push_back(topic);
+  std::sort(topics.begin(), topics.end());
+  for (const TopicId topic : topics) review_lane(topic, lanes_.at(topic));
 }
 
 store::Progress Backlog::progress() const {
@@ -57,14 +80,15 @@ store::Progress Backlog::progress() const {
   auto listed_end = unsettled_.end();
   for (const bool can_fold = !has_queued_lane(); can_fold && listed_end != unsettled_.begin(); --listed_end) {
     const Entry& entry = std::prev(listed_end)->second;
-    if (entry.posting.offset < all_owed_from_ || !entry.was_sent || entry.failed_attempts > 0) break;
+    const bool has_history = entry.failed_attempts > 0 || entry.suspicion != store::Suspicion::none;
+    if (entry.posting.offset < all_owed_from_ || !entry.was_sent || has_history) break;
     progress.next = entry.posting.offset;
     progress.sent_before = std::max(progress.sent_before, progress.next + 1);
   }
   for (auto listed = unsettled_.begin(); listed != listed_end; ++listed) {
     const Entry& entry = listed->second;
     if (entry.state != State::leftover) {
-      progress.unsettled.push_back({entry.posting, entry.failed_attempts, entry.was_sent});
+      progress.unsettled.push_back({entry.posting, entry.failed_attempts, entry.was_sent, entry.suspicion});
     }
   }
   for (const auto& [topic, lane] : lanes_) {
@@ -80,35 +104,74 @@ bool Backlog::has_queued_lane() const {
   return std::any_of(lanes_.begin(), lanes_.end(), [](const auto& lane) { return lane.second.next() != 0; });
 }
 
+void Backlog::follow(const Arrivals& arrivals) {
+  arrivals_ = &arrivals;
+  is_following_ = scanned_to_ == feed_.end();
+}
+
 void Backlog::stop_following() {
   scanned_to_ = frontier();
   is_following_ = false;
+  arrivals_ = nullptr;
   ahead_ = {};
+}
+
+// The first offset that may hold a matching message which has not been fetched.
+Offset Backlog::read_to() const {
+  if (!reads_arrivals()) return scanned_to_;
+  const std::span<const Posting> unread = arrivals_->since(scanned_to_);
+  return unread.empty() ? feed_.end() : unread.front().offset;
+}
+
+// For when the arrivals may name messages that the log no longer has.
+void Backlog::fall_back_to_log() {
+  scanned_to_ = read_to();
+  is_following_ = false;
 }
 
 const Backlog::Entry* Backlog::peek(Budget& budget) {
   if (!advance_lanes(budget)) return nullptr;
-  if (!waiting_.empty()) return &unsettled_.at(*waiting_.begin());
+  if (!waiting_.empty()) return peeked_ = &unsettled_.at(*waiting_.begin());
   if ((by_topic_ ? lanes_.size() : unsettled_.size()) >= kMaxUnsettled) return nullptr;
   while (!ahead_.empty() || read_ahead(budget)) {
-    const auto lane = lanes_.empty() ? lanes_.end() : lanes_.find(ahead_.front().topic);
-    if (lane == lanes_.end()) {
+    Lane* lane = find_lane(ahead_.front().topic);
+    if (lane == nullptr || (has_room(*lane) && lane->unsent.empty() && lane->next() == 0)) {
       fresh_.posting = ahead_.front();
       fresh_.was_sent = fresh_.posting.offset < sent_before_;
-      return &fresh_;
+      return peeked_ = &fresh_;
     }
     const Offset passed = ahead_.pop().offset;
-    if (lane->second.unread_from == 0) lane->second.unread_from = passed;
+    if (lane->unread_from == 0) lane->unread_from = passed;
   }
   return nullptr;
 }
 
+const Backlog::Entry* Backlog::peek_suspect() {
+  return peeked_ = &unsettled_.at(*suspects_.begin());
+}
+
 bool Backlog::read_ahead(Budget& budget) {
-  while (ahead_.empty() && !is_following_ && !budget.is_spent()) {
-    scanned_to_ = feed_.scan(std::nullopt, scanned_to_, kMaxAhead, ahead_.storage(), budget);
-    is_following_ = scanned_to_ == feed_.end();
+  while (ahead_.empty() && !budget.is_spent()) {
+    if (reads_arrivals()) {
+      const std::span<const Posting> unread = arrivals_->since(scanned_to_);
+      if (unread.empty()) break;
+      const std::span<const Posting> taken = unread.first(std::min(unread.size(), kMinAhead));
+      ahead_.storage().assign(taken.begin(), taken.end());
+      scanned_to_ = taken.back().offset + 1;
+      budget.spend(std::ssize(taken) / store::cost::kPostingsPerOperation);
+    } else {
+      const size_t limit = std::max(kMinAhead, kMaxAhead / (arrivals_ != nullptr ? arrivals_->readers : 1));
+      scanned_to_ = feed_.scan(std::nullopt, scanned_to_, limit, ahead_.storage(), budget);
+      is_following_ = arrivals_ != nullptr && scanned_to_ == feed_.end();
+      if (scanned_to_ == feed_.end()) break;
+    }
   }
   return !ahead_.empty();
+}
+
+Backlog::Lane* Backlog::find_lane(TopicId topic) {
+  const auto found = lanes_.empty() ? lanes_.end() : lanes_.find(topic);
+  return found == lanes_.end() ? nullptr : &found->second;
 }
 
 // Every free lane is advanced before anything is sent, since any of them may hold the oldest message.
@@ -116,18 +179,19 @@ bool Backlog::advance_lanes(Budget& budget) {
   while (!free_lanes_.empty()) {
     const TopicId topic = free_lanes_.back();
     Lane& lane = lanes_.at(topic);
-    if (lane.read_ahead.empty() && lane.unread_from != 0) {
+    const bool may_advance = has_room(lane) && lane.unsent.empty();
+    if (may_advance && lane.read_ahead.empty() && lane.unread_from != 0) {
       if (budget.is_spent()) return false;
       read_lane(topic, lane, budget);
       continue;
     }
     free_lanes_.pop_back();
-    if (lane.read_ahead.empty()) {
-      lanes_.erase(topic);
-    } else {
+    lane.is_free = false;
+    if (may_advance && !lane.read_ahead.empty()) {
       const Posting posting = lane.read_ahead.pop();
-      lane.holders = 1;
       requeue(unsettled_[posting.offset] = {posting, State::waiting, posting.offset < sent_before_});
+    } else {
+      review_lane(topic, lane);
     }
   }
   return true;
@@ -135,27 +199,73 @@ bool Backlog::advance_lanes(Budget& budget) {
 
 void Backlog::read_lane(TopicId topic, Lane& lane, Budget& budget) {
   const Offset limit = frontier();
-  const Offset next = feed_.scan(topic, lane.unread_from, kLaneReadAhead, lane.read_ahead.storage(), budget);
+  const Offset next = feed_.scan(topic, lane.unread_from, kMinAhead, lane.read_ahead.storage(), budget);
   lane.read_ahead.erase(limit, UINT64_MAX);
   lane.unread_from = next < limit ? next : 0;
 }
 
-Backlog::Entry& Backlog::take_next() {
-  if (!waiting_.empty()) return unsettled_.at(waiting_.extract(waiting_.begin()).value());
-  const Posting posting = ahead_.pop();
-  if (by_topic_) lanes_[posting.topic].holders = 1;
-  return unsettled_.emplace_hint(unsettled_.end(), posting.offset, Entry{posting})->second;
+// After any change to a lane: offers its next message if it may have one out, and erases it if it is empty.
+void Backlog::review_lane(TopicId topic, Lane& lane) {
+  if (!lane.unsent.empty()) {
+    const Entry& first = unsettled_.at(*lane.unsent.begin());
+    if (first.state != State::waiting) return;
+    const bool may_be_sent = has_room(lane) && (lane.in_flight == 0 || !must_go_alone(first));
+    may_be_sent ? list(first) : unlist(first);
+  } else if (lane.is_free || !has_room(lane)) {
+    return;
+  } else if (lane.next() != 0) {
+    lane.is_free = true;
+    free_lanes_.push_back(topic);
+  } else if (lane.in_flight == 0) {
+    lanes_.erase(topic);
+  }
+}
+
+Backlog::Entry& Backlog::add_fresh_entry() {
+  return unsettled_.emplace_hint(unsettled_.end(), ahead_.pop().offset, fresh_)->second;
 }
 
 void Backlog::send_next() {
-  Entry& entry = take_next();
+  const bool is_fresh = peeked_ == &fresh_;
+  Entry& entry = is_fresh ? add_fresh_entry() : *peeked_;
+  if (!is_fresh) unlist(entry);
   entry.state = State::in_flight;
   entry.was_sent = true;
+  const TopicId topic = entry.posting.topic;
+  Lane* lane = by_topic_ ? &lanes_[topic] : find_lane(topic);
+  if (lane == nullptr) return;
+  ++lane->in_flight;
+  if (is_fresh) return;
+  lane->unsent.erase(entry.posting.offset);
+  review_lane(topic, *lane);
 }
 
 void Backlog::discard_next() {
-  if (waiting_.empty()) return note_settled(ahead_.pop());
-  write_off(*waiting_.begin());
+  if (peeked_ == &fresh_) return note_settled(ahead_.pop());
+  write_off(peeked_->posting.offset);
+}
+
+void Backlog::hold_next() {
+  Entry& entry = peeked_ == &fresh_ ? add_fresh_entry() : *peeked_;
+  lanes_[entry.posting.topic].is_held = true;
+  requeue(entry);
+}
+
+void Backlog::release_lane(TopicId topic) {
+  Lane* lane = find_lane(topic);
+  if (lane == nullptr) return;
+  lane->is_held = false;
+  review_lane(topic, *lane);
+}
+
+bool Backlog::is_held(TopicId topic) const {
+  const auto found = lanes_.find(topic);
+  return found != lanes_.end() && found->second.is_held;
+}
+
+uint32_t Backlog::in_flight(TopicId topic) const {
+  const auto found = lanes_.find(topic);
+  return found == lanes_.end() ? 0 : found->second.in_flight;
 }
 
 bool Backlog::settle(Offset offset) {
@@ -167,19 +277,19 @@ bool Backlog::settle(Offset offset) {
   return was_owed;
 }
 
-void Backlog::take_back(Offset offset, bool failed, std::optional<Instant> delayed_until) {
+void Backlog::take_back(Offset offset, Blame blame, std::optional<Instant> delayed_until) {
   const auto found = unsettled_.find(offset);
   if (found == unsettled_.end()) return;
   Entry& entry = found->second;
   if (entry.state == State::leftover) return remove(found);
-  if (failed && entry.failed_attempts < UINT16_MAX) ++entry.failed_attempts;
-  requeue(entry);
-  if (delayed_until && entry.state == State::waiting) {
-    unlist(entry);
-    entry.state = State::delayed;
-    entry.delayed_until = *delayed_until;
-    delayed_.emplace(*delayed_until, offset);
-  }
+
+  const bool is_charged = blame != Blame::none && blame != Blame::suspected;
+  if (is_charged && entry.failed_attempts < UINT16_MAX) ++entry.failed_attempts;
+  if (blame == Blame::refused) entry.suspicion = store::Suspicion::none;
+  if (blame == Blame::failed_alone) entry.suspicion = store::Suspicion::failed_alone;
+  if (blame == Blame::suspected || blame == Blame::guessed) entry.suspicion = store::Suspicion::unproven;
+  if (Lane* lane = find_lane(entry.posting.topic)) --lane->in_flight;
+  requeue(entry, delayed_until);
 }
 
 bool Backlog::write_off(Offset offset) {
@@ -190,40 +300,63 @@ bool Backlog::write_off(Offset offset) {
   if (entry.state == State::in_flight) {
     entry.state = State::leftover;
   } else {
-    unlist(entry);
     remove(found);
   }
   return true;
 }
 
-void Backlog::wake(Instant now) {
-  while (next_wake() <= now) requeue(unsettled_.at(delayed_.extract(delayed_.begin()).value().second));
+void Backlog::wake(Instant now, Budget& budget) {
+  while (next_wake() <= now && !budget.is_spent()) {
+    requeue(unsettled_.at(delayed_.extract(delayed_.begin()).value().second));
+    budget.spend(store::cost::kDelivery);
+  }
 }
 
-void Backlog::requeue(Entry& entry) {
+// Puts an entry that is not in flight where it belongs: among the dead, the delayed or the waiting.
+void Backlog::requeue(Entry& entry, std::optional<Instant> delayed_until) {
   const bool is_dead = max_attempts_ != 0 && entry.failed_attempts >= max_attempts_ &&
+                       entry.suspicion != store::Suspicion::unproven &&
                        !feed_.is_dead_letter(entry.posting.topic);
-  entry.state = is_dead ? State::dead : State::waiting;
-  (is_dead ? dead_ : waiting_).insert(entry.posting.offset);
+  entry.state = is_dead ? State::dead : delayed_until ? State::delayed : State::waiting;
+  entry.delayed_until = delayed_until.value_or(Instant());
+  Lane* lane = find_lane(entry.posting.topic);
+  if (lane == nullptr || entry.state != State::waiting) list(entry);
+  if (lane == nullptr) return;
+  if (!lane->unsent.empty() && entry.posting.offset < *lane->unsent.begin()) {
+    const Entry& overtaken = unsettled_.at(*lane->unsent.begin());
+    if (overtaken.state == State::waiting) unlist(overtaken);
+  }
+  lane->unsent.insert(entry.posting.offset);
+  review_lane(entry.posting.topic, *lane);
+}
+
+void Backlog::list(const Entry& entry) {
+  const Offset offset = entry.posting.offset;
+  if (entry.state == State::waiting) (must_go_alone(entry) ? suspects_ : waiting_).insert(offset);
+  if (entry.state == State::delayed) delayed_.emplace(entry.delayed_until, offset);
+  if (entry.state == State::dead) dead_.insert(offset);
 }
 
 void Backlog::unlist(const Entry& entry) {
   const Offset offset = entry.posting.offset;
-  if (entry.state == State::waiting) waiting_.erase(offset);
+  if (entry.state == State::waiting) (must_go_alone(entry) ? suspects_ : waiting_).erase(offset);
   if (entry.state == State::delayed) delayed_.erase({entry.delayed_until, offset});
   if (entry.state == State::dead) dead_.erase(offset);
 }
 
 void Backlog::remove(Entries::iterator entry) {
-  const TopicId topic = entry->second.posting.topic;
+  const Posting posting = entry->second.posting;
+  const bool was_out = entry->second.state == State::in_flight || entry->second.state == State::leftover;
+  unlist(entry->second);
   unsettled_.erase(entry);
-  const auto lane = lanes_.empty() ? lanes_.end() : lanes_.find(topic);
-  if (lane == lanes_.end() || --lane->second.holders > 0) return;
-  if (lane->second.next() == 0) {
-    lanes_.erase(lane);
+  Lane* lane = find_lane(posting.topic);
+  if (lane == nullptr) return;
+  if (was_out) {
+    --lane->in_flight;
   } else {
-    free_lanes_.push_back(topic);
+    lane->unsent.erase(posting.offset);
   }
+  review_lane(posting.topic, *lane);
 }
 
 void Backlog::note_settled(const Posting& posting) {
@@ -246,8 +379,7 @@ const Backlog::Entry* Backlog::find(Offset offset) const {
 }
 
 Offset Backlog::frontier() const {
-  if (!ahead_.empty()) return ahead_.front().offset;
-  return is_following_ ? feed_.end() : scanned_to_;
+  return ahead_.empty() ? read_to() : ahead_.front().offset;
 }
 
 Offset Backlog::floor() const {
@@ -263,7 +395,7 @@ Offset Backlog::floor() const {
 bool Backlog::measure(Budget& budget, uint64_t enough_bytes) {
   constexpr size_t kStep = 8192;
   // Without a queued lane, all that is owed behind the scan is in memory.
-  const Offset known_to = is_following_ ? feed_.end() : scanned_to_;
+  const Offset known_to = read_to();
   if (measured_to_ < known_to && !has_queued_lane()) {
     measured_ = {};
     for (const auto& [offset, entry] : unsettled_) {
@@ -294,12 +426,13 @@ std::optional<Offset> Backlog::oldest(Budget& budget) {
     from = feed_.scan(std::nullopt, from, 1, found, budget);
     if (!found.empty() && owes(found.front())) return found.front().offset;
     // The next call need not search this stretch again.
-    if (is_at_frontier && found.empty() && ahead_.empty() && !is_following_) scanned_to_ = from;
+    if (is_at_frontier && found.empty() && ahead_.empty() && !reads_arrivals()) scanned_to_ = from;
   }
   return std::nullopt;
 }
 
 void Backlog::forget(Offset first, Offset end, Amount owed) {
+  fall_back_to_log();
   const bool was_counted = measured_to_ >= end;
   const Amount remaining{measured_.messages - owed.messages, measured_.bytes - owed.bytes};
 
@@ -330,6 +463,7 @@ void Backlog::restart_at(Offset offset) {
   is_following_ = false;
   unsettled_.clear();
   waiting_.clear();
+  suspects_.clear();
   delayed_.clear();
   dead_.clear();
   lanes_.clear();

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "broker/persistence/delivery/arrivals.h"
 #include "broker/persistence/delivery/feed.h"
 #include "common/base/clock.h"
 
@@ -22,22 +23,33 @@ struct Amount {
   }
 };
 
-// What one cursor is owed, and which of it may go out next. It knows nothing of subscribers.
+// What one cursor is owed, and which of it may go out next. It knows nothing of members or sessions.
+// docs/delivery.md has a worked example.
 //
-// Every matching message at or after the frontier is owed and untouched. Behind the frontier, a message is
-// owed only if it is unsettled, or is queued in its topic's lane. A lane is one offset, however many messages
-// wait in it, and lets the next one out when the one before is settled.
+// The *frontier* is how far the cursor has looked into the log: every matching message at or after it is owed
+// and has not been touched. A message before the frontier is owed in one of two ways. Either it has an Entry,
+// and is called *unsettled*, or it waits in its topic's *lane*. A lane records only the offset of the first
+// message that waits, however many there are, and lets that one out when the topic may have another delivery.
 class Backlog {
  public:
   // Past this many unsettled messages, or lanes, the frontier stands still.
   static constexpr size_t kMaxUnsettled = 65'536;
 
   enum class State : uint8_t {
-    waiting,
-    delayed,
+    waiting,  // It may be sent, once its lane allows.
+    delayed,  // Refused, with a delay that has not passed.
     in_flight,
     dead,      // Out of attempts, and owed until its dead letter is stored.
     leftover,  // No longer owed, but a copy is in flight and holds the lane.
+  };
+
+  // What a delivery that came back is held to account for.
+  enum class Blame {
+    none,
+    refused,       // Its member named it. It is charged an attempt.
+    failed_alone,  // Its member died or timed out while holding nothing else. It is charged an attempt.
+    suspected,     // Its member died or timed out while holding others too. It is not charged.
+    guessed,       // The same, but it is charged. That cannot make it a dead letter.
   };
 
   struct Entry {
@@ -45,56 +57,70 @@ class Backlog {
     State state = State::waiting;
     bool was_sent = false;
     uint16_t failed_attempts = 0;
+    store::Suspicion suspicion = store::Suspicion::none;
     Instant delayed_until;
   };
 
   Backlog(Feed& feed, const store::Progress& progress);
 
-  void set_policy(bool by_topic, uint32_t max_attempts);
+  // A change of policy releases every lane that is held.
+  void set_policy(bool by_topic, uint32_t max_attempts, uint32_t max_inflight_per_topic = 1);
 
-  // Without the gap and the carried bytes, which are the cursor's.
+  // What has to be saved, apart from the gap and the carried bytes, which are the cursor's.
   store::Progress progress() const;
 
   // ---- New messages
 
-  // A matching message was just committed. Every one must be offered, in order, until stop_following().
-  void offer(const Posting& posting) {
-    if (!is_following_) return;
-    if (ahead_.size() < kMaxAhead) return ahead_.push(posting);
-    is_following_ = false;
-    scanned_to_ = posting.offset;
-  }
+  // Between these two calls the backlog reads new messages from `arrivals`, whenever it has kept up with
+  // them.
+  void follow(const Arrivals& arrivals);
   void stop_following();
+  // Whether it has taken note of every matching message in the log.
+  bool has_read_all() const { return read_to() == feed_.end(); }
+  // Whether more new messages wait than one read from the arrivals fetches.
+  bool has_burst() const { return !reads_arrivals() || arrivals_->since(scanned_to_).size() > kMinAhead; }
 
   // ---- Sending
 
-  // The oldest message that may be sent, valid until the next change. Null if there is none, or if `budget`
-  // ran out while looking.
+  // The oldest message that may be sent beside others, valid until the next change. Null if there is none, or
+  // if `budget` ran out while looking.
   const Entry* peek(Budget& budget);
-  // These act on what peek() returned.
+  // A suspect must be its member's only delivery. There are none unless attempts are limited.
+  bool has_suspect() const { return !suspects_.empty(); }
+  const Entry* peek_suspect();
+
+  // These three act on the message that was last peeked at.
   void send_next();
   void discard_next();
+  // Nothing of that message's topic is offered until release_lane(). For by_topic only.
+  void hold_next();
+  void release_lane(TopicId topic);
+  bool is_held(TopicId topic) const;
+  // How many of the topic's deliveries are out. For by_topic only.
+  uint32_t in_flight(TopicId topic) const;
 
   // ---- Answers. The first two end a copy that is in flight; an offset that is not known is ignored.
 
-  // Returns whether it was still owed.
+  // Returns whether the message was still owed.
   bool settle(Offset offset);
-  void take_back(Offset offset, bool failed, std::optional<Instant> delayed_until);
+  void take_back(Offset offset, Blame blame, std::optional<Instant> delayed_until);
   // Settles a message whatever its state. A copy that is in flight becomes a leftover.
   bool write_off(Offset offset);
 
+  // When the first delay ends.
   Instant next_wake() const { return delayed_.empty() ? kNever : delayed_.begin()->first; }
-  void wake(Instant now);
+  void wake(Instant now, Budget& budget);
 
+  // The messages that are out of attempts.
   const absl::btree_set<Offset>& dead() const { return dead_; }
 
   // ---- Questions
 
-  // `posting` matches the filter.
+  // `posting` must match the filter.
   bool owes(const Posting& posting) const;
   const Entry* find(Offset offset) const;
   Offset frontier() const;
-  // Nothing before it is owed.
+  // No message before this offset is owed.
   Offset floor() const;
 
   // Counts more of what is owed, carrying on from the call before. Returns whether measured() is now all of
@@ -112,8 +138,10 @@ class Backlog {
   void restart_at(Offset offset);
 
  private:
+  // How many postings one search of the log fetches. The cursors of one filter divide the larger number among
+  // them, since each keeps its own copy. A lane, and a read from Arrivals, fetch the smaller.
   static constexpr size_t kMaxAhead = 1024;
-  static constexpr size_t kLaneReadAhead = 32;
+  static constexpr size_t kMinAhead = 32;
 
   // Postings in order, taken from the front. It holds no memory worth naming while empty.
   class Queue {
@@ -122,7 +150,6 @@ class Backlog {
     size_t size() const { return items_.size() - first_; }
     const Posting& front() const { return items_[first_]; }
     std::span<const Posting> view() const { return std::span(items_).subspan(first_); }
-    void push(const Posting& posting) { items_.push_back(posting); }
     Posting pop();
     void erase(Offset first, Offset end);
     // For filling an empty queue.
@@ -133,22 +160,40 @@ class Backlog {
     size_t first_ = 0;
   };
 
+  // One topic that has a delivery out or a message waiting.
   struct Lane {
-    uint32_t holders = 0;  // The topic's entries in unsettled_. More than one only after a change of policy.
-    Offset unread_from = 0;  // Where the topic's messages go on in the log, behind the frontier; 0 for none.
-    Queue read_ahead;
+    uint32_t in_flight = 0;  // Leftovers included.
+    bool is_held = false;
+    bool is_free = false;            // It is in free_lanes_.
+    absl::btree_set<Offset> unsent;  // The topic's other entries. Only the first may be sent.
+    Offset unread_from = 0;  // Where the topic's messages go on in the log, before the frontier; 0 for none.
+    Queue read_ahead;        // Those that have been fetched from there.
 
+    // The first message that waits without an entry; 0 for none.
     Offset next() const { return read_ahead.empty() ? unread_from : read_ahead.front().offset; }
   };
 
   using Entries = absl::btree_map<Offset, Entry>;
 
+  bool reads_arrivals() const { return is_following_ && arrivals_->covers(scanned_to_); }
+  Offset read_to() const;
+  void fall_back_to_log();
+  bool read_ahead(Budget& budget);
+
+  Lane* find_lane(TopicId topic);
+  bool has_room(const Lane& lane) const { return !lane.is_held && lane.in_flight < max_inflight_per_topic_; }
   bool has_queued_lane() const;
   bool advance_lanes(Budget& budget);
   void read_lane(TopicId topic, Lane& lane, Budget& budget);
-  bool read_ahead(Budget& budget);
-  Entry& take_next();
-  void requeue(Entry& entry);
+  void review_lane(TopicId topic, Lane& lane);
+
+  bool must_go_alone(const Entry& entry) const {
+    return max_attempts_ != 0 && entry.suspicion != store::Suspicion::none;
+  }
+  Entry& add_fresh_entry();
+  void relist_all();
+  void requeue(Entry& entry, std::optional<Instant> delayed_until = std::nullopt);
+  void list(const Entry& entry);
   void unlist(const Entry& entry);
   void remove(Entries::iterator entry);
   void note_settled(const Posting& posting);
@@ -156,21 +201,25 @@ class Backlog {
   Feed& feed_;
   bool by_topic_ = false;
   uint32_t max_attempts_ = 0;
+  uint32_t max_inflight_per_topic_ = 1;
 
-  Queue ahead_;  // Starts at the frontier.
-  Offset scanned_to_;
-  bool is_following_ = false;  // ahead_ reaches the end of the log, and scanned_to_ is not kept up.
+  const Arrivals* arrivals_ = nullptr;
+  Queue ahead_;                // Postings that have been fetched, from the frontier on.
+  Offset scanned_to_;          // Where fetching goes on.
+  bool is_following_ = false;  // A search has reached the end of the log, so arrivals_ can take over.
   Entry fresh_;                // What peek() returns for the front of ahead_.
+  Entry* peeked_ = nullptr;
 
   Offset sent_before_;    // As it was loaded: what is owed before it went out in an earlier run.
   Offset all_owed_from_;  // Nothing from here on has been settled.
 
   Entries unsettled_;
-  absl::btree_set<Offset> waiting_;
+  absl::btree_set<Offset> waiting_;   // The waiting entries that their lanes allow to be sent,
+  absl::btree_set<Offset> suspects_;  // and the same for those that must go alone.
   absl::btree_set<std::pair<Instant, Offset>> delayed_;
   absl::btree_set<Offset> dead_;
   absl::flat_hash_map<TopicId, Lane> lanes_;
-  std::vector<TopicId> free_lanes_;  // Without a holder, but with more to send.
+  std::vector<TopicId> free_lanes_;  // Lanes that may let their next message out.
 
   Amount measured_;  // What is owed before measured_to_.
   Offset measured_to_ = 0;

@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "broker/persistence/delivery/scheduler.h"
+
 namespace pssp::delivery {
 namespace {
 
-// Preferences are forgotten past this, which costs locality and never order.
+using Blame = Backlog::Blame;
+
+// Which member last had a topic is forgotten past this many topics, which costs locality and never order.
 constexpr size_t kMaxPreferences = 4 * Backlog::kMaxUnsettled;
 
 size_t payload_bytes_of(const store::Record& record) {
@@ -43,29 +47,80 @@ store::SavedCursor Cursor::snapshot() const {
 }
 
 void Cursor::set_policy(config::Group policy) {
-  backlog_.set_policy(policy.dispatch == config::Dispatch::by_topic, policy.max_attempts);
-  policy_ = std::make_unique<config::Group>(std::move(policy));
+  if (!group_) group_ = std::make_unique<Group>();
+  const bool by_topic = policy.dispatch == config::Dispatch::by_topic;
+  const bool has_owners = by_topic && policy.max_inflight_per_topic > 1;
+  backlog_.set_policy(by_topic, policy.max_attempts, has_owners ? policy.max_inflight_per_topic : 1);
+  if (!has_owners) {
+    group_->owners.reset();
+  } else {
+    if (!group_->owners) group_->owners.emplace(backlog_, rotation_);
+    group_->owners->set_ack_timeout(policy.ack_timeout);
+  }
+  group_->policy = std::move(policy);
+}
+
+Subscription* Cursor::find_member(int64_t principal, std::string_view worker_id) const {
+  // A broadcast cursor belongs to one principal and worker.
+  if (!group_) return members_.empty() ? nullptr : members_.front();
+  const auto found = group_->by_worker.find(std::pair(principal, worker_id));
+  return found == group_->by_worker.end() ? nullptr : found->second;
+}
+
+void Cursor::join(Subscription& member) {
+  member.member_index = members_.size();
+  member.member_number = ++last_member_number_;
+  members_.push_back(&member);
+  if (!group_) return;
+  group_->by_worker[{member.subscriber.principal->id, member.worker_id}] = &member;
+  group_->by_number[member.member_number] = &member;
+}
+
+void Cursor::update(Subscription& member, Instant now) {
+  rotation_.update(member);
+  if (TopicOwners* topics = owners()) topics->update(member, now);
 }
 
 void Cursor::leave(Subscription& member, bool lost, Instant now) {
-  while (const std::optional<Offset> offset = member.remove_first(0, UINT64_MAX, now)) {
-    backlog_.take_back(*offset, std::exchange(lost, false), std::nullopt);
+  const size_t deliveries_out = member.outstanding().size();
+  for (size_t i = 0; i < deliveries_out; ++i) {
+    take_back(member.remove_first(0, UINT64_MAX, now).value(),
+              lost ? blame_for_silence(deliveries_out, i == 0) : Blame::none, now);
   }
   untold_gap_.add(member.unconfirmed_gap());
-  absl::erase_if(last_member_, [&](const auto& entry) { return entry.second == &member; });
-  const auto place = std::find(members_.begin(), members_.end(), &member);
-  if (static_cast<size_t>(place - members_.begin()) < turn_) --turn_;
-  members_.erase(place);
-  if (members_.empty()) backlog_.stop_following();
+  if (TopicOwners* topics = owners()) topics->remove(member, now);
+  if (group_) {
+    group_->by_worker.erase({member.subscriber.principal->id, member.worker_id});
+    group_->by_number.erase(member.member_number);
+  }
+  members_.back()->member_index = member.member_index;
+  members_[member.member_index] = members_.back();
+  members_.pop_back();
+}
+
+// A member that dies or hangs does not say which of its deliveries was the cause. Where attempts are limited,
+// a wrong guess would cost a good message its place, so none is charged and each is tried alone instead.
+Blame Cursor::blame_for_silence(size_t deliveries_out, bool is_oldest) const {
+  if (deliveries_out == 1) return Blame::failed_alone;
+  if (group_ && group_->policy.max_attempts != 0) return Blame::suspected;
+  return is_oldest ? Blame::guessed : Blame::none;
+}
+
+void Cursor::take_back(const Subscription::Outstanding& delivery, Blame blame, Instant now,
+                       std::optional<Instant> delayed_until) {
+  backlog_.take_back(delivery.offset, blame, delayed_until);
+  if (TopicOwners* topics = owners()) topics->note_answer(delivery.topic, now);
 }
 
 uint64_t Cursor::acknowledge(Subscription& member, const messages::Ack& ack, Instant now) {
   const uint64_t end = ack.first_delivery_id + ack.count;
   const uint64_t oldest = member.outstanding().empty() ? 0 : member.outstanding().begin()->first;
+  TopicOwners* topics = owners();
   uint64_t settled = 0;
   bool counted = false;
-  while (const std::optional<Offset> offset = member.remove_first(ack.first_delivery_id, end, now)) {
-    settled += static_cast<uint64_t>(backlog_.settle(*offset));
+  while (const auto delivery = member.remove_first(ack.first_delivery_id, end, now)) {
+    settled += static_cast<uint64_t>(backlog_.settle(delivery->offset));
+    if (topics != nullptr) topics->note_answer(delivery->topic, now);
     counted = true;
   }
   while (const std::optional<Offset> offset = member.remove_first_late(ack.first_delivery_id, end)) {
@@ -77,146 +132,160 @@ uint64_t Cursor::acknowledge(Subscription& member, const messages::Ack& ack, Ins
   member.confirm_gaps(end - 1);
   // Acknowledging the oldest starts a new timer, within which nothing has been acknowledged yet.
   if (oldest < ack.first_delivery_id || oldest >= end) member.note_acknowledgement();
+  update(member, now);
   return settled;
 }
 
 void Cursor::refuse(Subscription& member, const messages::Nack& nack, Instant now) {
-  const std::optional<Offset> offset = member.remove_first(nack.delivery_id, nack.delivery_id + 1, now);
-  if (!offset) return;
+  const auto delivery = member.remove_first(nack.delivery_id, nack.delivery_id + 1, now);
+  if (!delivery) return;
   const std::chrono::milliseconds delay(std::min(nack.delay_ms, wire::kMaxNackDelayMs));
-  backlog_.take_back(*offset, nack.attempted, nack.delay_ms == 0 ? std::nullopt : std::optional(now + delay));
+  take_back(*delivery, nack.attempted ? Blame::refused : Blame::none, now,
+            nack.delay_ms == 0 ? std::nullopt : std::optional(now + delay));
+  update(member, now);
+}
+
+size_t Cursor::time_out(Subscription& member, Instant now) {
+  const size_t deliveries_out = member.outstanding().size();
+  const auto [oldest_id, oldest] = *member.outstanding().begin();
+  const bool is_hung = !member.has_acknowledged_lately();
+  member.is_on_probation = is_hung;
+
+  // A member that is still working loses only the overdue delivery, and with it the rest of an owned topic,
+  // which has to come back in order.
+  std::vector<uint64_t> lost_ids;
+  for (const auto& [id, delivery] : member.outstanding()) {
+    if (is_hung || id == oldest_id || (owners() != nullptr && delivery.topic == oldest.topic)) {
+      lost_ids.push_back(id);
+    }
+  }
+  for (const uint64_t id : lost_ids) {
+    const Subscription::Outstanding delivery = member.remove_first(id, id + 1, now).value();
+    member.remember_late(id, delivery.offset);
+    const bool may_be_cause = is_hung || id == oldest_id;
+    take_back(delivery, may_be_cause ? blame_for_silence(deliveries_out, id == oldest_id) : Blame::none, now);
+  }
+  if (TopicOwners* topics = owners()) topics->disown(oldest.topic);
+  update(member, now);
+  return lost_ids.size();
 }
 
 Instant Cursor::next_deadline() const {
-  Instant deadline = backlog_.next_wake();
-  if (!is_group()) return deadline;
-  for (const Subscription* member : members_) deadline = std::min(deadline, member->deadline(*policy_));
-  return deadline;
+  return std::min(backlog_.next_wake(), owners() != nullptr ? owners()->next_deadline() : kNever);
 }
 
-void Cursor::expire(Instant now) {
-  backlog_.wake(now);
-  if (!is_group()) return;
-  for (Subscription* member : members_) {
-    if (member->deadline(*policy_) <= now) time_out(*member, now);
-  }
+void Cursor::end_delays(Instant now, Budget& budget) {
+  backlog_.wake(now, budget);
+  if (TopicOwners* topics = owners()) topics->call_off_stalled_handovers(now);
 }
 
-void Cursor::time_out(Subscription& member, Instant now) {
-  const bool is_hung = !member.has_acknowledged_lately();
-  member.is_on_probation = is_hung;
-  for (bool is_oldest = true; !member.outstanding().empty() && (is_oldest || is_hung); is_oldest = false) {
-    const uint64_t delivery_id = member.outstanding().begin()->first;
-    const Offset offset = member.remove_first(delivery_id, delivery_id + 1, now).value();
-    member.remember_late(delivery_id, offset);
-    backlog_.take_back(offset, is_oldest, std::nullopt);
-  }
-}
-
-bool Cursor::dispatch(const Turn& turn, Budget& budget) {
+bool Cursor::dispatch(const Sending& sending, Budget& budget) {
+  TopicOwners* topics = owners();
   bool changed = false;
-  tell_gap(turn);
-  while (!budget.is_spent() && has_room(0)) {
-    const Backlog::Entry* entry = backlog_.peek(budget);
-    if (entry == nullptr) break;
-    budget.spend(1);
+  tell_gap(sending);
+  while (!budget.is_spent()) {
+    Subscription* idle_member = find_member_for_suspect(sending);
+    if (idle_member == nullptr && !rotation_.has_room(sending.gates)) break;
+    const bool has_released = topics != nullptr && topics->release_one(sending.gates, sending.now);
+    const Backlog::Entry* entry = idle_member != nullptr ? backlog_.peek_suspect() : backlog_.peek(budget);
+    if (entry == nullptr && !has_released) break;
+    budget.spend(store::cost::kDelivery);
+    if (entry == nullptr) continue;
     const Posting posting = entry->posting;
-    if (posting.has_expired(turn.now.unix_ms())) {
-      ++turn.stats.expired;
+    if (posting.has_expired(sending.unix_ms)) {
+      ++sending.stats.expired;
       backlog_.discard_next();
     } else if (const store::RowPtr& row = feed_.row_of(posting.offset, budget)) {
       const store::Record record = row->record(posting.offset);
       const size_t payload_bytes = payload_bytes_of(record);
-      Subscription* member = choose_member(posting.topic, payload_bytes);
+      Subscription* member = idle_member != nullptr ? isolate(*idle_member, posting.topic, sending.now)
+                                                    : choose_member(*entry, payload_bytes, sending);
+      if (member == nullptr && backlog_.is_held(posting.topic)) continue;
       if (member == nullptr) break;
-      tell_gap(turn);
-      send(turn, *member, *entry, row, record, payload_bytes);
+      tell_gap(sending);
+      // A QoS 1 delivery shares its row, and credit bounds how many wait. At QoS 0 the core has to encrypt or
+      // drop each at once, and nothing but the budget keeps this thread from outrunning it.
+      if (is_live()) budget.spend(0, posting.bytes);
+      send(sending, *member, *entry, row, record, payload_bytes);
     } else {
-      ++turn.stats.lost_to_damage;
+      ++sending.stats.lost_to_damage;
       report_loss({1, posting.offset, true});
       backlog_.discard_next();
     }
     changed = true;
   }
-  tell_gap(turn);
+  tell_gap(sending);
   return changed;
 }
 
-void Cursor::send(const Turn& turn, Subscription& member, const Backlog::Entry& entry,
+void Cursor::send(const Sending& sending, Subscription& member, const Backlog::Entry& entry,
                   const store::RowPtr& row, const store::Record& record, size_t payload_bytes) {
   messages::Delivery delivery{.content = record.content, .has_headers = record.has_headers};
   if (is_live()) {
     backlog_.discard_next();
   } else {
-    delivery.stamp = {member.add({record.offset, static_cast<uint32_t>(payload_bytes)}, turn.now.steady),
-                      record.offset,
-                      record.sequence,
-                      record.stored_unix_us,
-                      static_cast<uint16_t>(std::min(entry.failed_attempts + 1, UINT16_MAX)),
-                      entry.was_sent};
-    ++turn.stats.delivered;
-    turn.stats.redelivered += static_cast<uint64_t>(entry.was_sent);
+    delivery.stamp = {
+        member.add({record.offset, record.topic, static_cast<uint32_t>(payload_bytes)}, sending.now),
+        record.offset,
+        record.sequence,
+        record.stored_unix_us,
+        static_cast<uint16_t>(std::min(entry.failed_attempts + 1, UINT16_MAX)),
+        entry.was_sent};
+    ++sending.stats.delivered;
+    sending.stats.redelivered += static_cast<uint64_t>(entry.was_sent);
     backlog_.send_next();
-  }
-  member.subscriber.unsent_bytes +=
-      turn.outbox.deliver(member.subscriber.recipient, member.id, delivery, row);
-}
-
-// A live cursor has no window and takes no credit: the core drops what a slow subscriber cannot take.
-bool Cursor::has_room(size_t payload_bytes) const {
-  if (is_live()) return !members_.empty() && members_.front()->phase == Subscription::Phase::receiving;
-  // Starting at the turn finds room at once while the group keeps up.
-  for (size_t i = 0; i < members_.size(); ++i) {
-    const size_t place = turn_ + i;
-    if (members_[place < members_.size() ? place : place - members_.size()]->has_room(payload_bytes))
-      return true;
-  }
-  return false;
-}
-
-Subscription* Cursor::choose_member(TopicId topic, size_t payload_bytes) {
-  if (!is_group()) return has_room(payload_bytes) ? members_.front() : nullptr;
-  const bool by_topic = policy_->dispatch == config::Dispatch::by_topic;
-  if (by_topic) {
-    const auto last = last_member_.find(topic);
-    if (last != last_member_.end() && !last->second->is_on_probation &&
-        last->second->has_room(payload_bytes)) {
-      return last->second;
+    if (member.outstanding().size() == 1) {
+      rotation_.update(member);
+      sending.scheduler.watch(member);
     }
   }
-  Subscription* member = next_in_turn(payload_bytes, false);
-  if (member == nullptr) member = next_in_turn(payload_bytes, true);
-  if (by_topic && member != nullptr) {
-    if (last_member_.size() >= kMaxPreferences) last_member_.clear();
-    last_member_[topic] = member;
-  }
-  return member;
+  member.subscriber.unsent_bytes += sending.outbox.deliver(member.subscriber.recipient, member.id, delivery,
+                                                           row, sending.gates.least_delivery_cost());
 }
 
-Subscription* Cursor::next_in_turn(size_t payload_bytes, bool on_probation) {
-  size_t place = turn_;
-  for (size_t tried = 0; tried < members_.size(); ++tried, ++place) {
-    if (place >= members_.size()) place = 0;
-    Subscription* member = members_[place];
-    if (member->is_on_probation != on_probation || !member->has_room(payload_bytes)) continue;
-    turn_ = place + 1;
-    return member;
-  }
+// Null unless a suspect waits and some member can try it alone.
+Subscription* Cursor::find_member_for_suspect(const Sending& sending) {
+  if (backlog_.has_suspect()) return rotation_.find_idle(sending.gates);
+  if (Subscription* freed = rotation_.stop_making_way()) update(*freed, sending.now);
   return nullptr;
 }
 
-void Cursor::tell_gap(const Turn& turn) {
+Subscription* Cursor::isolate(Subscription& idle_member, TopicId topic, Instant now) {
+  idle_member.isolation = Subscription::Isolation::holding_suspect;
+  if (TopicOwners* topics = owners()) topics->assign(topic, idle_member, now);
+  return &idle_member;
+}
+
+Subscription* Cursor::choose_member(const Backlog::Entry& entry, size_t payload_bytes,
+                                    const Sending& sending) {
+  if (!group_ || group_->policy.dispatch != config::Dispatch::by_topic) {
+    return rotation_.take_next(payload_bytes, sending.gates);
+  }
+  if (group_->owners) return group_->owners->choose(entry, payload_bytes, sending.gates, sending.now);
+
+  if (group_->last_member.size() >= kMaxPreferences) group_->last_member.clear();
+  uint64_t& last_number = group_->last_member[entry.posting.topic];
+  if (const auto found = group_->by_number.find(last_number); found != group_->by_number.end()) {
+    Subscription& last = *found->second;
+    if (!last.is_on_probation && last.has_room(payload_bytes) && sending.gates.admit(last)) return &last;
+  }
+  Subscription* member = rotation_.take_next(payload_bytes, sending.gates);
+  if (member != nullptr) last_number = member->member_number;
+  return member;
+}
+
+void Cursor::tell_gap(const Sending& sending) {
   if (untold_gap_.messages == 0) return;
-  const auto listener = std::find_if(members_.begin(), members_.end(), [this](const Subscription* member) {
-    return member->phase == Subscription::Phase::receiving && (is_live() || member->subscriber.has_credit());
+  const auto listener = std::find_if(members_.begin(), members_.end(), [&](Subscription* member) {
+    return member->phase == Subscription::Phase::receiving && sending.gates.admit(*member);
   });
   if (listener == members_.end()) return;
   Subscription& member = **listener;
   const store::Gap gap = std::exchange(untold_gap_, {});
   using Reason = messages::Gap::Reason;
-  turn.outbox.send(member.subscriber.recipient,
-                   messages::Gap{member.id, gap.is_damage ? Reason::damaged : Reason::retention, gap.messages,
-                                 gap.through});
+  sending.outbox.send(member.subscriber.recipient,
+                      messages::Gap{member.id, gap.is_damage ? Reason::damaged : Reason::retention,
+                                    gap.messages, gap.through});
   if (!is_live()) member.note_gap(gap);
 }
 

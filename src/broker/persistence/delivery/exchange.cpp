@@ -7,9 +7,9 @@
 namespace pssp::delivery {
 namespace {
 
-// A turn sends this many beyond what was just committed, so readers that are behind gain on the log.
-constexpr int64_t kCatchUpBudget = 8192;
-constexpr int64_t kMaxTurnBudget = 65'536;
+// One visit to a cursor may spend this part of the turn's budget. With more parts, cursors that are behind
+// would get their deliveries in runs too short to share a write to the socket.
+constexpr int64_t kSharesPerTurn = 32;
 
 store::CursorKey key_of(const Subscriber& subscriber, const wire::Subscribe& request) {
   if (!request.share_group.empty()) return {0, request.filter, request.share_group};
@@ -30,12 +30,20 @@ Exchange::Exchange(store::Store& store, std::shared_ptr<const config::Config> co
       outbox_(outbox),
       stats_(stats),
       cursors_(store, *config_, now),
-      scheduler_(store.log.topics()) {}
+      gates_(outbox),
+      scheduler_(store.log.topics(), gates_),
+      last_dispatch_(now.steady) {}
 
 void Exchange::reconfigure(std::shared_ptr<const config::Config> config) {
   config_ = std::move(config);
   cursors_.reconfigure(*config_);
-  for (Cursor* group : cursors_.of_principal(0)) touch(*group);
+  for (Cursor* group : cursors_.of_principal(0)) {
+    for (Subscription* member : group->members()) {
+      group->update(*member, last_dispatch_);
+      scheduler_.watch(*member);
+    }
+    touch(*group);
+  }
 }
 
 void Exchange::subscribe(Subscriber& subscriber, const wire::Subscribe& request, Now now) {
@@ -75,14 +83,7 @@ void Exchange::subscribe(Subscriber& subscriber, const wire::Subscribe& request,
 
 Subscription* Exchange::find_rival(const Subscriber& subscriber, const wire::Subscribe& request) {
   const Cursor* cursor = request.qos == 1 ? cursors_.find(key_of(subscriber, request)) : nullptr;
-  if (cursor == nullptr) return nullptr;
-  for (Subscription* member : cursor->members()) {
-    if (member->subscriber.principal->id == subscriber.principal->id &&
-        member->worker_id == request.worker_id) {
-      return member;
-    }
-  }
-  return nullptr;
+  return cursor == nullptr ? nullptr : cursor->find_member(subscriber.principal->id, request.worker_id);
 }
 
 Cursor* Exchange::find_waiting_cursor(const Subscriber& subscriber, const wire::Subscribe& request) {
@@ -179,6 +180,7 @@ void Exchange::withdraw(Subscription& subscription, Now now) {
 void Exchange::confirm(Subscription& subscription) {
   Cursor& cursor = subscription.cursor;
   subscription.phase = Subscription::Phase::receiving;
+  cursor.update(subscription, last_dispatch_);
   scheduler_.activate(cursor);
   messages::Subscribed event{subscription.id, static_cast<uint8_t>(cursor.is_live() ? 0 : 1),
                              subscription.origin == Subscription::Origin::resumed};
@@ -202,13 +204,15 @@ void Exchange::apply(Subscriber& subscriber, const messages::Unsubscribe& comman
   subscription->phase = Subscription::Phase::draining;
   ++subscription->drain_requests;
   subscription->forget_after_drain |= command.forget;
-  if (!command.drain || subscription->outstanding().empty()) finish_drain(*subscription, now);
+  if (!command.drain || subscription->outstanding().empty()) return finish_drain(*subscription, now);
+  subscription->cursor.update(*subscription, running_time(now));
+  wake(subscription->cursor);
 }
 
 void Exchange::apply(Subscriber& subscriber, const messages::Ack& command, Now now) {
   Subscription* subscription = find(subscriber, command.subscription_id);
   if (subscription == nullptr) return;
-  stats_.acknowledged += subscription->cursor.acknowledge(*subscription, command, now.steady);
+  stats_.acknowledged += subscription->cursor.acknowledge(*subscription, command, running_time(now));
   touch(subscription->cursor);
   if (subscription->has_drained()) finish_drain(*subscription, now);
 }
@@ -216,32 +220,33 @@ void Exchange::apply(Subscriber& subscriber, const messages::Ack& command, Now n
 void Exchange::apply(Subscriber& subscriber, const messages::Nack& command, Now now) {
   Subscription* subscription = find(subscriber, command.subscription_id);
   if (subscription == nullptr) return;
-  subscription->cursor.refuse(*subscription, command, now.steady);
+  subscription->cursor.refuse(*subscription, command, running_time(now));
   touch(subscription->cursor);
   if (subscription->has_drained()) finish_drain(*subscription, now);
 }
 
 void Exchange::apply(Subscriber& subscriber, const messages::Wait& command, Now now) {
   if (Subscription* subscription = find(subscriber, command.subscription_id)) {
-    subscription->extend(command.delivery_id, now.steady);
+    subscription->extend(command.delivery_id, running_time(now));
   }
 }
 
 void Exchange::apply(Subscriber& subscriber, const messages::Credit& command, Now) {
-  const bool was_starved = !subscriber.has_credit();
   subscriber.unsent_bytes -= std::min(subscriber.unsent_bytes, command.bytes);
-  if (!was_starved) return;
-  for (const auto& [id, subscription] : subscriber.subscriptions) scheduler_.activate(subscription->cursor);
+  scheduler_.resume(subscriber);
 }
 
 void Exchange::apply(Subscriber& subscriber, const messages::ReadingPaused& command, Now now) {
   if (command.paused == subscriber.paused_since.has_value()) return;
-  const std::optional<Instant> paused_since =
-      std::exchange(subscriber.paused_since, command.paused ? std::optional(now.steady) : std::nullopt);
-  if (!paused_since) return;
+  if (command.paused) {
+    subscriber.paused_since = running_time(now);
+    return;
+  }
+  const Instant paused_since = *subscriber.paused_since;
+  subscriber.paused_since.reset();
   for (const auto& [id, subscription] : subscriber.subscriptions) {
-    subscription->resume(*paused_since, now.steady);
-    scheduler_.watch(subscription->cursor);
+    subscription->resume(paused_since, running_time(now));
+    scheduler_.watch(*subscription);
   }
 }
 
@@ -278,7 +283,7 @@ void Exchange::end(Subscription& subscription, bool lost, Now now) {
   Subscriber& subscriber = subscription.subscriber;
   Cursor& cursor = subscription.cursor;
   if (subscription.phase == Subscription::Phase::confirming) std::erase(confirming_, &subscription);
-  cursor.leave(subscription, lost, now.steady);
+  cursor.leave(subscription, lost, running_time(now));
   if (--subscriptions_by_principal_[subscriber.principal->id] == 0) {
     subscriptions_by_principal_.erase(subscriber.principal->id);
   }
@@ -313,26 +318,58 @@ void Exchange::erase(store::Transaction& transaction, Cursor& cursor, Now now) {
   });
 }
 
-void Exchange::run_timers(Now now) {
-  while (Cursor* cursor = scheduler_.take_due(now.steady)) {
-    cursor->expire(now.steady);
-    touch(*cursor);
-    for (Subscription* member : std::vector(cursor->members())) {
+void Exchange::run_timers(Now now, Budget& budget) {
+  const Instant time = running_time(now);
+  while (!budget.is_spent()) {
+    if (Subscription* member = scheduler_.take_due_member(time)) {
+      Cursor& group = member->cursor;
+      if (member->deadline(group.policy()) <= time) {
+        budget.spend(store::cost::kDelivery * static_cast<int64_t>(group.time_out(*member, time)));
+        touch(group);
+      }
+      scheduler_.watch(*member);
       if (member->has_drained()) finish_drain(*member, now);
+    } else if (Cursor* cursor = scheduler_.take_due_cursor(time)) {
+      cursor->end_delays(time, budget);
+      touch(*cursor);
+    } else {
+      break;
     }
+    budget.spend(store::cost::kCursorVisit);
   }
 }
 
-void Exchange::dispatch(Now now) {
-  const Turn turn{now, outbox_, stats_};
-  Budget budget(std::min<int64_t>(kCatchUpBudget + std::exchange(offers_, 0), kMaxTurnBudget));
-  while (!budget.is_spent()) {
-    Cursor* cursor = scheduler_.take_active();
-    if (cursor == nullptr) break;
-    if (cursor->dispatch(turn, budget)) cursors_.mark_unsaved(*cursor);
-    scheduler_.watch(*cursor);
-    if (budget.is_spent()) scheduler_.activate(*cursor);
+void Exchange::dispatch(Now now, Budget& budget) {
+  last_dispatch_ = running_time(now);
+  const Sending sending{last_dispatch_, now.unix_ms(), outbox_, gates_, scheduler_, stats_};
+  scheduler_.resume_cores();
+
+  // Cursors that keep up go first, but only with half of the budget, so that the others cannot starve. Each
+  // kind then gets what the other has left.
+  const Budget share = budget.part(kSharesPerTurn);
+  Budget first_half = budget.part(2);
+  const Budget share_of_first_half = first_half.part(kSharesPerTurn / 2);
+  while (!first_half.is_spent() && visit_next(Pace::keeping_up, sending, share_of_first_half)) {
   }
+  while (!budget.is_spent() &&
+         (visit_next(Pace::behind, sending, share) || visit_next(Pace::keeping_up, sending, share))) {
+  }
+}
+
+// Returns whether there was a cursor to visit.
+bool Exchange::visit_next(Pace pace, const Sending& sending, Budget share) {
+  Cursor* cursor = scheduler_.begin_visit(pace, sending.now);
+  if (cursor == nullptr) return false;
+  if (cursor->dispatch(sending, share)) cursors_.mark_unsaved(*cursor);
+  scheduler_.finish_visit(*cursor, share.is_spent());
+  share.spend(store::cost::kCursorVisit);
+  return true;
+}
+
+Instant Exchange::next_deadline() const {
+  if (scheduler_.has_visits() || gates_.has_reopened()) return {};
+  const Instant deadline = scheduler_.next_deadline();
+  return deadline == kNever ? kNever : deadline + paused_for_;
 }
 
 }  // namespace pssp::delivery

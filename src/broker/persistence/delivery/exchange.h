@@ -35,19 +35,24 @@ class Exchange {
   void apply(Subscriber& subscriber, const messages::Credit& command, Now now);
   void apply(Subscriber& subscriber, const messages::ReadingPaused& command, Now now);
 
-  // With `lost`, each subscription's oldest delivery is charged an attempt.
+  // With `lost`, what the session had not answered counts as failed.
   void end_all(Subscriber& subscriber, bool lost, Now now);
 
   // ---- Sending
 
   // Straight after their commit.
-  void offer(std::span<const Posting> postings) { offers_ += scheduler_.offer(postings); }
+  void offer(std::span<const Posting> postings) { scheduler_.offer(postings); }
   // Only when every answer that has arrived has been applied, so that a slow sync times nobody out.
-  void run_timers(Now now);
-  // Sends for a bounded while.
-  void dispatch(Now now);
-  // In the past if there is more to send.
-  Instant next_deadline() const { return scheduler_.has_active() ? Instant() : scheduler_.next_deadline(); }
+  void run_timers(Now now, Budget& budget);
+  // Sends until `budget` is spent, to the sessions that have credit and whose cores are not backed up.
+  void dispatch(Now now, Budget& budget);
+  // When one of those two next has something to do. In the past if there is more to send.
+  Instant next_deadline() const;
+
+  // While memory is tight, a session gets a QoS 1 delivery only when the one before has left the broker.
+  void set_memory_tight(bool is_tight) { gates_.set_memory_tight(is_tight); }
+  // The process did not run for this long. Every ack timer, and every delay, is put back by as much.
+  void allow_for_pause(Duration pause) { paused_for_ += pause; }
 
   // ---- Changes to cursors from elsewhere
 
@@ -61,6 +66,10 @@ class Exchange {
   void erase(store::Transaction& transaction, Cursor& cursor, Now now);
 
  private:
+  // The clock of timers and delays, which leaves out the pauses of the process.
+  Instant running_time(Now now) const { return now.steady - paused_for_; }
+  bool visit_next(Pace pace, const Sending& sending, Budget share);
+
   Subscription* find(Subscriber& subscriber, uint32_t subscription_id);
   Subscription* find_rival(const Subscriber& subscriber, const wire::Subscribe& request);
   Cursor* find_waiting_cursor(const Subscriber& subscriber, const wire::Subscribe& request);
@@ -79,11 +88,13 @@ class Exchange {
   Outbox& outbox_;
   messages::StorageStats& stats_;
   CursorSet cursors_;
+  Gates gates_;
   Scheduler scheduler_;
   absl::flat_hash_map<int64_t, uint32_t> subscriptions_by_principal_;
   std::vector<Subscription*> confirming_;
   bool confirming_needs_save_ = false;
-  size_t offers_ = 0;
+  Duration paused_for_{};
+  Instant last_dispatch_;  // In running time.
 };
 
 }  // namespace pssp::delivery

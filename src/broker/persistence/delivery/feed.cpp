@@ -20,13 +20,14 @@ Offset Feed::scan(std::optional<TopicId> topic, Offset from, size_t limit, std::
 const store::RowPtr& Feed::row_of(Offset offset, Budget& budget) {
   store::Log& log = store_.log;
   if (offset < log.begin()) {
-    budget.spend(store::cost::kSearch);
-    return carried_row_ = store_.carried.row_of(cursor_, offset);
+    carried_row_ = store_.carried.row_of(cursor_, offset);
+    budget.spend(store::cost::kSearch, carried_row_ ? carried_row_->blob().size() : 0);
+    return carried_row_;
   }
   carried_row_.reset();
   const uint64_t loaded_before = log.rows_loaded();
   const store::RowPtr& row = log.row_of(offset);
-  budget.spend((log.rows_loaded() - loaded_before) * store::cost::kSearch);
+  if (log.rows_loaded() != loaded_before) budget.spend(store::cost::kSearch, row ? row->blob().size() : 0);
   return row;
 }
 

@@ -1,4 +1,4 @@
-delivery_deps = [store_dep, messages_dep, routing_dep]
+delivery_deps = [store_dep, messages_dep, routing_dep, dependency('boost', version: '>= 1.74')]
 delivery_lib = static_library(
   'delivery',
   files(
@@ -8,10 +8,13 @@ delivery_lib = static_library(
     'dead_letters.cpp',
     'exchange.cpp',
     'feed.cpp',
+    'gates.cpp',
     'outbox.cpp',
     'retention.cpp',
+    'rotation.cpp',
     'scheduler.cpp',
     'subscription.cpp',
+    'topic_owners.cpp',
   ),
   dependencies: delivery_deps,
 )

@@ -1,5 +1,7 @@
 #include "broker/persistence/delivery/outbox.h"
 
+#include <algorithm>
+
 namespace pssp::delivery {
 namespace {
 
@@ -28,10 +30,12 @@ void Outbox::acknowledge(Recipient to, messages::Receipt receipt, uint32_t conte
 }
 
 uint64_t Outbox::deliver(Recipient to, uint32_t subscription_id, messages::Delivery delivery,
-                         const store::RowPtr& row) {
+                         const store::RowPtr& row, uint64_t least_cost) {
   constexpr size_t kFrameOverheadBytes =
       wire::kFrameHeaderBytes + sizeof subscription_id + wire::kDeliveryStampBytes;
-  const uint64_t cost = delivery.stamp.delivery_id == 0 ? 0 : kFrameOverheadBytes + delivery.content.size();
+  const uint64_t cost = delivery.stamp.delivery_id == 0
+                            ? 0
+                            : std::max<uint64_t>(least_cost, kFrameOverheadBytes + delivery.content.size());
   messages::EventBatch& batch = cores_[to.core].events;
   if (batch.owners.empty() || batch.owners.back() != row) batch.owners.push_back(row);
   delivery.owner = batch.owners.size() - 1;

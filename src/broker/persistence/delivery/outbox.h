@@ -34,9 +34,9 @@ class Outbox {
   void send(Recipient to, Event event) {
     cores_[to.core].events.events.push_back({to.session, std::move(event)});
   }
-  // Returns what the delivery costs in credit.
+  // Returns what the delivery costs in credit, which at QoS 1 is at least `least_cost`.
   uint64_t deliver(Recipient to, uint32_t subscription_id, messages::Delivery delivery,
-                   const store::RowPtr& row);
+                   const store::RowPtr& row, uint64_t least_cost);
 
   void flush();
 

@@ -1,69 +1,103 @@
 #pragma once
 
-#include <absl/container/btree_set.h>
-#include <absl/container/flat_hash_map.h>
 #include <absl/container/inlined_vector.h>
+#include <absl/container/node_hash_map.h>
 
-#include <deque>
 #include <span>
 
 #include "broker/persistence/delivery/cursor.h"
 #include "broker/routing/filter_tree.h"
+#include "common/io/timer_queue.h"
 
 namespace pssp::delivery {
 
-// Knows which cursors have something to do: a new message, room in a window, or a timer. Only cursors with a
-// member are routed to, so a publish costs nothing for each that is offline.
+// Knows which cursors have something to do, and in which order they do it (docs/delivery.md). Only a cursor
+// with a member is attached, so a publish costs nothing for each device that is offline.
+//
+// Cursors that keep up and cursors that are behind are served apart, so that the first kind never queues
+// behind the second. Within each kind the scheduler rotates over the VisitQueues.
 class Scheduler {
  public:
-  explicit Scheduler(const store::TopicTable& topics) : topics_(topics) {}
+  // Both outlive this.
+  Scheduler(const store::TopicTable& topics, Gates& gates) : topics_(topics), gates_(gates) {}
 
-  // From its first member to its last.
+  // A cursor is attached from its first member to its last.
   void attach(Cursor& cursor);
   void detach(Cursor& cursor);
 
-  // Straight after their commit. Returns how many offers that made.
-  size_t offer(std::span<const Posting> postings);
+  // ---- What gives a cursor something to do
 
+  // Straight after their commit. The cost follows the postings and their filters, not the cursors.
+  void offer(std::span<const Posting> postings);
   // An attached cursor may have something to send.
-  void activate(Cursor& cursor) { activate(attached_.at(cursor.id())); }
-  bool has_active() const { return !active_.empty(); }
-  // In the order of activation; null if there is none.
-  Cursor* take_active();
+  void activate(Cursor& cursor);
+  // The session has been given credit.
+  void resume(Subscriber& session);
+  // Lets the members through that wait for a core which has room again.
+  void resume_cores();
 
-  // Makes sure that an attached cursor is due no later than its next deadline.
-  void watch(Cursor& cursor);
-  Instant next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->first; }
-  Cursor* take_due(Instant now);
+  // ---- Visits
+
+  bool has_visits() const { return !keeping_up_.empty() || !behind_.empty(); }
+  // The next cursor to visit, or null. finish_visit() must follow.
+  Cursor* begin_visit(Pace pace, Instant now);
+  // With `was_cut_short`, the cursor used up its share of the budget, and is visited again.
+  void finish_visit(Cursor& cursor, bool was_cut_short);
+
+  // ---- Timers. One that is put off is left as it is and falls due for nothing, so an answer costs no
+  // update.
+
+  // Makes sure that a member of a group falls due no later than its oldest delivery times out.
+  void watch(Subscription& member);
+  Instant next_deadline() const { return std::min(ack_timers_.next_deadline(), delays_.next_deadline()); }
+  Subscription* take_due_member(Instant now) { return ack_timers_.take_due(now).value_or(nullptr); }
+  Cursor* take_due_cursor(Instant now) { return delays_.take_due(now).value_or(nullptr); }
 
  private:
-  struct Slot {
-    Cursor* cursor;
-    bool is_active = false;
-    Instant due = kNever;
+  // The attached cursors of one filter.
+  struct Audience {
+    Arrivals arrivals;
+    Line<Visit> asleep;  // They have read all of `arrivals`, and the next one wakes them.
+    size_t asleep_count = 0;
+    uint64_t wakings = 0;  // How often `asleep` has been woken.
+    VisitQueue keeping_up;
+    VisitQueue behind;
   };
 
-  using Listeners = std::vector<Slot*>;
+  struct Attachment {
+    Attachment(Cursor& cursor, Audience& audience, io::TimerQueue<Cursor*>& delays)
+        : visit{cursor}, audience(audience), delay(delays, &cursor) {}
 
-  // The filters that match one topic, as of `epoch`.
+    Visit visit;
+    Audience& audience;
+    // Audience::wakings when it fell asleep. All sleepers are woken in one step, which cannot tell each.
+    std::optional<uint64_t> asleep_since;
+    io::Timer<Cursor*> delay;
+  };
+
+  // The audiences of one topic, as of `epoch`.
   struct Route {
     uint64_t epoch = 0;
-    absl::InlinedVector<const Listeners*, 2> filters;
+    absl::InlinedVector<Audience*, 2> audiences;
   };
 
-  void activate(const std::unique_ptr<Slot>& slot) { activate(*slot); }
-  void activate(Slot& slot) {
-    if (!std::exchange(slot.is_active, true)) active_.push_back(slot.cursor->id());
-  }
   const Route& route_of(TopicId topic);
+  void invalidate_routes(std::string_view filter);
+  void wake(Audience& audience);
+  static void stop_sleeping(Attachment& attachment);
+  void enqueue(Attachment& attachment);
+  void add_to_rotation(VisitQueue& queue, Pace pace);
 
   const store::TopicTable& topics_;
-  absl::flat_hash_map<store::CursorId, std::unique_ptr<Slot>> attached_;
-  routing::FilterTree<Listeners> listeners_;
+  Gates& gates_;
+  io::TimerQueue<Subscription*> ack_timers_;
+  io::TimerQueue<Cursor*> delays_;
+  routing::FilterTree<Audience> audiences_;
+  absl::node_hash_map<store::CursorId, Attachment> attached_;
   std::vector<Route> routes_;  // By topic.
-  uint64_t epoch_ = 1;         // Rises when a filter comes or goes.
-  std::deque<store::CursorId> active_;
-  absl::btree_set<std::pair<Instant, store::CursorId>> timers_;
+  uint64_t epoch_ = 1;         // Rises when a filter that may match many topics comes or goes.
+  Line<VisitQueue> keeping_up_;
+  Line<VisitQueue> behind_;
 };
 
 }  // namespace pssp::delivery

@@ -27,7 +27,8 @@ uint64_t Subscription::add(Outstanding delivery, Instant now) {
   return last_delivery_id_;
 }
 
-std::optional<store::Offset> Subscription::remove_first(uint64_t first, uint64_t end, Instant now) {
+std::optional<Subscription::Outstanding> Subscription::remove_first(uint64_t first, uint64_t end,
+                                                                    Instant now) {
   if (outstanding_.empty()) return std::nullopt;
   const bool is_oldest = outstanding_.begin()->first >= first;
   const auto found = is_oldest ? outstanding_.begin() : outstanding_.lower_bound(first);
@@ -36,7 +37,7 @@ std::optional<store::Offset> Subscription::remove_first(uint64_t first, uint64_t
   outstanding_.erase(found);
   outstanding_bytes_ -= delivery.payload_bytes;
   if (is_oldest) restart_timer(now);
-  return delivery.offset;
+  return delivery;
 }
 
 void Subscription::remember_late(uint64_t delivery_id, store::Offset offset) {

@@ -7,36 +7,57 @@
 #include <vector>
 
 #include "broker/config/config.h"
+#include "broker/persistence/delivery/line.h"
 #include "broker/persistence/delivery/outbox.h"
 #include "broker/persistence/store/cursor_table.h"
 #include "common/base/clock.h"
+#include "common/io/timer_queue.h"
 
 namespace pssp::delivery {
 
 class Cursor;
 class Subscription;
 
+// Whether a cursor could send all that it had when it was last visited.
+enum class Pace { keeping_up, behind };
+
+// A request that a cursor be visited, so that it can send.
+struct Visit {
+  Cursor& cursor;
+  Subscription* held_member = nullptr;  // The member that waited for its session or core, if that is why.
+  Place<Visit> place{*this};
+};
+
+// Visits that have one cause: a filter's new messages, a session's credit or a core's room. The scheduler
+// takes one visit from each queue in rotation, so a long queue does not delay a short one.
+struct VisitQueue {
+  Line<Visit> visits;
+  Place<VisitQueue> place{*this};
+};
+
 // A session, as far as delivery cares.
 struct Subscriber {
   Recipient recipient;
   messages::PrincipalPtr principal;
-  uint64_t unsent_bytes = 0;
+  uint64_t unsent_bytes = 0;  // The cost of its deliveries that the core has not given back as credit.
   std::optional<Instant> paused_since;  // The core is not reading it, so its answers cannot be heard.
+  VisitQueue awaiting_credit;
   absl::btree_map<uint32_t, std::unique_ptr<Subscription>> subscriptions;
-
-  bool has_credit() const { return unsent_bytes < messages::kDeliveryCreditBytes; }
 };
 
-// One subscription's window: which deliveries it has not answered, and how long it may take over the oldest.
+// One SUBSCRIBE of a session: which deliveries it has not answered, and how long it may take over the oldest.
 class Subscription {
  public:
   struct Outstanding {
-    store::Offset offset = 0;  // 0 once the cursor has been moved.
+    store::Offset offset = 0;  // Matches no message once the cursor has been moved.
+    store::TopicId topic = 0;
     uint32_t payload_bytes = 0;
   };
 
   enum class Phase { confirming, receiving, draining };
-  enum class Origin { created, adopted, resumed };  // Of its cursor.
+  enum class Origin { created, adopted, resumed };  // How it came by its cursor.
+  // An isolated member gets no delivery until it has answered all that it holds.
+  enum class Isolation : uint8_t { none, making_way_for_suspect, holding_suspect };
 
   Subscription(Subscriber& subscriber, Cursor& cursor, const wire::Subscribe& request);
 
@@ -48,37 +69,53 @@ class Subscription {
   Origin origin = Origin::created;
   uint32_t drain_requests = 0;  // UNSUBSCRIBEs that await their answer.
   bool forget_after_drain = false;
-  // It let a whole timeout pass without acknowledging anything.
+  // The member let a whole timeout pass without acknowledging anything, and has acknowledged nothing since.
   bool is_on_probation = false;
+  Isolation isolation = Isolation::none;
 
   bool has_drained() const { return phase == Phase::draining && outstanding_.empty(); }
+  bool is_in_good_standing() const { return phase == Phase::receiving && !is_on_probation; }
+
+  // ---- Where others keep it
+
+  size_t member_index = 0;                // In Cursor::members().
+  uint64_t member_number = 0;             // Given by its cursor, and never reused.
+  Place<Subscription> room_place{*this};  // In Rotation, while its window has room.
+  bool is_ready = false;                  // That place is among those with no limit on their room.
+  Place<Subscription> duty_place{*this};  // In Rotation, while it is in good standing.
+  Visit held_visit{cursor, this};         // In Gates, while its session can take no delivery.
+  std::optional<io::Timer<Subscription*>> ack_timer;  // In Scheduler. Only a group's member has one.
 
   // ---- The window
 
   bool has_room(size_t payload_bytes) const {
-    if (phase != Phase::receiving || !subscriber.has_credit()) return false;
-    return outstanding_.empty() || (!is_on_probation && outstanding_.size() < max_inflight_ &&
-                                    outstanding_bytes_ + payload_bytes <= max_inflight_bytes_);
+    if (phase != Phase::receiving) return false;
+    return outstanding_.empty() ||
+           (!is_on_probation && isolation == Isolation::none && outstanding_.size() < max_inflight_ &&
+            outstanding_bytes_ + payload_bytes <= max_inflight_bytes_);
   }
+  // By delivery ID.
   const absl::btree_map<uint64_t, Outstanding>& outstanding() const { return outstanding_; }
 
   // Returns the delivery's ID.
   uint64_t add(Outstanding delivery, Instant now);
-  // Takes out the first outstanding delivery in [first, end), if there is one, and returns its offset.
-  std::optional<store::Offset> remove_first(uint64_t first, uint64_t end, Instant now);
+  // Takes out the first outstanding delivery whose ID is in [first, end), if there is one.
+  std::optional<Outstanding> remove_first(uint64_t first, uint64_t end, Instant now);
 
-  // The same among the deliveries that timed out, for which an acknowledgement still counts.
+  // A delivery that timed out is remembered for a while, since a late acknowledgement still counts.
   void remember_late(uint64_t delivery_id, store::Offset offset);
   std::optional<store::Offset> remove_first_late(uint64_t first, uint64_t end);
+  // The cursor has been moved, so answers to the deliveries so far must settle nothing.
   void forget_offsets();
 
   // ---- The ack timer
 
+  // When the oldest delivery times out.
   Instant deadline(const config::Group& policy) const;
   void extend(uint64_t delivery_id, Instant now);
   // Pushes the timer back by the part of a pause during which it ran.
   void resume(Instant paused_since, Instant now);
-  // Since the oldest delivery became the oldest.
+  // Whether it has acknowledged anything since the oldest delivery became the oldest.
   bool has_acknowledged_lately() const { return has_acknowledged_lately_; }
   void note_acknowledgement() { has_acknowledged_lately_ = true; }
 
@@ -99,8 +136,8 @@ class Subscription {
   uint64_t outstanding_bytes_ = 0;
   absl::btree_map<uint64_t, store::Offset> late_;
 
-  Instant oldest_since_;
-  Instant timer_started_;
+  Instant oldest_since_;   // When the oldest delivery became the oldest.
+  Instant timer_started_;  // The same, or the last MSGWAIT for it.
   bool has_acknowledged_lately_ = false;
 
   std::vector<std::pair<uint64_t, store::Gap>> gaps_;  // Each with the ID of the delivery before it.

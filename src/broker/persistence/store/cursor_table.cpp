@@ -5,7 +5,7 @@
 
 // All varints:
 // body       next ‖ sentBefore ‖ gapMessages ‖ gapThrough ‖ gapIsDamage ‖ carriedBytes
-//            ‖ n ‖ n unsettled ‖ m ‖ m lanes
+//            ‖ n ‖ n unsettled ‖ m ‖ m lanes ‖ n suspicions, which older blobs lack
 // unsettled  offset − the one before ‖ topic ‖ bytes ‖ expiresUnixMilliseconds ‖ failedAttempts × 2 + wasSent
 // lane       topic ‖ next
 namespace pssp::store {
@@ -19,12 +19,13 @@ ByteBuffer pack_progress(CursorId id, const Progress& progress) {
       progress.gap.is_damage, progress.carried_bytes);
   put(progress.unsettled.size());
   Offset previous = 0;
-  for (const auto& [posting, failed_attempts, was_sent] : progress.unsettled) {
+  for (const auto& [posting, failed_attempts, was_sent, suspicion] : progress.unsettled) {
     put(posting.offset - std::exchange(previous, posting.offset), posting.topic, posting.bytes,
         posting.expires_unix_ms, failed_attempts * 2 + static_cast<int>(was_sent));
   }
   put(progress.lanes.size());
   for (const Progress::Lane& lane : progress.lanes) put(lane.topic, lane.next);
+  for (const Progress::Unsettled& entry : progress.unsettled) put(entry.suspicion);
   finish_blob(blob, id);
   return blob;
 }
@@ -51,6 +52,9 @@ std::optional<Progress> CursorTable::parse_progress(CursorId id, std::string_vie
   }
   for (uint64_t count = reader.read_varint(); count > 0 && reader.ok(); --count) {
     progress.lanes.push_back({static_cast<TopicId>(reader.read_varint()), reader.read_varint()});
+  }
+  if (!reader.at_end()) {
+    for (Progress::Unsettled& entry : progress.unsettled) entry.suspicion = Suspicion{reader.read<uint8_t>()};
   }
   return reader.ok() ? std::optional(std::move(progress)) : std::nullopt;
 }

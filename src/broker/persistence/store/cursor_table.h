@@ -32,6 +32,13 @@ struct Gap {
   }
 };
 
+// What is known of a message whose member died or timed out. Where attempts are limited, it is retried alone.
+enum class Suspicion : uint8_t {
+  none,
+  unproven,  // Other deliveries were out beside it, so it may be innocent, and is no dead letter yet.
+  failed_alone,
+};
+
 // A cursor is owed every matching message from `next` on, those in `unsettled`, and for each of `lanes` its
 // topic's messages from that lane's `next` on. The rest are settled.
 struct Progress {
@@ -39,6 +46,7 @@ struct Progress {
     Posting posting;
     uint16_t failed_attempts = 0;
     bool was_sent = false;
+    Suspicion suspicion = Suspicion::none;
   };
   struct Lane {
     TopicId topic = 0;

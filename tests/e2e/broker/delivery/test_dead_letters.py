@@ -63,16 +63,42 @@ def test_the_last_failure_republishes_the_message_with_its_origin(feed):
     expect_next_dead_letter(dead, member, following)
 
 
-def test_a_message_that_kills_workers_does_not_drag_its_neighbour_along(feed):
-    dead, group = watch_dead_letters(feed.broker, "three-tries"), feed.group("three-tries")
-    feed.publish("killer", "neighbour")
-    for attempt in (1, 2, 3):
-        victim = group.join()
-        assert [message.attempt for message in victim.take(2)] == [attempt, 1]
-        victim.client.close()
-    assert dead.next().payload == b"killer"
-    message = group.join().next()
-    assert (message.payload, message.attempt) == (b"neighbour", 1)
+@pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted"])
+@pytest.mark.parametrize("order", [("killer", "neighbour"), ("neighbour", "killer")], ids="-".join)
+@pytest.mark.parametrize("max_attempts", [1, 3])
+def test_a_message_that_kills_workers_does_not_drag_its_neighbour_along(
+    make_broker, max_attempts, order, restarts
+):
+    broker = make_broker(groups=[{"name": "limited", "max_attempts": max_attempts}])
+    feed = Feed(broker)
+    group = feed.group("limited")
+    feed.publish(*order)
+    victim = group.join()
+    assert [message.attempt for message in victim.take(2)] == [1, 1]
+    victim.client.close()
+    if restarts:
+        feed.wait_for_cursor(members=0)
+        broker.restart()
+
+    dead, worker = watch_dead_letters(broker, "limited"), group.join()
+    tried = []
+    while len(tried) < max_attempts + 1:
+        message = worker.next()
+        feed.wait_for_cursor(inflight=1)
+        tried.append((message.payload.decode(), message.attempt))
+        if message.payload == b"killer":
+            worker.client.close()
+            worker = group.join()
+        else:
+            worker.ack(message)
+    assert sorted(tried) == [("killer", n + 1) for n in range(max_attempts)] + [("neighbour", 1)]
+    letter = dead.next()
+    assert (letter.payload, letter.headers["pssp-attempts"]) == (b"killer", b"%d" % max_attempts)
+
+    feed.publish("sentinel")
+    for _ in range(max_attempts):
+        worker.nack(worker.next())
+    assert dead.next().payload == b"sentinel"
 
 
 def test_a_dead_letter_may_outgrow_the_publishing_limits(feed):

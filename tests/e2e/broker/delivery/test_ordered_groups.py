@@ -66,6 +66,21 @@ def test_a_topic_moves_on_when_its_member_is_full(feed):
     assert second.next().payload == b"a2"
 
 
+def test_a_worker_holds_several_chunks_of_a_stream_and_its_successor_gets_them_in_order(make_broker):
+    feed = Feed(make_broker(groups=[{"name": "speech", "dispatch": "by_topic", "max_inflight_per_topic": 5}]))
+    group = feed.group("speech")
+    members = [group.join(), group.join()]
+    feed.publish(*["chunk"] * 20)
+    owner, first = next_at_any(members)
+    held = [first, *owner.take(4)]
+    feed.wait_for_cursor(inflight=5)
+    owner.ack(*held)
+    assert [message.sequence for message in held + owner.take(5)] == list(range(1, 11))
+    owner.client.close()
+    members.remove(owner)
+    assert [message.sequence for message in members[0].consume(15)] == list(range(6, 21))
+
+
 @pytest.mark.threads
 @pytest.mark.parametrize("seed", [1, 2])
 def test_order_holds_while_workers_join_leave_and_die(feed, seed):
