@@ -53,7 +53,8 @@ def program(tmp_path):
 
 def test_the_man_page_has_every_command_and_option(program, tmp_path):
     environment = {**os.environ, "MESON_INSTALL_DESTDIR_PREFIX": str(tmp_path)}
-    subprocess.run([CHECKOUT / "deploy/write-man-pages", ".", "man", "1", "demo"], env=environment, check=True)
+    command = [CHECKOUT / "deploy/write-man-pages", ".", "man", "1", "demo"]
+    subprocess.run(command, env=environment, check=True)
     page = (tmp_path / "man/man1/demo.1").read_text().replace("\\&", "").replace("\\-", "-")
     for part in (
         "demo - The broker\n.SH SYNOPSIS\n.B demo [OPTIONS] [SUBCOMMAND]\n",
