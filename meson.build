@@ -34,6 +34,7 @@ abseil_dep = declare_dependency(
   ],
 )
 argon2_dep = dependency('libargon2', version: '>= 20171227')
+boost_dep = dependency('boost', version: '>= 1.74')
 cli11_dep = dependency('CLI11', version: '>= 2.1.2')
 http_parser_dep = cpp.find_library('http_parser')
 libcrypto_dep = dependency('libcrypto', version: '>= 3.0.0')
@@ -50,7 +51,6 @@ ipsec_mb_dep = cpp.find_library(
   ),
 )
 if get_option('services')
-  boost_dep = dependency('boost', version: '>= 1.74')
   cbor_dep = dependency('libcbor', version: '>= 0.8.0')
   curl_dep = dependency('libcurl', version: '>= 7.88.1')
   libpq_dep = dependency('libpq', version: '>= 15')

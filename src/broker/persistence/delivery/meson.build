@@ -1,4 +1,4 @@
-delivery_deps = [store_dep, messages_dep, routing_dep, dependency('boost', version: '>= 1.74')]
+delivery_deps = [store_dep, messages_dep, routing_dep, boost_dep]
 delivery_lib = static_library(
   'delivery',
   files(
