@@ -42,6 +42,12 @@ groups:
         annotations:
           summary: "Messages ran out of attempts and were moved to $dead."
 
+      - alert: PsspTopicsRefused
+        expr: increase(pssp_topics_refused_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Publishes to new topics were refused, because a limit on topics is reached."
+
       - alert: PsspSlowCommits
         expr: histogram_quantile(0.99, rate(pssp_commit_duration_seconds_bucket[5m])) > 0.05
         for: 10m

@@ -168,3 +168,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: "warning"}
             exp_annotations: {summary: "Log lines were dropped, because standard error did not take them."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'pssp_topics_refused_total', values: 0x9 0+1x20}
+    alert_rule_test:
+      - {alertname: PsspTopicsRefused, eval_time: 9m}
+      - alertname: PsspTopicsRefused
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: "warning"}
+            exp_annotations: {summary: "Publishes to new topics were refused, because a limit on topics is reached."}

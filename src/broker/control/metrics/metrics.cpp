@@ -175,6 +175,9 @@ void expose_storage(Exposition& out, const config::Config& config, const Storage
              "Logins and management requests that wait for the persistence thread.")
       .sample(storage.queue_depth());
   out.metric("pssp_topics", "Topics that have a sequence counter.").sample(stats.topics);
+  out.metric("pssp_topic_limit", "limits.max_topics.").sample(config.limits.max_topics);
+  out.metric("pssp_topics_refused_total", "Publishes refused for max_topics or max_topics_per_device.")
+      .sample(stats.topics_refused);
   out.metric("pssp_cursors", "Broadcast and group cursors.").sample(stats.cursors);
   out.histogram("pssp_commit_duration_seconds", "Time of a commit, with its sync.", stats.commit_microseconds,
                 1e6);

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from support import DEADLINE_SECONDS, BrokerError, Feed, Principal, shared_grant, wait_until
+from support import DEADLINE_SECONDS, BrokerError, Feed, Principal, Type, shared_grant, wait_until
 from support.disks import FaultyDisk
 from support.programs import CHECKOUT
 
@@ -73,6 +73,16 @@ def test_metrics_count_what_happened_and_name_no_device(make_broker):
     assert samples["pssp_commit_duration_seconds_count"] > 0
     assert total(samples, "pssp_core_busy_seconds_total") > 0
     assert not any(word in "".join(samples) for word in (feed.owner.client_id, feed.root, "stranger"))
+
+
+def test_refused_topics_are_counted(make_broker):
+    broker = make_broker(metrics=True, limits={"max_topics": 1})
+    client = broker.connect(broker.admin)
+    client.publish("first")
+    client.send_publish("second")
+    assert client.expect(Type.ERROR).json["code"] == "limit_exceeded"
+    wait_for_metrics(broker, {"pssp_topics_refused_total": 1, "pssp_topics": 1, "pssp_topic_limit": 1})
+    assert broker.call("stats")["storage"]["topicsRefused"] == 1
 
 
 def test_promtool_accepts_the_metrics(make_broker):
