@@ -158,6 +158,13 @@ bool RecordStream::open_record(std::string_view record, ByteBuffer& plaintext) {
 void RecordStream::fill_partial(std::string_view& input, size_t up_to_bytes) {
   if (partial_.size() >= up_to_bytes) return;
   const std::string_view taken = input.substr(0, up_to_bytes - partial_.size());
+  if (const size_t needed = partial_.size() + taken.size(); needed > partial_.capacity()) {
+    // The room doubles, but never beyond the record. A length alone reserves nothing: anyone can send one.
+    ByteBuffer grown;
+    grown.reserve(std::min(2 * needed, up_to_bytes));
+    grown.append(partial_.view());
+    partial_ = std::move(grown);
+  }
   partial_.append(taken);
   input.remove_prefix(taken.size());
 }
@@ -176,7 +183,7 @@ void RecordStream::seal(std::string_view plaintext, ByteBuffer& to_socket) {
 void RecordStream::shrink() {
   sealer_.shrink();
   opener_.shrink();
-  if (partial_.empty()) partial_ = {};
+  if (has_spare_room()) partial_ = ByteBuffer(partial_.view());
 }
 
 }  // namespace pssp::crypto

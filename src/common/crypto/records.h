@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include "common/base/byte_buffer.h"
 #include "common/crypto/openssl.h"
 #include "common/crypto/primitives.h"
@@ -59,12 +60,17 @@ class RecordStream {
 
   bool open(std::string_view from_socket, ByteBuffer& plaintext);
   void seal(std::string_view plaintext, ByteBuffer& to_socket);
-  bool can_shrink() const { return sealer_.can_shrink() || opener_.can_shrink() || partial_.capacity() > 0; }
+  bool can_shrink() const { return sealer_.can_shrink() || opener_.can_shrink() || has_spare_room(); }
   void shrink();
 
  private:
+  static constexpr size_t kNegligibleBytes = 64;  // No ByteBuffer holds less.
+
   bool open_records(std::string_view input, ByteBuffer& plaintext);
   bool open_record(std::string_view record, ByteBuffer& plaintext);
+  bool has_spare_room() const {
+    return partial_.capacity() > (partial_.empty() ? 0 : std::max(partial_.size(), kNegligibleBytes));
+  }
   void fill_partial(std::string_view& input, size_t up_to_bytes);
 
   RecordCipher sealer_;

@@ -85,6 +85,22 @@ void check_stream(Transport& sender, Transport& receiver) {
   }
 }
 
+TEST_CASE("a record that is cut off keeps only its own bytes once the stream has shrunk") {
+  RecordStream sender(Key{1}, Key{2});
+  RecordStream receiver(Key{2}, Key{1});
+  const std::string text(50'000, 'x');
+  ByteBuffer sealed;
+  sender.seal(text, sealed);
+  ByteBuffer opened;
+  CHECK(receiver.open(sealed.view().substr(0, 1000), opened));
+  CHECK(receiver.open(sealed.view().substr(1000, 1000), opened));
+  CHECK(receiver.can_shrink());
+  receiver.shrink();
+  CHECK(!receiver.can_shrink());
+  CHECK(receiver.open(sealed.view().substr(2000), opened));
+  CHECK(opened.view() == text);
+}
+
 TEST_CASE("a stream survives any cut, a move and shrinking") {
   const test::TemporaryDirectory directory;
   const std::string pem = write_certificate(directory.file("pem"));
