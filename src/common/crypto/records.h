@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+
 #include "common/base/byte_buffer.h"
 #include "common/crypto/openssl.h"
 #include "common/crypto/primitives.h"
