@@ -20,6 +20,11 @@ class Line {
  public:
   bool empty() const { return places_.empty(); }
   T& front() const { return places_.front().owner; }
+  T& pop_front() {
+    T& first = front();
+    places_.pop_front();
+    return first;
+  }
 
   // These two take `place` out of whichever line it is in.
   void push_back(Place<T>& place) {

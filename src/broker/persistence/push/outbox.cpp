@@ -37,26 +37,28 @@ void Outbox::remove(Lease& lease) {
 }
 
 void Outbox::on_stored(store::TopicId topic, std::string_view name, const Now& now) {
-  matcher_.match(topic, name, matches_);
-  for (Lease* lease : matches_) {
-    if (lease->phase == Phase::idle) enter(*lease, Phase::waiting, now.steady + settings_.grace);
-  }
-  matches_.clear();
+  matcher_.match(topic, name, now.steady + settings_.grace);
 }
 
 void Outbox::advance(const Now& now) {
   for (size_t count = 0; count < kReviewsPerTurn && next_due() <= now.steady; ++count) {
-    Lease& lease = *timers_.begin()->second;
-    // A lapse counts, or a wake that kills its gateway would go round for ever.
-    if (lease.phase == Phase::claimed) count_failure(lease);
-    review(lease, now);
+    if (matcher_.next_due() < timers_.next_deadline()) {
+      // A lease that is not idle is reviewed anyway, and then sees the message.
+      Lease& lease = *matcher_.take_due(now.steady);
+      if (lease.phase == Phase::idle) review(lease, now);
+    } else {
+      Lease& lease = *timers_.take_due(now.steady).value();
+      // A lapse counts, or a wake that kills its gateway would go round for ever.
+      if (lease.phase == Phase::claimed) count_failure(lease);
+      review(lease, now);
+    }
   }
 }
 
 std::vector<const Lease*> Outbox::claim(const std::string& claim_id, size_t limit, const Now& now) {
   std::vector<const Lease*> claimed;
   for (size_t count = 0; count < kReviewsPerClaim && claimed.size() < limit && has_pending(); ++count) {
-    Lease& lease = *pending_.begin()->second;
+    Lease& lease = pending_.front();
     review(lease, now);
     if (lease.phase != Phase::pending) continue;
     if (lease.wake.id.empty()) {
@@ -129,15 +131,16 @@ void Outbox::review(Lease& lease, const Now& now) {
 }
 
 void Outbox::enter(Lease& lease, Phase phase, Instant due) {
-  if (Queue* queue = queue_of(lease.phase)) queue->erase({lease.due, &lease});
   lease.phase = phase;
   lease.due = due;
-  if (Queue* queue = queue_of(phase)) queue->emplace(due, &lease);
-}
-
-Outbox::Queue* Outbox::queue_of(Phase phase) {
-  if (phase == Phase::idle) return nullptr;
-  return phase == Phase::pending ? &pending_ : &timers_;
+  slots_.erase(&lease);
+  if (phase == Phase::idle) return;
+  Slot& slot = slots_.try_emplace(&lease, timers_, lease).first->second;
+  if (phase == Phase::pending) {
+    pending_.push_back(slot.pending_place);
+  } else {
+    slot.timer.set(due);
+  }
 }
 
 Lease* Outbox::find_claimed(const std::string& claim_id, const std::string& wake_id, const Now& now) {

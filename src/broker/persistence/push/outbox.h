@@ -1,13 +1,14 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
-
-#include <set>
+#include <absl/container/flat_hash_set.h>
+#include <absl/container/node_hash_map.h>
 
 #include "broker/config/config.h"
 #include "broker/messages/management_requests.h"
 #include "broker/persistence/push/inboxes.h"
 #include "broker/persistence/push/matcher.h"
+#include "common/io/timer_queue.h"
 
 namespace pssp::push {
 
@@ -17,6 +18,7 @@ using Outcome = messages::WakeOutcome;
 //
 //   idle -> waiting (grace, backoff) -> pending -> claimed -> idle, or waiting again
 //
+// A lease that a message has matched stays idle, in the matcher's queue, until its grace is over.
 // A lease has one wake at a time. Each step asks the inboxes anew, so an acknowledgement or a lost grant
 // needs no hook here.
 class Outbox {
@@ -32,7 +34,7 @@ class Outbox {
 
   // Does a bounded share of what has fallen due.
   void advance(const Now& now);
-  Instant next_due() const { return timers_.empty() ? kNever : timers_.begin()->first; }
+  Instant next_due() const { return std::min(timers_.next_deadline(), matcher_.next_due()); }
   bool has_pending() const { return !pending_.empty(); }
 
   // Oldest first. It may find none although has_pending().
@@ -46,11 +48,16 @@ class Outbox {
   absl::flat_hash_set<Lease*>& unsaved() { return unsaved_; }
 
  private:
-  using Queue = std::set<std::pair<Instant, Lease*>>;
+  // Where a lease that is not idle waits.
+  struct Slot {
+    Slot(io::TimerQueue<Lease*>& timers, Lease& lease) : timer(timers, &lease), pending_place(lease) {}
+
+    io::Timer<Lease*> timer;  // When a waiting lease is reviewed, or a claim lapses.
+    delivery::Place<Lease> pending_place;
+  };
 
   void review(Lease& lease, const Now& now);
   void enter(Lease& lease, Lease::Phase phase, Instant due = {});
-  Queue* queue_of(Lease::Phase phase);
   Lease* find_claimed(const std::string& claim_id, const std::string& wake_id, const Now& now);
   void count_failure(Lease& lease);
   void close_wake(Lease& lease);
@@ -58,11 +65,11 @@ class Outbox {
   const config::Push settings_;
   Inboxes& inboxes_;
   Matcher matcher_;
-  Queue timers_;  // Waiting leases by when they are reviewed, and claimed ones by when the claim lapses.
-  Queue pending_;
+  io::TimerQueue<Lease*> timers_;
+  delivery::Line<Lease> pending_;
+  absl::node_hash_map<const Lease*, Slot> slots_;
   absl::flat_hash_map<std::string, Lease*> by_wake_id_;
   absl::flat_hash_set<Lease*> unsaved_;
-  std::vector<Lease*> matches_;
 };
 
 }  // namespace pssp::push

@@ -1,4 +1,5 @@
 // Only a message that failed alone, or was refused by name, becomes a dead letter.
+#include "broker/persistence/store/checksum.h"
 #include "unit/broker/persistence/delivery/rig.h"
 
 namespace pssp::test {
@@ -115,6 +116,18 @@ TEST_CASE_FIXTURE(DeliveryRig, "a limit that is set later spares a message that 
   configure({.name = "g", .max_attempts = 1});
   CHECK(dead().empty());
   CHECK(join().offsets() == Offsets{1});
+}
+
+TEST_CASE("progress that was saved without suspicions has no suspect") {
+  ByteBuffer blob;
+  store::begin_blob(blob);
+  // The frontier is 9. One message is unsettled, at offset 4, after two failed attempts. There is no lane.
+  for (const uint64_t value : {9, 0, 0, 0, 0, 0, 1, 4, 0, 10, 0, 5, 0}) blob.append_varint(value);
+  store::finish_blob(blob, 1);
+  const store::Progress progress = store::CursorTable::parse_progress(1, blob.view()).value();
+  REQUIRE(progress.unsettled.size() == 1);
+  CHECK(progress.unsettled[0].failed_attempts == 2);
+  CHECK(progress.unsettled[0].suspicion == store::Suspicion::none);
 }
 
 }  // namespace pssp::test

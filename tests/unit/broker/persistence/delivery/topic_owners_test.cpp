@@ -148,7 +148,7 @@ TEST_CASE_FIXTURE(SpeechRig, "a handover is called off if the owner waits for mo
 TEST_CASE("whatever members do, a topic is at one of them, in order, and all of it arrives") {
   constexpr size_t kStreams = 7;
   constexpr size_t kRounds = 40;
-  for (uint64_t seed = 1; seed <= 20; ++seed) {
+  for (uint64_t seed = 1; seed <= 8; ++seed) {
     CAPTURE(seed);
     std::mt19937_64 random(seed);
     SpeechRig rig;

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <deque>
 #include <map>
 #include <random>
 
@@ -181,6 +182,33 @@ TEST_CASE_FIXTURE(OutboxRig, "a long search is spread over turns") {
   CHECK_FALSE(claim().empty());
 }
 
+TEST_CASE_FIXTURE(OutboxRig, "a message for many leases touches none when stored, and a few in each turn") {
+  for (const size_t count : {1000, 10'000}) {
+    unacknowledged.clear();
+    restart({.from = end()});
+    std::deque<Lease> others(count);
+    for (Lease& other : others) {
+      other = {.terms = lease.terms, .wake = {.from = end()}};
+      outbox->add(other, now);
+    }
+    while (outbox->next_due() != kNever) pass(0ms);
+    const auto pending = [&] {
+      return std::count_if(others.begin(), others.end(),
+                           [](const Lease& other) { return other.phase != Lease::Phase::idle; });
+    };
+
+    publish();
+    CHECK(pending() == 0);
+    pass(settings.grace);
+    const size_t each_turn = pending();
+    REQUIRE(each_turn > 0);
+    CHECK(each_turn < 1000);
+    for (size_t turn = 0; turn < count / each_turn; ++turn) pass(0ms);
+    CHECK(pending() == std::ssize(others));
+    for (Lease& other : others) outbox->remove(other);
+  }
+}
+
 TEST_CASE_FIXTURE(OutboxRig, "setting the clock back delays no wake") {
   publish();
   now.unix_us -= 600'000'000;
@@ -190,16 +218,16 @@ TEST_CASE_FIXTURE(OutboxRig, "setting the clock back delays no wake") {
 
 TEST_CASE("a topic that nobody watched is matched once a lease does") {
   Matcher matcher;
-  std::vector<Lease*> matches;
-  matcher.match(7, "a/b", matches);
+  matcher.match(7, "a/b", {});
   CHECK(matcher.is_unwatched(7));
   Lease lease{.terms = {.filters = {"a/#"}}};
   matcher.add(lease);
   matcher.arm(lease);
   CHECK_FALSE(matcher.is_unwatched(7));
-  matcher.match(7, "a/b", matches);
-  matcher.match(7, "a/b", matches);
-  CHECK(matches.size() == 1);
+  matcher.match(7, "a/b", {});
+  matcher.match(7, "a/b", {});
+  CHECK(matcher.take_due({}) == &lease);
+  CHECK(matcher.take_due({}) == nullptr);
   CHECK_FALSE(matcher.is_unwatched(7));
 }
 
