@@ -73,8 +73,8 @@ def test_a_hello_of_a_later_version_is_accepted_and_a_bad_one_is_not(vectors):
 
 
 def test_frames_that_the_client_sends(example):
-    assert _frames.Publication("/a/b", "hi", 0, None, None).encode(0) == example("PUBLISH QoS 0")
-    assert _frames.Publication("/a/b", b"hi", 1, {"k": "v"}, 60).encode(7) == example("PUBLISH QoS 1")
+    assert _frames.Publication.checked("/a/b", "hi", 0, None, None).encode(0) == example("PUBLISH QoS 0")
+    assert _frames.Publication.checked("/a/b", b"hi", 1, {"k": "v"}, 60).encode(7) == example("PUBLISH QoS 1")
     assert _frames.encode_ack(1, 2, 5) == example("MSGACK")
 
 

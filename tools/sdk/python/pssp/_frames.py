@@ -67,6 +67,10 @@ class Frame(NamedTuple):
         return value
 
 
+class NotFramesError(ProtocolError):
+    """The bytes are those of another protocol."""
+
+
 class FrameReader:
     """Cuts a byte stream into frames, and skips those of an unknown type."""
 
@@ -79,8 +83,8 @@ class FrameReader:
         while len(self._buffer) >= _HEADER.size:
             length, kind, flags = _HEADER.unpack_from(self._buffer)
             if length > MAX_INCOMING_BYTES:
-                raise ProtocolError("protocol_error", "the peer does not send PSSP frames; "
-                                    "check the address and the security mode")
+                raise NotFramesError("protocol_error", "the peer does not send PSSP frames; "
+                                     "check the address and the security mode")
             end = _HEADER.size + length
             if len(self._buffer) < end:
                 break
@@ -119,7 +123,8 @@ def encode_json(kind: Type, members: Mapping[str, object],
     return encode(kind, body)
 
 
-def _encode_topic(topic: str) -> bytes:
+def check_topic(topic: str) -> bytes:
+    """Returns it encoded, with its length."""
     if _NOT_IN_TOPIC.search(topic):
         raise InvalidRequestError(
             "invalid_topic", "a topic is Unicode text without wildcards or control characters")
@@ -144,31 +149,53 @@ def _encode_headers(headers: Mapping[str, str | bytes]) -> bytes:
 
 
 class Publication:
-    """A checked PUBLISH that still lacks its ID."""
+    """A PUBLISH that is ready but for its ID. `content` is its body from the topic's length on."""
 
-    def __init__(self, topic: str, payload: bytes | str, qos: int,
-                 headers: Mapping[str, str | bytes] | None, expiry_seconds: int | None) -> None:
+    def __init__(self, content: bytes, has_headers: bool, qos: int, expiry_seconds: int,
+                 publish_id: int) -> None:
+        self.content = content
+        self.has_headers = has_headers
+        self.qos = qos
+        self.expiry_seconds = expiry_seconds
+        self.publish_id = publish_id  # 0 until the first sending, unless it was chosen.
+        # On the monotonic clock, if the time before the broker has it counts towards the expiry.
+        self.expires_at: float | None = None
+        payload_at = _sized(content, 0, 2)[1]
+        if has_headers:
+            payload_at = _sized(content, payload_at, 2)[1]
+        self.payload_bytes = len(content) - payload_at
+        self.frame_bytes = _HEADER.size + 8 * qos + 4 * bool(expiry_seconds) + len(content)
+
+    @staticmethod
+    def checked(topic: str, payload: bytes | str, qos: int = 1,
+                headers: Mapping[str, str | bytes] | None = None, expiry_seconds: int | None = None,
+                publish_id: int | None = None) -> "Publication":
         if qos not in (0, 1):
             raise InvalidRequestError("invalid_request", "qos must be 0 or 1")
-        self.qos = qos
-        self._flags = _QOS_1 if qos else 0
-        prefix = _encode_topic(topic)
-        if expiry_seconds is not None:
-            if not qos or not isinstance(expiry_seconds, int) or not 0 < expiry_seconds < 1 << 32:
+        prefix = check_topic(topic)
+        for name, value, bits in (("expiry_seconds", expiry_seconds, 32), ("publish_id", publish_id, 53)):
+            if value is not None and not (qos and isinstance(value, int) and 0 < value < 1 << bits):
                 raise InvalidRequestError(
-                    "invalid_request", "expiry_seconds needs QoS 1 and a whole number above 0")
-            self._flags |= _EXPIRY
-            prefix = expiry_seconds.to_bytes(4, "big") + prefix
+                    "invalid_request", f"{name} needs QoS 1 and a whole number above 0, below 2^{bits}")
         if headers:
-            self._flags |= _HEADERS
             prefix += _encode_headers(headers)
-        self._rest = prefix + (payload.encode() if isinstance(payload, str) else payload)
-        self.payload_bytes = len(self._rest) - len(prefix)
-        self.frame_bytes = _HEADER.size + 8 * qos + len(self._rest)
+        content = prefix + (payload.encode() if isinstance(payload, str) else payload)
+        return Publication(content, bool(headers), qos, expiry_seconds or 0, publish_id or 0)
+
+    @property
+    def topic(self) -> str:
+        return _sized(self.content, 0, 2)[0].decode(errors="replace")
 
     def encode(self, publish_id: int) -> bytes:
-        number = publish_id.to_bytes(8, "big") if self.qos else b""
-        return encode(Type.PUBLISH, number + self._rest, self._flags)
+        flags = _HEADERS if self.has_headers else 0
+        numbers = b""
+        if self.qos:
+            flags |= _QOS_1
+            numbers = publish_id.to_bytes(8, "big")
+        if self.expiry_seconds:
+            flags |= _EXPIRY
+            numbers += self.expiry_seconds.to_bytes(4, "big")
+        return encode(Type.PUBLISH, numbers + self.content, flags)
 
 
 def decode_puback(body: bytes) -> Iterator[tuple[int, int]]:

@@ -1,7 +1,11 @@
 """Futures that pass results from the network thread to any other. The client state's lock guards all."""
 
+import logging
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+_log = logging.getLogger("pssp")
 
 
 def promise() -> Future[Any]:
@@ -9,6 +13,37 @@ def promise() -> Future[Any]:
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
     return future
+
+
+class Outcome(Future[_T]):
+    """A publish's promise. An error that nobody asks it for is logged, as asyncio's futures do."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._uncollected: BaseException | None = None
+        self.set_running_or_notify_cancel()
+
+    def refuse(self, error: BaseException) -> None:
+        """For an error that only this future reports."""
+        self._uncollected = error
+        self.set_exception(error)
+
+    def result(self, timeout: float | None = None) -> _T:
+        self.exception(timeout)
+        return super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(timeout)
+        self._uncollected = None
+        return error
+
+    def log_if_uncollected(self) -> None:
+        if self._uncollected:
+            _log.error("a publish failed, and nobody asked for its outcome: %s", self._uncollected)
+            self._uncollected = None
+
+    def __del__(self) -> None:
+        self.log_if_uncollected()
 
 
 class Waiters:

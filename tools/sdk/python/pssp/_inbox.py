@@ -1,7 +1,7 @@
 """One subscription across connections: its buffer, its unsettled deliveries and its end."""
 
 import logging
-import threading
+import time
 import uuid
 from collections import deque
 from concurrent.futures import Future
@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any, Callable, Literal, Mapping
 
 from . import _frames
+from ._fork import ProcessLock
 from ._frames import Delivery, Type
 from ._futures import Waiters, promise
 from .errors import InvalidRequestError, PsspError
@@ -19,6 +20,9 @@ Start = Literal["resume", "latest", "earliest"] | int | datetime
 
 _LIVE_BUFFER_BYTES = 16 << 20
 _BOOKKEEPING_BYTES = 256
+# A group's worker waits at most this often for its answers to reach the socket. So a crash repeats no
+# more finished work than this, and quick handlers still share their writes.
+_ANSWER_LAG_SECONDS = 0.001
 _log = logging.getLogger("pssp")
 
 
@@ -39,6 +43,7 @@ class SubscribeOptions:
     max_inflight_bytes: int | None = None
     backoff: tuple[float, float] = (1.0, 60.0)
     on_gap: Callable[[Gap], object] = log_gap
+    sink: Callable[[Message], None] | None = None  # QoS 0: gets each on the network thread.
 
     @property
     def window(self) -> int:
@@ -74,10 +79,10 @@ def _live_bytes(message: Message) -> int:
 
 
 class Inbox:
-    """Holds no socket or clock. The client state calls the `on_` methods with its lock held."""
+    """Holds no socket. The client state calls the `on_` methods with its lock held."""
 
-    def __init__(self, options: SubscribeOptions, lock: threading.RLock,
-                 send: Callable[[bytes], None]) -> None:
+    def __init__(self, options: SubscribeOptions, lock: ProcessLock, send: Callable[[bytes], None],
+                 until_written: Callable[[], Future[None] | None]) -> None:
         self.options = options
         self.subscribed: Future[None] = promise()
         self.ended: Future[None] = promise()
@@ -86,6 +91,9 @@ class Inbox:
         self._members = options.members()
         self._lock = lock
         self._send = send
+        self._until_written = until_written
+        self._has_answered = False  # Since the last such wait.
+        self._next_write_at = 0.0
         self._changed = Waiters()
         self._buffer: deque[Message] = deque()
         self._buffered_live_bytes = 0
@@ -98,12 +106,18 @@ class Inbox:
         self._forget = False
         self._error: PsspError | None = None
 
+    @property
+    def has_messages_in_hand(self) -> bool:
+        return bool(self._in_hand)
+
     def poll(self) -> Message | Gap | Future[None] | None:
         """Returns the next item, or a future to await before asking again, or None at the end."""
         with self._lock:
             if self._gaps:
                 return self._gaps.pop(next(iter(self._gaps)))
             if self._buffer:
+                if written := self._wait_for_answers():
+                    return written
                 message = self._buffer.popleft()
                 if message.qos:
                     self._in_hand.add(message)
@@ -169,6 +183,9 @@ class Inbox:
 
     def on_message(self, delivery: Delivery) -> None:
         message = Message(delivery, self)
+        if self.options.sink:
+            self.options.sink(message)
+            return
         if message.qos:
             self._unsettled[message] = delivery.delivery_id
             if self._stopping:
@@ -215,12 +232,26 @@ class Inbox:
             self.ended.set_result(None)
         self._changed.wake()
 
+    def _wait_for_answers(self) -> Future[None] | None:
+        """The next handler may kill the process, and must not take finished work with it."""
+        if not self._has_answered or time.monotonic() < self._next_write_at:
+            return None
+        self._has_answered = False
+        written = self._until_written()
+        if written:
+            written.add_done_callback(self._on_answers_written)
+        return written
+
+    def _on_answers_written(self, _written: Future[None]) -> None:
+        self._next_write_at = time.monotonic() + _ANSWER_LAG_SECONDS
+
     def _send_unsubscribe(self, drain: bool) -> None:
         self._send(_frames.encode_json(Type.UNSUBSCRIBE, {
             "subscriptionId": self.subscription_id, "drain": drain, "forget": self._forget}))
 
     def _release(self, message: Message) -> int:
         self._in_hand.discard(message)
+        self._has_answered = "shareGroup" in self.suback
         return self._unsettled.pop(message, 0)
 
     def _discard_buffered_deliveries(self) -> None:

@@ -10,11 +10,13 @@ from typing import Any, Sequence
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from ._crypto import HELLO_BYTES, DamagedRecordError, Opener, Sealer, ServiceProof, answer_hello
-from ._frames import Frame, FrameReader, Type
+from ._frames import Frame, FrameReader, NotFramesError, Type
 from .errors import NetworkError, ProtocolError, UntrustedBrokerError, error_from_broker
 from .settings import ManagementSettings, Profile, decode_pins, invalid, split_address
 
 _ALPN = "pssp/1"
+_MAGIC = b"PSSP"
+_NEXT_ADDRESS_SECONDS = 0.25  # A silent address is kept waiting while the next is tried (RFC 8305).
 _READ_BYTES = 1 << 18
 _WRITE_BYTES = 1 << 16  # Output goes in slices, so that the progress of a large frame shows.
 
@@ -66,6 +68,15 @@ class Link:
         await self._shake_hands(settings.pins, settings)
         await self.expect(Type.CONNACK)
 
+    def write_now(self, frames: bytes) -> None:
+        """For a few small frames. Behind a `send` that waits for the socket, they wait with it."""
+        assert self._writer
+        sealed = self._sealer.seal(frames) if self._sealer else frames
+        if self._unsent:
+            self._unsent += sealed
+        else:
+            self._writer.write(sealed)
+
     async def send(self, frames: bytes) -> None:
         """Waits while the socket is full. If it is cancelled, the next call sends the rest."""
         assert self._writer
@@ -89,7 +100,10 @@ class Link:
 
     async def expect(self, kind: Type) -> dict[str, Any]:
         """Returns the members of the next frame, which is of this type or an ERROR to raise."""
-        await self._fill()
+        try:
+            await self._fill()
+        except NotFramesError as error:
+            raise UntrustedBrokerError("wrong_listener", error.message) from None
         frame = self._frames.popleft()
         if frame.type == Type.ERROR:
             raise error_from_broker(frame.json())
@@ -105,20 +119,29 @@ class Link:
                     server_name: str | None) -> None:
         try:
             self._reader, self._writer = await asyncio.open_connection(
-                host, port, ssl=tls, server_hostname=server_name, limit=_READ_BYTES)
+                host, port, ssl=tls, server_hostname=server_name, limit=_READ_BYTES,
+                happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
         except (OSError, UnicodeError) as error:
-            if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+            if isinstance(error, ssl.SSLCertVerificationError):
                 raise UntrustedBrokerError("certificate_rejected", f"{host}:{port}: {error}") from None
+            if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+                raise UntrustedBrokerError(
+                    "wrong_listener", f"{host}:{port}: {error}; check the port and security") from None
             raise NetworkError("connection_failed", f"cannot reach {host}:{port}: {error}") from None
         self._writer.transport.set_write_buffer_limits(_WRITE_BYTES)
         if tls and self._writer.get_extra_info("ssl_object").selected_alpn_protocol() != _ALPN:
-            raise UntrustedBrokerError("certificate_rejected", f"{host}:{port} does not offer {_ALPN}")
+            raise UntrustedBrokerError("wrong_listener", f"{host}:{port} does not offer {_ALPN}")
 
     async def _shake_hands(self, pins: Sequence[str], service: ManagementSettings | None) -> None:
         try:
-            hello = await self._reader.readexactly(HELLO_BYTES)
+            hello = await self._reader.readexactly(len(_MAGIC))
+            if hello != _MAGIC:
+                raise UntrustedBrokerError(
+                    "wrong_listener", "the peer is no aes-only PSSP listener; check the port and security")
+            hello += await self._reader.readexactly(HELLO_BYTES - len(_MAGIC))
         except (OSError, EOFError):
-            raise _lost("no greeting came") from None
+            raise _lost("no greeting came; check the port, and that security matches the "
+                        "listener's") from None
         proof = None
         if service:
             proof = ServiceProof(service.service_id, service.private_key, int(time.time() * 1000))

@@ -1,24 +1,25 @@
 """Publishes from acceptance to PUBACK: the buffer, the broker's window and resending."""
 
+import math
+import weakref
 from collections import deque
-from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Mapping
+from typing import Any, Callable, Mapping
 
 from ._frames import Publication
-from ._futures import Waiters, promise
+from ._futures import Outcome, Waiters
 from .errors import InvalidRequestError, PsspError
 from .message import Receipt
 
+BOOKKEEPING_BYTES = 2048  # About what an entry and its future take, so empty payloads count too.
 _BATCH_BYTES = 1 << 18
-_BOOKKEEPING_BYTES = 2048  # About what an entry and its future take, so empty payloads count too.
 
 
 @dataclass(slots=True)
 class _Entry:
     publication: Publication
-    receipt: Future[Receipt]
-    publish_id: int = 0  # Given at the first sending, and kept for every resend.
+    # A message from the spool has a function instead, and the spool counts it.
+    observer: Outcome[Receipt] | Callable[[Receipt | PsspError], None]
 
 
 class PublishQueue:
@@ -27,7 +28,9 @@ class PublishQueue:
     def __init__(self, capacity_bytes: int) -> None:
         self.changed = Waiters()
         self.unfinished = 0
-        self._capacity_bytes = capacity_bytes
+        self.mark = 0  # The highest ID that the broker has stored.
+        self.refused: weakref.WeakSet[Outcome[Receipt]] = weakref.WeakSet()
+        self.capacity_bytes = capacity_bytes
         self._used_bytes = 0
         self._live: deque[_Entry] = deque()  # QoS 0, which never waits for the window.
         self._queued: deque[_Entry] = deque()
@@ -35,23 +38,39 @@ class PublishQueue:
         self._sent_bytes = 0
         self._last_id = 0
         self._paused_until = 0.0
-        self._max_payload_bytes = self._max_sent = self._max_sent_bytes = 0
+        self._deferred_id = 0  # After `storage_full`, the broker drops all until this one comes again.
+        self._max_payload_bytes: int | None = None
+        self._max_sent = self._max_sent_bytes = 0
 
     def has_room(self) -> bool:
-        return self._used_bytes < self._capacity_bytes
+        return self._used_bytes < self.capacity_bytes
 
-    def add(self, publication: Publication) -> Future[Receipt]:
-        entry = _Entry(publication, promise())
-        (self._queued if publication.qos else self._live).append(entry)
-        self._used_bytes += publication.frame_bytes + _BOOKKEEPING_BYTES
+    def add(self, publication: Publication) -> Outcome[Receipt]:
+        receipt: Outcome[Receipt] = Outcome()
+        (self._queued if publication.qos else self._live).append(_Entry(publication, receipt))
+        self._used_bytes += publication.frame_bytes + BOOKKEEPING_BYTES
         self.unfinished += 1
-        return entry.receipt
+        return receipt
+
+    def add_spooled(self, publication: Publication,
+                    on_settled: Callable[[Receipt | PsspError], None]) -> None:
+        """`on_settled` is not called if the client ends first: the message then stays in the spool."""
+        self._queued.append(_Entry(publication, on_settled))
+
+    def check_size(self, publication: Publication) -> None:
+        """Against the latest connection's limit, if there has been one."""
+        limit = self._max_payload_bytes
+        if limit is not None and publication.payload_bytes > limit:
+            raise InvalidRequestError(
+                "frame_too_large",
+                f"the payload has {publication.payload_bytes} bytes; the broker takes {limit}")
 
     def on_connected(self, connack: Mapping[str, Any]) -> None:
         self._max_payload_bytes = connack["maxPayloadBytes"]
         self._max_sent = connack["maxUnackedPublishes"]
         self._max_sent_bytes = connack["maxUnackedBytes"]
-        self._last_id = max(self._last_id, connack.get("lastPublishId", 0))
+        self.mark = connack.get("lastPublishId", 0)
+        self._last_id = max(self._last_id, self.mark)
         self.rewind(0, 0.0)
 
     def rewind(self, first_id: int, not_before: float) -> None:
@@ -60,6 +79,7 @@ class PublishQueue:
             entry = self._sent.pop(publish_id)
             self._sent_bytes -= entry.publication.frame_bytes
             self._queued.appendleft(entry)
+        self._deferred_id = first_id
         self._paused_until = not_before
 
     def take_frames(self, now: float) -> list[bytes]:
@@ -75,26 +95,35 @@ class PublishQueue:
         size = 0
         while now >= self._paused_until and size < _BATCH_BYTES and self._next_fits_window():
             entry = self._queued.popleft()
-            if self._refuse_if_too_large(entry):
+            if self._refuse_if_too_large(entry) or self._refuse_if_expired(entry, now):
                 continue
-            if not entry.publish_id:
-                entry.publish_id = self._last_id = self._last_id + 1
-            self._sent[entry.publish_id] = entry
-            self._sent_bytes += entry.publication.frame_bytes
-            frames.append(entry.publication.encode(entry.publish_id))
-            size += entry.publication.frame_bytes
+            publication = entry.publication
+            if not publication.publish_id:
+                publication.publish_id = self._last_id = self._last_id + 1
+            self._sent[publication.publish_id] = entry
+            self._sent_bytes += publication.frame_bytes
+            frames.append(publication.encode(publication.publish_id))
+            size += publication.frame_bytes
         return frames
 
     def settle(self, publish_id: int, outcome: Receipt | PsspError) -> None:
         if entry := self._sent.pop(publish_id, None):
             self._sent_bytes -= entry.publication.frame_bytes
+            if isinstance(outcome, Receipt):
+                self.mark = max(self.mark, publish_id)
             self._finish(entry, outcome)
 
     def fail_all(self, error: PsspError) -> None:
+        """The client's end has its own report, so these errors need not be collected."""
         self.rewind(0, 0.0)
-        for queue in (self._queued, self._live):
-            while queue:
-                self._finish(queue.popleft(), error)
+        entries = [*self._queued, *self._live]
+        self._queued.clear()
+        self._live.clear()
+        self._used_bytes = self.unfinished = 0
+        for entry in entries:
+            if isinstance(entry.observer, Outcome):
+                entry.observer.set_exception(error)
+        self.changed.wake()
 
     def _next_fits_window(self) -> bool:
         if not self._queued or len(self._sent) >= self._max_sent:
@@ -104,19 +133,38 @@ class PublishQueue:
 
     def _refuse_if_too_large(self, entry: _Entry) -> bool:
         # Decided at sending, because the limit can change with each connection.
-        size = entry.publication.payload_bytes
-        if size <= self._max_payload_bytes:
+        try:
+            self.check_size(entry.publication)
+        except InvalidRequestError as error:
+            self._finish(entry, error.with_traceback(None))
+            return True
+        return False
+
+    def _refuse_if_expired(self, entry: _Entry, now: float) -> bool:
+        """Otherwise shortens its expiry to what is left."""
+        publication = entry.publication
+        if publication.expires_at is None:
             return False
-        self._finish(entry, InvalidRequestError(
-            "frame_too_large",
-            f"the payload has {size} bytes; the broker takes {self._max_payload_bytes}"))
-        return True
+        is_awaited = publication.publish_id == self._deferred_id != 0
+        if now >= publication.expires_at and not is_awaited:
+            self._finish(entry, PsspError(
+                "expired", f"a message for {publication.topic} expired before it could be sent"))
+            return True
+        left = math.ceil(publication.expires_at - now)
+        publication.expiry_seconds = max(1, min(left, publication.expiry_seconds))
+        return False
 
     def _finish(self, entry: _Entry, outcome: Receipt | PsspError) -> None:
-        self._used_bytes -= entry.publication.frame_bytes + _BOOKKEEPING_BYTES
-        self.unfinished -= 1
-        if isinstance(outcome, PsspError):
-            entry.receipt.set_exception(outcome)
+        if not isinstance(entry.observer, Outcome):
+            entry.observer(outcome)
         else:
-            entry.receipt.set_result(outcome)
+            self._used_bytes -= entry.publication.frame_bytes + BOOKKEEPING_BYTES
+            self.unfinished -= 1
+            if isinstance(outcome, Receipt):
+                entry.observer.set_result(outcome)
+            elif outcome.code == "expired":  # A call's command, whose caller has had its timeout.
+                entry.observer.set_exception(outcome)
+            else:
+                self.refused.add(entry.observer)
+                entry.observer.refuse(outcome)
         self.changed.wake()

@@ -1,13 +1,17 @@
 """What the asyncio and the blocking subscription share."""
 
 from concurrent.futures import Future
+from contextlib import suppress
 
 from ._inbox import Inbox
+from ._state import ClientState
+from .errors import ClosedError
 from .message import Gap, Message
 
 
 class SubscriptionBase:
-    def __init__(self, inbox: Inbox) -> None:
+    def __init__(self, inbox: Inbox, state: ClientState) -> None:
+        self._state = state
         self._inbox = inbox
 
     @property
@@ -47,4 +51,5 @@ class LoopMessage:
 
     def __del__(self) -> None:
         if self.message:
-            self.message.nack()
+            with suppress(ClosedError):  # In a child of a fork, the message is the parent's.
+                self.message.nack()

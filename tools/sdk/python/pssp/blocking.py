@@ -3,14 +3,15 @@
 import asyncio
 import inspect
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from typing import Any, Callable, Coroutine, Iterator, Literal, Mapping, Sequence, TypeVar
 
 from . import management
+from ._calls import Reply, Responder
+from ._client_base import ClientBase
 from ._frames import Publication
 from ._inbox import Start, SubscribeOptions, log_gap
-from ._network import NetworkClient
 from ._requests import Json
 from ._sigterm import drain_on_sigterm
 from ._subscription import LoopMessage, SubscriptionBase
@@ -47,7 +48,10 @@ class Subscription(SubscriptionBase):
             current.complete()
 
     def receive(self, timeout: float | None = None) -> Message | None:
-        """Returns the next message for the caller to settle, or None at the end."""
+        """Returns the next message for the caller to settle, or None at the end.
+
+        Raises TimeoutError if neither comes within `timeout`.
+        """
         deadline = _Deadline(timeout)
         while isinstance(item := self._poll(), Future):
             deadline.wait(item)
@@ -67,10 +71,21 @@ class Subscription(SubscriptionBase):
         concurrency = self._inbox.options.concurrency
         with ThreadPoolExecutor(concurrency, "pssp-handler") as threads:
             try:
-                for worker in [threads.submit(work) for _ in range(concurrency)]:
+                for worker in as_completed([threads.submit(work) for _ in range(concurrency)]):
                     worker.result()
             finally:
                 self.drain()  # Or the threads would outlive a KeyboardInterrupt.
+
+    def respond(self, handler: Callable[[Message], Reply]) -> None:
+        if inspect.iscoroutinefunction(handler):
+            raise TypeError("a coroutine function needs the asyncio client, pssp.Client")
+
+        def answer(command: Message) -> None:
+            responder = Responder(self._state, command)
+            with responder.reporting_failure():
+                responder.reply(handler(command))
+
+        self.run(answer)
 
     def drain(self) -> None:
         self._inbox.stop(drain=True)
@@ -80,39 +95,43 @@ class Subscription(SubscriptionBase):
         self._inbox.ended.result(timeout)
 
 
-class Client(NetworkClient):
+class Client(ClientBase):
     """See `pssp.Client`. A `timeout` raises TimeoutError, and withdraws nothing."""
 
     def __enter__(self) -> "Client":
         return self.connect()
 
-    def __exit__(self, *_exception: object) -> None:
+    def __exit__(self, _kind: object, exception: BaseException | None,
+                 _traceback: object) -> None:
+        self._note_exit(exception)
         self.close()
 
     def connect(self) -> "Client":
         try:
             self._start().result()
         except KeyboardInterrupt:
-            self._stop()
+            self._started.stop()
             raise
         return self
 
     def publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
                 headers: Mapping[str, str | bytes] | None = None,
-                expiry_seconds: int | None = None, timeout: float | None = None) -> Receipt:
+                expiry_seconds: int | None = None, publish_id: int | None = None,
+                timeout: float | None = None) -> Receipt:
         deadline = _Deadline(timeout)
         return deadline.wait(self.start_publish(topic, payload, qos=qos, headers=headers,
-                                                expiry_seconds=expiry_seconds, timeout=timeout))
+                                                expiry_seconds=expiry_seconds, publish_id=publish_id,
+                                                timeout=timeout))
 
     def start_publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
                       headers: Mapping[str, str | bytes] | None = None,
-                      expiry_seconds: int | None = None,
+                      expiry_seconds: int | None = None, publish_id: int | None = None,
                       timeout: float | None = None) -> Future[Receipt]:
-        """Callbacks added to the future run on the network thread, and must not block."""
+        """Callbacks added to the future run on the client's own threads, and must not block."""
         deadline = _Deadline(timeout)
-        publication = Publication(topic, payload, qos, headers, expiry_seconds)
+        publication = Publication.checked(topic, payload, qos, headers, expiry_seconds, publish_id)
         while (receipt := self._state.try_publish(publication)) is None:
-            if change := self._state.until_room():
+            if change := self._state.until_room(publication):
                 deadline.wait(change)
         return receipt
 
@@ -134,7 +153,11 @@ class Client(NetworkClient):
         if self._drain_on_sigterm:
             drain_on_sigterm(inbox, self._state)
         inbox.subscribed.result()
-        return Subscription(inbox)
+        return Subscription(inbox, self._state)
+
+    def call(self, topic: str, payload: bytes | str = b"", *, reply_topic: str,
+             headers: Mapping[str, str | bytes] | None = None, timeout: float = 10.0) -> Message:
+        return self._call(topic, payload, reply_topic, headers, timeout).result()
 
     def request(self, op: str, members: Mapping[str, object] | None = None, *,
                 timeout: float = 15.0) -> Json:
@@ -155,18 +178,20 @@ class Client(NetworkClient):
         return [PushLeaseStatus.from_json(item) for item in result["items"]]
 
     def close(self, timeout: float = 10.0) -> None:
-        if not self._started:
+        if not self._needs_closing:
             return
         try:
+            deadline = _Deadline(timeout)
             with suppress(TimeoutError):
-                self.flush(timeout)
+                while change := self._state.until_closable():
+                    deadline.wait(change)
         finally:
-            stopped = self._stop()
-        self._check_nothing_lost(stopped.result())
+            self._started.stop()
+        self.wait_closed()
+        self._check_nothing_lost()
 
     def wait_closed(self, timeout: float | None = None) -> PsspError | None:
-        self._stopped.result(timeout)
-        return self._failure
+        return self._until_stopped().result(timeout)
 
 
 class Management:

@@ -5,11 +5,12 @@ import inspect
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
-from typing import AsyncIterator, Callable, Literal, Mapping
+from typing import Any, AsyncIterator, Awaitable, Callable, Literal, Mapping
 
+from ._calls import Reply, Responder
+from ._client_base import ClientBase
 from ._frames import Publication
 from ._inbox import Start, SubscribeOptions, log_gap
-from ._network import NetworkClient
 from ._requests import Json
 from ._sigterm import drain_on_sigterm
 from ._subscription import LoopMessage, SubscriptionBase
@@ -17,7 +18,7 @@ from .errors import PsspError
 from .message import Gap, Message, Receipt
 from .push import PushInfo, PushLease, PushLeaseStatus
 
-_PUBLISHES_PER_TURN = 128
+_PUBLISHES_PER_YIELD = 128
 
 
 class Subscription(SubscriptionBase):
@@ -38,17 +39,33 @@ class Subscription(SubscriptionBase):
 
         A coroutine function runs on this event loop, and any other on threads.
         """
+        await self._work_with(handler, lambda message, outcome: outcome)
+
+    async def respond(self, handler: Callable[[Message], Reply | Awaitable[Reply]]) -> None:
+        """As `run`, and sends the caller of each command what the handler returns, or raises."""
+
+        async def answer(command: Message, outcome: Awaitable[Any]) -> None:
+            responder = Responder(self._state, command)
+            with responder.reporting_failure():
+                responder.reply(await outcome)
+
+        await self._work_with(handler, answer)
+
+    async def _work_with(self, handler: Callable[[Message], object],
+                         finish: Callable[[Message, Awaitable[Any]], Awaitable[object]]) -> None:
         concurrency = self._inbox.options.concurrency
         threads = ThreadPoolExecutor(concurrency, "pssp-handler")
         is_async = inspect.iscoroutinefunction(handler)
 
+        async def invoke(message: Message) -> object:
+            outcome = (handler(message) if is_async
+                       else await asyncio.wrap_future(threads.submit(handler, message)))
+            return await outcome if inspect.isawaitable(outcome) else outcome
+
         async def work() -> None:
             while message := await self.receive():
                 with message.handling():
-                    outcome = (handler(message) if is_async
-                               else await asyncio.wrap_future(threads.submit(handler, message)))
-                    if inspect.isawaitable(outcome):
-                        await outcome
+                    await finish(message, invoke(message))
 
         try:
             outcomes = await asyncio.gather(*(work() for _ in range(concurrency)),
@@ -82,7 +99,7 @@ class _Loop(AsyncIterator[Message]):
         return self._current.message
 
 
-class Client(NetworkClient):
+class Client(ClientBase):
     """A connection to the broker that mends itself. Use it with `async with`."""
 
     _publish_count = 0
@@ -90,44 +107,48 @@ class Client(NetworkClient):
     async def __aenter__(self) -> "Client":
         return await self.connect()
 
-    async def __aexit__(self, *_exception: object) -> None:
+    async def __aexit__(self, _kind: object, exception: BaseException | None,
+                        _traceback: object) -> None:
+        self._note_exit(exception)
         await self.close()
 
     async def connect(self) -> "Client":
         try:
             await asyncio.wrap_future(self._start())
         except asyncio.CancelledError:
-            self._stop()
+            self._started.stop()
             raise
         return self
 
     async def publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
                       headers: Mapping[str, str | bytes] | None = None,
-                      expiry_seconds: int | None = None) -> Receipt:
+                      expiry_seconds: int | None = None, publish_id: int | None = None) -> Receipt:
         """Returns once a QoS 1 message is on the broker's disk, however many reconnects it takes.
 
+        With a spool, it returns once the message is on this device's disk.
         Cancelling the wait does not withdraw a message that the buffer has accepted.
         """
         return await (await self.start_publish(topic, payload, qos=qos, headers=headers,
-                                               expiry_seconds=expiry_seconds))
+                                               expiry_seconds=expiry_seconds, publish_id=publish_id))
 
     async def start_publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
                             headers: Mapping[str, str | bytes] | None = None,
-                            expiry_seconds: int | None = None) -> asyncio.Future[Receipt]:
+                            expiry_seconds: int | None = None,
+                            publish_id: int | None = None) -> asyncio.Future[Receipt]:
         """Waits only for room in the buffer, and returns the future receipt."""
-        publication = Publication(topic, payload, qos, headers, expiry_seconds)
+        publication = Publication.checked(topic, payload, qos, headers, expiry_seconds, publish_id)
         async with self._publish_order:
             self._publish_count += 1
-            if self._publish_count % _PUBLISHES_PER_TURN == 0:
+            if self._publish_count % _PUBLISHES_PER_YIELD == 0:
                 # A producer that never has to wait would let receipts pile up in the event loop.
                 await asyncio.sleep(0)
             while (receipt := self._state.try_publish(publication)) is None:
-                if change := self._state.until_room():
+                if change := self._state.until_room(publication):
                     await asyncio.wrap_future(change)
         return asyncio.wrap_future(receipt)
 
     async def flush(self) -> None:
-        """Waits until every publish has its outcome."""
+        """Waits until every publish has the broker's answer, those in the spool included."""
         while change := self._state.until_flushed():
             await asyncio.wrap_future(change)
 
@@ -150,7 +171,12 @@ class Client(NetworkClient):
         except asyncio.CancelledError:
             inbox.stop(drain=False)
             raise
-        return Subscription(inbox)
+        return Subscription(inbox, self._state)
+
+    async def call(self, topic: str, payload: bytes | str = b"", *, reply_topic: str,
+                   headers: Mapping[str, str | bytes] | None = None, timeout: float = 10.0) -> Message:
+        """Sends a command that expires with the timeout, and returns the first reply to it."""
+        return await asyncio.wrap_future(self._call(topic, payload, reply_topic, headers, timeout))
 
     async def request(self, op: str, members: Mapping[str, object] | None = None, *,
                       timeout: float = 15.0) -> Json:
@@ -173,19 +199,21 @@ class Client(NetworkClient):
 
     async def close(self, timeout: float = 10.0) -> None:
         """Gives publishes `timeout` seconds to finish, and raises ClosedError if some did not."""
-        if not self._started:
+        if not self._needs_closing:
             return
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.flush(), timeout)
+                async with asyncio.timeout(timeout):
+                    while change := self._state.until_closable():
+                        await asyncio.wrap_future(change)
         finally:
-            stopped = self._stop()
-        self._check_nothing_lost(await asyncio.wrap_future(stopped))
+            self._started.stop()
+        await self.wait_closed()
+        self._check_nothing_lost()
 
     async def wait_closed(self) -> PsspError | None:
         """Waits for the client's end, and returns the error if one ended it."""
-        await asyncio.wrap_future(self._stopped)
-        return self._failure
+        return await asyncio.wrap_future(self._until_stopped())
 
     @cached_property
     def _publish_order(self) -> asyncio.Lock:

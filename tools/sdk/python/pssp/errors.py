@@ -49,7 +49,15 @@ class ProtocolError(PsspError):
 
 
 class ClosedError(PsspError):
-    """The client was closed."""
+    """The client was closed, or belongs to the process before a fork."""
+
+
+class SpoolError(PsspError):
+    """`spool_full`, `spool_in_use` or `spool_failed`."""
+
+
+class CallFailedError(PsspError):
+    """The responder got the command, and answered that it failed."""
 
 
 _CLASSES: dict[str, type[PsspError]] = {

@@ -1,12 +1,14 @@
 """What comes back from the broker: messages, receipts and gaps."""
 
+import asyncio
 import logging
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Iterator, Protocol
 
 from ._frames import Delivery
+from .errors import ClosedError
 
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 _log = logging.getLogger("pssp")
@@ -14,7 +16,7 @@ _log = logging.getLogger("pssp")
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """The outcome of a publish. `sequence` is 0 at QoS 0 and for a duplicate."""
+    """The outcome of a publish. `sequence` is 0 at QoS 0, for a duplicate and with a spool."""
 
     sequence: int
     duplicate: bool
@@ -28,6 +30,16 @@ class Gap:
     reason: str
     messages: int | None = None
     through_offset: int | None = None
+
+
+def is_handler_failure(exception: BaseException) -> bool:
+    """False for what comes from outside a handler, and so is not the fault of its message."""
+    if isinstance(exception, asyncio.CancelledError):
+        # Awaiting some other task that was cancelled raises this too.
+        with suppress(RuntimeError):  # This thread has no event loop.
+            task = asyncio.current_task()
+            return task is None or not task.cancelling()
+    return not isinstance(exception, (KeyboardInterrupt, GeneratorExit))
 
 
 class _Origin(Protocol):
@@ -76,14 +88,18 @@ class Message:
 
     @contextmanager
     def handling(self) -> Iterator[None]:
-        """Acknowledges after the block. An exception is logged and refuses the message instead."""
+        """Acknowledges after the block. An exception is logged and refuses the message instead.
+
+        `sys.exit` refuses it too. An interrupt, or cancelling the task, hands it back uncharged.
+        """
         try:
             yield
-        except Exception:
+        except BaseException as exception:
+            failed = is_handler_failure(exception)
+            with suppress(ClosedError):  # In a child of a fork, the message is the parent's.
+                self.nack(None if failed else 0, attempted=failed)
+            if not (failed and isinstance(exception, (Exception, asyncio.CancelledError))):
+                raise
             _log.exception("handling %r failed", self)
-            self.nack()
-        except BaseException:  # Cancelled or interrupted: not the message's fault.
-            self.nack(0, attempted=False)
-            raise
         else:
             self.ack()

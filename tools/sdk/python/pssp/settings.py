@@ -16,8 +16,9 @@ from .errors import ConfigurationError
 
 _MAX_FILE_BYTES = 65536
 _NAME = re.compile(r"[A-Za-z0-9._:@-]{1,128}")
-_PIN = re.compile(r"[A-Za-z0-9_-]{43}")
-_ADDRESS = re.compile(r"(?:\[([0-9A-Za-z:.%]+)\]|([^\s:\[\]/]+)):([0-9]{1,5})")
+# The last character of 32 bytes has two bits to spare, which are 0.
+_PIN = re.compile(r"\s*([A-Za-z0-9_-]{42}[AEIMQUYcgkosw048])=?\s*", re.ASCII)
+_ADDRESS = re.compile(r"\s*(?:\[([\w.:%-]+)\]|([\w.-]+)):0*([0-9]{1,5})\s*", re.ASCII)
 _REQUIRED_KEYS = ("address", "client_id", "username", "password")
 _OPTIONAL_KEYS = ("security", "pins", "ca_file", "server_name")
 
@@ -32,9 +33,10 @@ def check_name(what: str, value: str) -> None:
 
 
 def decode_pins(what: str, pins: Sequence[str]) -> list[bytes]:
-    if not pins or not all(_PIN.fullmatch(pin) for pin in pins):
+    matches = [match for pin in pins if (match := _PIN.fullmatch(pin))]
+    if not pins or len(matches) < len(pins):
         raise invalid(f"{what} must hold one or more public keys, each 43 characters of base64url")
-    return [base64.urlsafe_b64decode(pin + "=") for pin in pins]
+    return [base64.urlsafe_b64decode(match[1] + "=") for match in matches]
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -72,6 +74,8 @@ class Profile:
         split_address(self.address)
         check_name("client_id", self.client_id)
         check_name("username", self.username)
+        if not self.password:
+            raise invalid("password is missing")
         if self.security not in ("aes-only", "tls", "plaintext"):
             raise invalid('security must be "aes-only", "tls" or "plaintext"')
         if self.security == "aes-only":
