@@ -1,15 +1,25 @@
+import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
+import { resolve as resolvePath } from "node:path";
 
-import { type ConnectOptions, Connector } from "./connector";
-import { ClosedError, type PsspError } from "./errors";
+import { answer, Caller, type CallOptions, type CommandHandler } from "./calls";
+import { checkConnectOptions, type ConnectOptions, Connector } from "./connector";
+import { ClosedError, invalidConfiguration, type PsspError } from "./errors";
 import { encodePublish, type Json, type Payload, type PublishOptions } from "./frames";
 import type { SubscribeOptions } from "./inbox";
 import type { Gap, Message } from "./message";
 import type { Receipt } from "./publish-queue";
 import type { PushInfo, PushLease, PushLeaseStatus } from "./push";
 import { retrying } from "./requests";
-import { ClientState } from "./state";
-import { checkWholeNumber, DEFAULT_TIMEOUT_MS, loadProfile, type Profile } from "./settings";
+import {
+  checkName,
+  checkWholeNumber,
+  DEFAULT_TIMEOUT_MS,
+  loadProfile,
+  type Profile,
+} from "./settings";
+import { Spool } from "./spool";
+import { ClientState, type PublishSettings } from "./state";
 import { Subscription } from "./subscription";
 
 export interface ClientEvents {
@@ -24,20 +34,38 @@ export interface ClientEvents {
   close: [error?: PsspError];
 }
 
+async function publishSettingsOf(options: ConnectOptions): Promise<PublishSettings> {
+  const { producerId = randomUUID(), spoolDirectory } = options;
+  const { bufferBytes = 64 * 2 ** 20, spoolMaxBytes = 256 * 2 ** 20 } = options;
+  checkName("producerId", producerId);
+  checkWholeNumber("bufferBytes", bufferBytes, 2 ** 40);
+  checkWholeNumber("spoolMaxBytes", spoolMaxBytes, 2 ** 50);
+  if (spoolDirectory === undefined) return { producerId, bufferBytes, spoolMaxBytes };
+  if (spoolDirectory === "") throw invalidConfiguration("spoolDirectory is empty");
+  if (options.producerId !== undefined) {
+    throw invalidConfiguration("a spool keeps its own producer ID, so leave producerId out");
+  }
+  const spool = await Spool.open(resolvePath(spoolDirectory));
+  return { producerId, bufferBytes, spoolMaxBytes, spool };
+}
+
 /** A connection to the broker that mends itself. Made by `connect`. */
 export class Client extends EventEmitter<ClientEvents> {
   readonly #state: ClientState;
   readonly #connector: Connector;
+  readonly #caller: Caller;
   readonly #subscriptions = new Set<Subscription>();
+  #endIsAwaited = false;
 
-  private constructor(profile: Profile, options: ConnectOptions) {
+  private constructor(profile: Profile, options: ConnectOptions, settings: PublishSettings) {
     super();
-    const { bufferBytes = 64 * 2 ** 20 } = options;
     // Listeners run apart from the socket's handler, so what they throw cannot break it.
-    this.#state = new ClientState(checkWholeNumber("bufferBytes", bufferBytes, 2 ** 40), {
+    this.#state = new ClientState(settings, {
       onGap: (gap) => queueMicrotask(() => this.#reportGap(gap)),
       onNotice: (error) => this.#report(error),
+      onSpoolFailure: () => this.#connector.stop(),
     });
+    this.#caller = new Caller(this.#state);
     this.#connector = new Connector(profile, options, this.#state, {
       onDisconnect: (error) => queueMicrotask(() => this.emit("disconnect", error)),
       onReconnect: () => queueMicrotask(() => this.emit("reconnect")),
@@ -46,13 +74,22 @@ export class Client extends EventEmitter<ClientEvents> {
 
   /** @internal */
   static async open(profile: Profile, options: ConnectOptions): Promise<Client> {
-    const client = new Client(profile, options);
-    await client.#connector.connected.promise;
-    void client.closed().then((error) => {
-      if (error) client.#report(error);
-      queueMicrotask(() => client.emit("close", error));
-    });
+    checkConnectOptions(profile, options);
+    const settings = await publishSettingsOf(options);
+    const client = new Client(profile, options, settings);
+    await client.#connector.started.promise;
+    void client.#connector.ended.promise.then((error) => client.#onEnded(error));
     return client;
+  }
+
+  /** The highest ID that is on the broker's disk, or with a spool on this device's. */
+  get lastPublishId(): number {
+    return this.#state.publisher.lastPublishId;
+  }
+
+  /** How many messages wait for the broker, in memory and in the spool. */
+  get pendingPublishes(): number {
+    return this.#state.publisher.pending;
   }
 
   get connected(): boolean {
@@ -60,7 +97,8 @@ export class Client extends EventEmitter<ClientEvents> {
   }
 
   /**
-   * Resolves once a QoS 1 message is on the broker's disk, however many reconnects that takes.
+   * Resolves once a QoS 1 message is on the broker's disk, however many reconnects that takes;
+   * with a spool, once it is on this device's disk.
    * Messages go out in the order of the calls, so there is no need to await each.
    */
   async publish(
@@ -73,12 +111,15 @@ export class Client extends EventEmitter<ClientEvents> {
 
   /** Back-pressure for a producer that does not await its receipts: resolves when it may go on. */
   async ready(): Promise<void> {
-    while (!this.#state.publishes.wantsMore) await this.#state.publishes.changed.wait();
+    while (!this.#state.publisher.wantsMore) await this.#state.publishes.changed.wait();
   }
 
-  /** Resolves when every publish has its outcome. */
+  /** Resolves when every publish has the broker's answer, those in the spool included. */
   async flush(): Promise<void> {
-    while (this.#state.publishes.unfinished > 0) await this.#state.publishes.changed.wait();
+    while (this.pendingPublishes > 0) {
+      if (this.#state.error) throw this.#state.error; // What is in the spool outlasts the client.
+      await this.#state.publishes.changed.wait();
+    }
   }
 
   /**
@@ -100,6 +141,24 @@ export class Client extends EventEmitter<ClientEvents> {
       });
     }
     return subscription;
+  }
+
+  /** Sends a command that expires with the timeout, and resolves to the first reply to it. */
+  call(topic: string, payload: Payload, options: CallOptions): Promise<Message> {
+    return this.#caller.call(topic, payload, options);
+  }
+
+  /** Subscribes, and sends the caller of each command what the handler returns, or throws. */
+  respond(
+    filter: string,
+    handler: CommandHandler,
+    options: Omit<SubscribeOptions, "callback" | "manualAck"> = {},
+  ): Promise<Subscription> {
+    const callback = (command: Message): Promise<void> =>
+      answer(this.#state, command, handler, (error) => this.#report(error));
+    // A command that waited here behind others could be carried out long after it expired.
+    const concurrency = options.concurrency ?? 1;
+    return this.subscribe(filter, { ...options, concurrency, callback });
   }
 
   /** Runs a data-plane operation and resolves to its `result`. */
@@ -140,7 +199,7 @@ export class Client extends EventEmitter<ClientEvents> {
   async close({ timeoutMs = 10_000 } = {}): Promise<void> {
     let timer: NodeJS.Timeout | undefined;
     const expiry = new Promise((resolve) => (timer = setTimeout(resolve, timeoutMs)));
-    await Promise.race([this.flush(), expiry]);
+    await Promise.race([this.#untilClosable(), expiry]);
     clearTimeout(timer);
     this.#connector.stop();
     await this.closed();
@@ -152,7 +211,30 @@ export class Client extends EventEmitter<ClientEvents> {
 
   /** Resolves when the client has ended: to the error, if one ended it. */
   closed(): Promise<PsspError | undefined> {
+    this.#endIsAwaited = true;
     return this.#connector.ended.promise;
+  }
+
+  /** As `flush`, but the spool does not wait for a broker that is away. */
+  async #untilClosable(): Promise<void> {
+    const state = this.#state;
+    while (
+      !state.error &&
+      (state.unreachable ? state.publishes.unfinished : this.pendingPublishes) > 0
+    ) {
+      await state.publishes.changed.wait();
+    }
+  }
+
+  #onEnded(error?: PsspError): void {
+    if (error) {
+      this.#report(error);
+      // With the socket gone the program will end, and a supervisor must not take that for success.
+      const listeners = this.listenerCount("error") + this.listenerCount("close");
+      if (listeners === 0 && !this.#endIsAwaited && !this.#state.failureWasThrown)
+        process.exitCode ??= 1;
+    }
+    queueMicrotask(() => this.emit("close", error));
   }
 
   async #emitMessage(message: Message): Promise<void> {

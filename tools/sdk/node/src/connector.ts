@@ -8,7 +8,6 @@ import type { Connack } from "./publish-queue";
 import { Deferred } from "./queues";
 import type { ClientState } from "./state";
 import {
-  checkName,
   checkProfile,
   checkWholeNumber,
   decodePins,
@@ -17,6 +16,7 @@ import {
   splitAddress,
 } from "./settings";
 
+const CONNECT_TIMEOUT_MS = 10_000;
 const FIRST_RECONNECT_MS = 100;
 const LONGEST_RECONNECT_MS = 5000;
 const STEADY_MS = 5000; // A connection that lasted this long starts the backoff afresh.
@@ -36,6 +36,10 @@ export interface ConnectOptions {
   waitForBroker?: boolean;
   /** The most that unacknowledged publishes may take. Default: 64 MiB. */
   bufferBytes?: number;
+  /** Keeps QoS 1 messages in this folder until the broker has them. `connect` then does not wait. */
+  spoolDirectory?: string;
+  /** Beyond it, `publish` rejects with `spool_full`. Default: 256 MiB. */
+  spoolMaxBytes?: number;
 }
 
 export interface ConnectorObserver {
@@ -43,6 +47,7 @@ export interface ConnectorObserver {
   onReconnect(): void;
 }
 
+/** Reads the roots anew, so that a running client follows a change of authority. */
 function endpointOf(profile: Profile): Endpoint {
   checkProfile(profile);
   const { host, port } = splitAddress(profile.address);
@@ -53,22 +58,28 @@ function endpointOf(profile: Profile): Endpoint {
   return { host, port, tls: { ca, serverName } };
 }
 
-function encodeConnect(profile: Profile, options: ConnectOptions): Buffer {
+function encodeConnect(profile: Profile, options: ConnectOptions, producerId: string): Buffer {
   const { clientId, username, password } = profile;
-  const { producerId = randomUUID(), keepAliveSeconds = 30 } = options;
-  checkName("producerId", producerId);
+  const { keepAliveSeconds = 30 } = options;
   checkWholeNumber("keepAliveSeconds", keepAliveSeconds, 3600);
   const members = { clientId, username, password, keepAliveSeconds, producerId };
   return encodeJson(Type.CONNECT, members, MAX_CONNECT_BYTES);
 }
 
+/** Tries what each connection will need, so that a mistake is thrown before anything is opened. */
+export function checkConnectOptions(profile: Profile, options: ConnectOptions): void {
+  endpointOf(profile);
+  encodeConnect(profile, options, options.producerId ?? randomUUID());
+  checkWholeNumber("connectTimeoutMs", options.connectTimeoutMs ?? CONNECT_TIMEOUT_MS, 3_600_000);
+}
+
 export class Connector {
-  /** Settles with the first connection. */
-  readonly connected = new Deferred<void>();
+  /** Settles with the first connection, or at once with a spool. */
+  readonly started = new Deferred<void>();
   /** Resolves to the error that ended it, if any. */
   readonly ended = new Deferred<PsspError | undefined>();
-  readonly #endpoint: Endpoint;
-  readonly #connectFrame: Buffer;
+  readonly #profile: Profile;
+  readonly #options: ConnectOptions;
   readonly #state: ClientState;
   readonly #observer: ConnectorObserver;
   readonly #timeoutMs: number;
@@ -87,16 +98,17 @@ export class Connector {
     state: ClientState,
     observer: ConnectorObserver,
   ) {
-    this.#endpoint = endpointOf(profile);
-    this.#connectFrame = encodeConnect(profile, options);
+    this.#profile = { ...profile };
+    this.#options = { ...options };
     this.#state = state;
     this.#observer = observer;
-    const { connectTimeoutMs = 10_000, waitForBroker } = options;
-    this.#timeoutMs = checkWholeNumber("connectTimeoutMs", connectTimeoutMs, 3_600_000);
+    const { connectTimeoutMs = CONNECT_TIMEOUT_MS, waitForBroker } = options;
+    this.#timeoutMs = connectTimeoutMs;
     this.#timeoutHint =
       `no login at ${profile.address} in ${connectTimeoutMs} ms; ` +
       `check that it is a listener with security ${profile.security ?? "aes-only"}`;
-    if (!waitForBroker) this.#giveUpAt = performance.now() + connectTimeoutMs;
+    if (options.spoolDirectory !== undefined) this.started.resolve();
+    else if (!waitForBroker) this.#giveUpAt = performance.now() + connectTimeoutMs;
     this.#attempt();
   }
 
@@ -117,8 +129,16 @@ export class Connector {
 
   #attempt(): void {
     const began = performance.now();
-    const link: Link = new Link(this.#endpoint, {
-      onOpen: () => link.send(this.#connectFrame),
+    let endpoint: Endpoint;
+    try {
+      endpoint = endpointOf(this.#profile);
+    } catch (error) {
+      // The file of roots may be in the middle of being replaced.
+      this.#onClose(new NetworkError("connection_failed", (error as Error).message), 0);
+      return;
+    }
+    const link: Link = new Link(endpoint, {
+      onOpen: () => link.send(encodeConnect(this.#profile, this.#options, this.#state.producerId)),
       onFrame: (frame) => this.#onFrame(link, frame),
       onWritable: () => this.#state.flushSoon(),
       onClose: (error) => this.#onClose(error, performance.now() - began),
@@ -136,10 +156,11 @@ export class Connector {
     }
     const connack = decodeJson(frame) as Connack;
     this.#giveUpAt = undefined;
+    const wasAway = this.#state.unreachable && this.#options.spoolDirectory !== undefined;
     this.#state.onConnected(link, connack);
     this.#ping(link, connack.keepAliveSeconds * 500, 0);
-    if (this.#connections++ > 0) this.#observer.onReconnect();
-    this.connected.resolve();
+    if (this.#connections++ > 0 || wasAway) this.#observer.onReconnect();
+    this.started.resolve();
   }
 
   // Counts pings and not seconds, so that an event loop that was busy blames nobody.
@@ -159,7 +180,7 @@ export class Connector {
   }
 
   #onClose(error: PsspError, lastedMs: number): void {
-    const wasOnline = this.#state.online;
+    const { online: wasOnline, unreachable: wasUnreachable } = this.#state;
     this.#link = undefined;
     this.#state.onDisconnected();
     if (lastedMs >= STEADY_MS) this.#backoffMs = FIRST_RECONNECT_MS;
@@ -169,7 +190,9 @@ export class Connector {
       this.#end();
     } else if (this.#mayRetry(error, delayMs)) {
       this.#schedule(delayMs, () => this.#attempt());
-      if (wasOnline) this.#observer.onDisconnect(error);
+      // With a spool, nothing else would tell the application that the broker was never reached.
+      const unheard = this.#options.spoolDirectory !== undefined && !wasUnreachable;
+      if (wasOnline || unheard) this.#observer.onDisconnect(error);
     } else {
       this.#end(error);
     }
@@ -177,6 +200,8 @@ export class Connector {
 
   #mayRetry(error: PsspError, delayMs: number): boolean {
     const invited = error.retryAfterMs !== undefined;
+    // The broker has been at this address, so a proxy is answering for it while it restarts.
+    if (this.#connections > 0 && error.code === "wrong_listener") return true;
     if (this.#giveUpAt === undefined) return invited || error instanceof NetworkError;
     return invited && performance.now() + delayMs < this.#giveUpAt;
   }
@@ -184,9 +209,11 @@ export class Connector {
   #end(error?: PsspError): void {
     this.#stopping = true;
     clearTimeout(this.#timer);
-    this.#state.onEnded(error);
-    if (error) this.connected.reject(error);
-    this.ended.resolve(error);
+    void this.#state.onEnded(error).then(() => {
+      const { failure } = this.#state;
+      if (failure) this.started.reject(failure);
+      this.ended.resolve(failure);
+    });
   }
 
   #schedule(delayMs: number, action: () => void): void {

@@ -29,6 +29,10 @@ export class TakenOverError extends PsspError {}
 export class ProtocolError extends PsspError {}
 /** The client was closed. */
 export class ClosedError extends PsspError {}
+/** `spool_full`, `spool_in_use` or `spool_failed`. */
+export class SpoolError extends PsspError {}
+/** The responder got the command, and answered that it failed. */
+export class CallFailedError extends PsspError {}
 
 export interface ErrorBody {
   code: string;
@@ -64,6 +68,10 @@ export function invalidConfiguration(message: string): PsspError {
 
 export function invalidRequest(message: string): PsspError {
   return new InvalidRequestError("invalid_request", message);
+}
+
+export function closedError(): PsspError {
+  return new ClosedError("closed", "the client was closed");
 }
 
 export function malformed(what: string): PsspError {

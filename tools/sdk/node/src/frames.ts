@@ -33,6 +33,7 @@ const REDELIVERED = 0x08;
 const NOT_ATTEMPTED = 0x01;
 
 const HEADER_BYTES = 6;
+const EXPIRY_AT = HEADER_BYTES + 8;
 const MAX_INCOMING_BYTES = 2 ** 30;
 const MAX_JSON_BYTES = 65_536;
 const MAX_HEADERS_BYTES = 8192;
@@ -53,7 +54,12 @@ export interface PublishOptions {
   qos?: 0 | 1;
   headers?: Record<string, Payload>;
   expirySeconds?: number;
+  /** Rises with each message. Give it for every QoS 1 message of a client, or for none. */
+  publishId?: number;
 }
+
+/** The bytes are those of another protocol. */
+export class NotFramesError extends ProtocolError {}
 
 export class FrameReader {
   readonly #input = new ByteQueue();
@@ -64,7 +70,7 @@ export class FrameReader {
     while (this.#input.length >= HEADER_BYTES) {
       const length = this.#input.peek(4).readUInt32BE();
       if (length > MAX_INCOMING_BYTES) {
-        throw new ProtocolError(
+        throw new NotFramesError(
           "protocol_error",
           "the peer does not send PSSP frames; check the address and the security mode",
         );
@@ -81,11 +87,11 @@ export function decodeJson(frame: Frame): unknown {
 }
 
 // Every u64 in the protocol is below 2^53.
-function readU64(bytes: Buffer, at: number): number {
+export function readU64(bytes: Buffer, at: number): number {
   return bytes.readUInt32BE(at) * 2 ** 32 + bytes.readUInt32BE(at + 4);
 }
 
-function writeU64(bytes: Buffer, value: number, at: number): void {
+export function writeU64(bytes: Buffer, value: number, at: number): void {
   bytes.writeUInt32BE(Math.floor(value / 2 ** 32), at);
   bytes.writeUInt32BE(value >>> 0, at + 4);
 }
@@ -137,7 +143,7 @@ function withLength(bytes: Uint8Array): Uint8Array[] {
   return [Buffer.of(bytes.length >> 8, bytes.length & 0xff), bytes];
 }
 
-function encodeTopic(topic: string): Uint8Array[] {
+export function encodeTopic(topic: string): Uint8Array[] {
   const bytes = toBytes("a topic", topic);
   if (/[+#\p{Control}\p{Surrogate}]/u.test(topic)) {
     throw new InvalidRequestError(
@@ -170,11 +176,16 @@ function encodeHeaders(headers: [string, Payload][]): Uint8Array[] {
   return withLength(block);
 }
 
-/** A checked PUBLISH with its own copy of the payload. At QoS 1 it still lacks its ID. */
+/** A checked PUBLISH with its own copy of the payload. */
 export interface Publication {
   qos: 0 | 1;
   payloadBytes: number;
   frame: Buffer;
+  /** 0 until the first sending, unless it was chosen. */
+  publishId: number;
+  expirySeconds: number;
+  /** As `performance.now()`, if the time before the broker has it counts towards the expiry. */
+  expiresAt?: number;
 }
 
 export function encodePublish(
@@ -182,8 +193,11 @@ export function encodePublish(
   payload: Payload,
   options: PublishOptions,
 ): Publication {
-  const { qos = 1, expirySeconds } = options;
+  const { qos = 1, expirySeconds, publishId } = options;
   if (![0, 1].includes(qos)) throw invalidRequest("qos must be 0 or 1");
+  if (publishId !== undefined && !(qos && Number.isSafeInteger(publishId) && publishId > 0)) {
+    throw invalidRequest("publishId needs QoS 1 and a whole number above 0, below 2^53");
+  }
   const parts: Uint8Array[] = [Buffer.alloc(HEADER_BYTES + 8 * qos)];
   let flags = qos ? QOS_1 : 0;
   if (expirySeconds !== undefined) {
@@ -206,7 +220,33 @@ export function encodePublish(
   frame.writeUInt32BE(frame.length - HEADER_BYTES);
   frame[4] = Type.PUBLISH;
   frame[5] = flags;
-  return { qos, payloadBytes: bytes.length, frame };
+  return {
+    qos,
+    payloadBytes: bytes.length,
+    frame,
+    publishId: publishId ?? 0,
+    expirySeconds: expirySeconds ?? 0,
+  };
+}
+
+/** Takes up again a QoS 1 frame that `encodePublish` made. */
+export function decodePublish(frame: Buffer, publishId: number): Publication {
+  const flags = frame.readUInt8(5);
+  const expirySeconds = flags & EXPIRY ? frame.readUInt32BE(EXPIRY_AT) : 0;
+  let at = EXPIRY_AT + (expirySeconds ? 4 : 0);
+  at += 2 + frame.readUInt16BE(at);
+  if (flags & HEADERS) at += 2 + frame.readUInt16BE(at);
+  return { qos: 1, payloadBytes: frame.length - at, frame, publishId, expirySeconds };
+}
+
+/** For a publication that has an expiry. */
+export function topicOfExpiring({ frame }: Publication): string {
+  return sized(frame, EXPIRY_AT + 4, 2).toString();
+}
+
+/** For a publication that has an expiry. */
+export function setExpiry({ frame }: Publication, seconds: number): void {
+  frame.writeUInt32BE(seconds, EXPIRY_AT);
 }
 
 export function setPublishId(publication: Publication, publishId: number): void {

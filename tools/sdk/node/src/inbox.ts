@@ -16,6 +16,9 @@ import { Change, Deferred, Queue } from "./queues";
 
 const LIVE_BUFFER_BYTES = 16 * 2 ** 20;
 const BOOKKEEPING_BYTES = 256;
+// A group's worker writes its answers ahead of the usual batch at most this often. So a crash repeats no more
+// finished work than this, and quick handlers still share their writes.
+const ANSWER_LAG_MS = 1;
 
 export interface SubscribeOptions {
   qos?: 0 | 1;
@@ -46,6 +49,8 @@ export interface Suback {
 
 export interface InboxOwner {
   send(frame: Buffer): void;
+  /** Offers the socket what `send` has queued. False if that was nothing. */
+  writeNow(): boolean;
   onGap(gap: Gap): void;
   onEnded(inbox: Inbox): void;
 }
@@ -77,7 +82,7 @@ function liveBytes({ payload, topic, rawHeaders }: Message): number {
   return rawHeaders.reduce((sum, [name, value]) => sum + name.length + value.length, fixed);
 }
 
-/** Holds no socket or clock. */
+/** Holds no socket or timer. */
 export class Inbox {
   readonly subscribed = new Deferred<void>();
   /** Resolves to the error that ended it, if any. */
@@ -85,6 +90,10 @@ export class Inbox {
   suback?: Suback;
   /** 0 while the current connection does not know it. */
   subscriptionId = 0;
+  /** Whether a `for await` loop has been begun on it. */
+  isIterated = false;
+  /** QoS 0: gets each message at once, instead of `receive`. */
+  sink?: (message: Message) => void;
   readonly #owner: InboxOwner;
   readonly #members: Json;
   readonly #changed = new Change();
@@ -95,6 +104,7 @@ export class Inbox {
   readonly #inHand = new Set<Message>();
   #bufferedLiveBytes = 0;
   #droppedLive = 0;
+  #nextWriteAt = 0;
   #state: "active" | "stopping" | "ended" = "active";
   #forget = false;
   #error?: PsspError;
@@ -123,6 +133,12 @@ export class Inbox {
       if (this.#state !== "active") return undefined;
       await this.#changed.wait();
     }
+  }
+
+  /** Called just before a handler, which may kill the process and must not take finished work. */
+  writeAnswers(): void {
+    if (this.suback?.shareGroup === undefined || performance.now() < this.#nextWriteAt) return;
+    if (this.#owner.writeNow()) this.#nextWriteAt = performance.now() + ANSWER_LAG_MS;
   }
 
   ack(message: Message): boolean {
@@ -183,6 +199,10 @@ export class Inbox {
 
   onMessage(delivery: Delivery): void {
     const message = new Message(delivery, this);
+    if (this.sink) {
+      this.sink(message);
+      return;
+    }
     if (message.qos) {
       this.#unsettled.set(message, delivery.deliveryId);
       if (this.#state !== "active") {

@@ -1,7 +1,9 @@
+export type { CallOptions, CommandHandler } from "./calls";
 export { Client, type ClientEvents, connect } from "./client";
 export type { ConnectOptions } from "./connector";
 export {
   AuthenticationError,
+  CallFailedError,
   ClosedError,
   ConfigurationError,
   InvalidRequestError,
@@ -9,6 +11,7 @@ export {
   NotAuthorizedError,
   ProtocolError,
   PsspError,
+  SpoolError,
   TakenOverError,
   UntrustedBrokerError,
 } from "./errors";

@@ -12,10 +12,13 @@ import {
   type PsspError,
   UntrustedBrokerError,
 } from "./errors";
-import { decodeJson, FATAL, type Frame, FrameReader, Type } from "./frames";
+import { decodeJson, FATAL, type Frame, FrameReader, NotFramesError, Type } from "./frames";
 import { ByteQueue } from "./queues";
 
 const ALPN = "pssp/1";
+const MAGIC = "PSSP";
+// Node gives an address up for the next after this long. Its own 250 ms is too short for a slow link.
+const NEXT_ADDRESS_MS = 2000;
 const WRITE_BYTES = 2 ** 16; // Output goes in slices, so that the progress of a large frame shows.
 
 export interface Endpoint {
@@ -38,10 +41,16 @@ export interface LinkHandler {
 }
 
 function dial({ host, port, tls: secure }: Endpoint): net.Socket {
-  if (!secure) return net.connect({ host, port });
-  return tls.connect({
+  // Node 18 tries only a name's first address unless it is told otherwise.
+  const where = {
     host,
     port,
+    autoSelectFamily: true,
+    autoSelectFamilyAttemptTimeout: NEXT_ADDRESS_MS,
+  };
+  if (!secure) return net.connect(where);
+  return tls.connect({
+    ...where,
     ca: secure.ca,
     servername: net.isIP(secure.serverName) ? undefined : secure.serverName,
     checkServerIdentity: (_host, peer) => tls.checkServerIdentity(secure.serverName, peer),
@@ -49,6 +58,10 @@ function dial({ host, port, tls: secure }: Endpoint): net.Socket {
     minVersion: "TLSv1.3",
     ALPNProtocols: [ALPN],
   });
+}
+
+function wrongListener(problem: string): PsspError {
+  return new UntrustedBrokerError("wrong_listener", problem);
 }
 
 export class Link {
@@ -62,6 +75,7 @@ export class Link {
   readonly #hello = new ByteQueue();
   readonly #unsent = new ByteQueue();
   readonly #frames = new FrameReader();
+  #hasHadFrame = false;
   #sealer?: Sealer;
   #opener?: Opener;
   #state: "opening" | "open" | "closed" = "opening";
@@ -74,7 +88,7 @@ export class Link {
     this.#socket.on("data", (chunk: Buffer) => this.#onData(chunk));
     this.#socket.on("drain", () => this.#onDrain());
     this.#socket.on("error", (error) => this.close(this.#explain(error)));
-    this.#socket.on("close", () => this.close(this.#lost("closed by the peer")));
+    this.#socket.on("close", () => this.close(this.#lost(this.#explainClose())));
   }
 
   /** False while the socket is full; `onWritable` follows. */
@@ -109,9 +123,7 @@ export class Link {
 
   #onConnect(): void {
     if (this.#socket instanceof tls.TLSSocket && this.#socket.alpnProtocol !== ALPN) {
-      this.close(
-        new UntrustedBrokerError("certificate_rejected", `the peer does not offer ${ALPN}`),
-      );
+      this.close(wrongListener(`the peer does not offer ${ALPN}`));
     } else if (!this.#endpoint.pins) {
       this.#open();
     }
@@ -133,16 +145,24 @@ export class Link {
         this.#onPlaintext(chunk);
       }
     } catch (error) {
-      const unproved = this.#state === "opening" && error instanceof NetworkError;
-      const problem = "the peer did not prove that it holds the pinned key";
-      this.close(
-        unproved ? new UntrustedBrokerError("wrong_listener", problem) : asPsspError(error),
-      );
+      this.close(this.#blame(error));
     }
+  }
+
+  #blame(error: unknown): PsspError {
+    if (this.#state === "opening" && error instanceof NetworkError) {
+      return wrongListener("the peer did not prove that it holds the pinned key");
+    }
+    if (error instanceof NotFramesError && !this.#hasHadFrame) return wrongListener(error.message);
+    return asPsspError(error);
   }
 
   #onHelloBytes(chunk: Buffer, pins: Buffer[]): void {
     this.#hello.push(chunk);
+    const start = this.#hello.peek(Math.min(this.#hello.length, MAGIC.length)).toString("latin1");
+    if (!MAGIC.startsWith(start)) {
+      throw wrongListener("the peer is no aes-only PSSP listener; check the port and security");
+    }
     if (this.#hello.length < HELLO_BYTES) return;
     const { service } = this.#endpoint;
     const handshake = answerHello(
@@ -161,6 +181,7 @@ export class Link {
   #onPlaintext(bytes: Buffer): void {
     for (const frame of this.#frames.feed(bytes)) {
       if (this.#state === "closed") return;
+      this.#hasHadFrame = true;
       if (frame.type === Type.ERROR && frame.flags & FATAL) {
         throw errorFromBroker(decodeJson(frame) as ErrorBody);
       }
@@ -176,9 +197,18 @@ export class Link {
     // What the network does to a TLS handshake has a system call or is a reset; the rest is TLS.
     const fromNetwork = error.code !== "EPROTO" && (error.syscall ?? error.code === "ECONNRESET");
     if (this.#endpoint.tls && !fromNetwork && !(error instanceof AggregateError)) {
-      return new UntrustedBrokerError("certificate_rejected", `${host}:${port}: ${cause}`);
+      // Node sets this only when it is the certificate that failed.
+      return (this.#socket as { authorizationError?: unknown }).authorizationError
+        ? new UntrustedBrokerError("certificate_rejected", `${host}:${port}: ${cause}`)
+        : wrongListener(`${host}:${port}: ${cause}; check the port and security`);
     }
     return this.#lost(cause);
+  }
+
+  #explainClose(): string {
+    return this.#endpoint.pins && this.reads === 0
+      ? "no greeting came; check the port, and that security matches the listener's"
+      : "closed by the peer";
   }
 
   #lost(cause: string): PsspError {

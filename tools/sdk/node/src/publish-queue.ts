@@ -1,12 +1,13 @@
 // Publishes from acceptance to PUBACK: the buffer, the broker's window and resending.
 import { InvalidRequestError, PsspError } from "./errors";
-import { type Publication, setPublishId } from "./frames";
+import { type Publication, setExpiry, setPublishId, topicOfExpiring } from "./frames";
 import { Change, Deferred, Queue } from "./queues";
 
 const BATCH_BYTES = 2 ** 18;
-const BOOKKEEPING_BYTES = 512; // About what an entry and its promise take, so empty payloads count.
+/** About what an entry and its promise take, so that empty payloads count too. */
+export const BOOKKEEPING_BYTES = 512;
 
-/** The outcome of a publish. `sequence` is 0 at QoS 0 and for a duplicate. */
+/** The outcome of a publish. `sequence` is 0 at QoS 0, for a duplicate and with a spool. */
 export interface Receipt {
   sequence: number;
   duplicate: boolean;
@@ -21,56 +22,67 @@ export interface Connack {
 }
 
 interface Entry extends Publication {
-  receipt: Deferred<Receipt>;
-  /** Given at the first sending, and kept for every resend. */
-  publishId: number;
+  /** A message from the spool has a function instead, and the spool counts it. */
+  observer: Deferred<Receipt> | ((outcome: Receipt | PsspError) => void);
 }
 
-/** Holds no socket or clock. */
+// Spelt out, because copying by a spread is several times slower.
+function entryOf(publication: Publication, observer: Entry["observer"]): Entry {
+  const { qos, payloadBytes, frame, publishId, expirySeconds, expiresAt } = publication;
+  return { qos, payloadBytes, frame, publishId, expirySeconds, expiresAt, observer };
+}
+
+/** Holds no socket or timer. */
 export class PublishQueue {
   readonly changed = new Change();
   /** Set while the broker's storage is full. */
   paused = false;
   unfinished = 0;
-  readonly #capacityBytes: number;
+  usedBytes = 0;
+  /** The highest ID that the broker has stored. */
+  mark = 0;
   readonly #live = new Queue<Entry>(); // QoS 0, which never waits for the window.
   readonly #queued = new Queue<Entry>();
   readonly #sent = new Map<number, Entry>();
-  #limits = { maxPayloadBytes: 0, maxUnackedPublishes: 0, maxUnackedBytes: 0 };
-  #usedBytes = 0;
+  #limits = { maxPayloadBytes: Infinity, maxUnackedPublishes: 0, maxUnackedBytes: 0 };
   #sentBytes = 0;
   #lastId = 0;
+  #deferredId = 0; // After `storage_full`, the broker drops all until this one comes again.
 
-  constructor(capacityBytes: number) {
-    this.#capacityBytes = capacityBytes;
-  }
-
-  /** Below the mark at which a producer should wait: a quarter of the capacity. */
-  get wantsMore(): boolean {
-    return this.#usedBytes < this.#capacityBytes / 4;
-  }
+  constructor(readonly capacityBytes: number) {}
 
   add(publication: Publication): Promise<Receipt> {
-    if (this.#usedBytes >= this.#capacityBytes) {
-      throw new PsspError("buffer_full", "the publish buffer is full; await client.ready() first");
-    }
-    const { qos, payloadBytes, frame } = publication;
-    const entry = { qos, payloadBytes, frame, receipt: new Deferred<Receipt>(), publishId: 0 };
-    (qos ? this.#queued : this.#live).push(entry);
-    this.#usedBytes += frame.length + BOOKKEEPING_BYTES;
+    const receipt = new Deferred<Receipt>();
+    (publication.qos ? this.#queued : this.#live).push(entryOf(publication, receipt));
+    this.usedBytes += publication.frame.length + BOOKKEEPING_BYTES;
     this.unfinished++;
-    return entry.receipt.promise;
+    return receipt.promise;
+  }
+
+  /** `onSettled` is not called if the client ends first: the message then stays in the spool. */
+  addSpooled(publication: Publication, onSettled: (outcome: Receipt | PsspError) => void): void {
+    this.#queued.push(entryOf(publication, onSettled));
+  }
+
+  /** Against the latest connection's limit, if there has been one. */
+  sizeError({ payloadBytes }: Publication): PsspError | undefined {
+    const limit = this.#limits.maxPayloadBytes;
+    if (payloadBytes <= limit) return undefined;
+    const problem = `the payload has ${payloadBytes} bytes; the broker takes ${limit}`;
+    return new InvalidRequestError("frame_too_large", problem);
   }
 
   onConnected(connack: Connack): void {
     this.#limits = connack;
-    this.#lastId = Math.max(this.#lastId, connack.lastPublishId ?? 0);
+    this.mark = connack.lastPublishId ?? 0;
+    this.#lastId = Math.max(this.#lastId, this.mark);
     this.paused = false;
     this.rewind(0);
   }
 
   /** Queues what was sent from this ID on again, in order and ahead of the rest. */
   rewind(firstId: number): void {
+    this.#deferredId = firstId;
     for (const entry of [...this.#sent.values()].reverse()) {
       if (entry.publishId < firstId) return;
       this.#sent.delete(entry.publishId);
@@ -89,7 +101,7 @@ export class PublishQueue {
       this.#finish(entry, { sequence: 0, duplicate: false });
     }
     for (let size = 0, entry; size < BATCH_BYTES && (entry = this.#nextInWindow());) {
-      if (this.#refuseIfTooLarge(entry)) continue;
+      if (this.#refuseIfTooLarge(entry) || this.#refuseIfExpired(entry)) continue;
       entry.publishId ||= ++this.#lastId;
       setPublishId(entry, entry.publishId);
       this.#sent.set(entry.publishId, entry);
@@ -105,14 +117,16 @@ export class PublishQueue {
     if (!entry) return;
     this.#sent.delete(publishId);
     this.#sentBytes -= entry.frame.length;
+    if (!(outcome instanceof PsspError)) this.mark = Math.max(this.mark, publishId);
     this.#finish(entry, outcome);
   }
 
   failAll(error: PsspError): void {
     this.rewind(0);
     for (let entry; (entry = this.#queued.shift() ?? this.#live.shift());) {
-      this.#finish(entry, error);
+      if (entry.observer instanceof Deferred) this.#finish(entry, error);
     }
+    this.changed.announce();
   }
 
   #nextInWindow(): Entry | undefined {
@@ -124,18 +138,34 @@ export class PublishQueue {
 
   // Decided at sending, because the limit can change with each connection.
   #refuseIfTooLarge(entry: Entry): boolean {
-    const limit = this.#limits.maxPayloadBytes;
-    if (entry.payloadBytes <= limit) return false;
-    const problem = `the payload has ${entry.payloadBytes} bytes; the broker takes ${limit}`;
-    this.#finish(entry, new InvalidRequestError("frame_too_large", problem));
-    return true;
+    const error = this.sizeError(entry);
+    if (error) this.#finish(entry, error);
+    return error !== undefined;
   }
 
-  #finish(entry: Entry, outcome: Receipt | PsspError): void {
-    this.#usedBytes -= entry.frame.length + BOOKKEEPING_BYTES;
-    this.unfinished--;
-    if (outcome instanceof PsspError) entry.receipt.reject(outcome);
-    else entry.receipt.resolve(outcome);
+  /** Otherwise shortens its expiry to what is left. */
+  #refuseIfExpired(entry: Entry): boolean {
+    if (entry.expiresAt === undefined) return false;
+    const leftSeconds = Math.ceil((entry.expiresAt - performance.now()) / 1000);
+    const awaited = entry.publishId !== 0 && entry.publishId === this.#deferredId;
+    if (leftSeconds <= 0 && !awaited) {
+      const problem = `a message for ${topicOfExpiring(entry)} expired before it could be sent`;
+      this.#finish(entry, new PsspError("expired", problem));
+      return true;
+    }
+    setExpiry(entry, Math.max(1, Math.min(leftSeconds, entry.expirySeconds)));
+    return false;
+  }
+
+  #finish({ observer, frame }: Entry, outcome: Receipt | PsspError): void {
+    if (observer instanceof Deferred) {
+      this.usedBytes -= frame.length + BOOKKEEPING_BYTES;
+      this.unfinished--;
+      if (outcome instanceof PsspError) observer.reject(outcome);
+      else observer.resolve(outcome);
+    } else {
+      observer(outcome);
+    }
     this.changed.announce();
   }
 }

@@ -55,16 +55,19 @@ export function checkWholeNumber(what: string, value: number, most: number): num
 }
 
 export function decodePins(what: string, pins: readonly string[] = []): Buffer[] {
-  if (pins.length === 0 || ![...pins].every((pin) => /^[A-Za-z0-9_-]{43}$/.test(pin))) {
+  // The last character of 32 bytes has two bits to spare, which are 0.
+  const form = /^[ \t-\r]*[A-Za-z0-9_-]{42}[AEIMQUYcgkosw048]=?[ \t-\r]*$/;
+  if (pins.length === 0 || ![...pins].every((pin) => form.test(pin))) {
     throw invalidConfiguration(
       `${what} must hold one or more public keys, each 43 characters of base64url`,
     );
   }
-  return pins.map((pin) => Buffer.from(pin, "base64url"));
+  return pins.map((pin) => Buffer.from(pin.trim(), "base64url"));
 }
 
 export function splitAddress(address: string): { host: string; port: number } {
-  const match = /^(?:\[([0-9A-Za-z:.%]+)\]|([^\s:[\]/]+)):([0-9]{1,5})$/.exec(address);
+  const form = /^[ \t-\r]*(?:\[([\w.:%-]+)\]|([\w.-]+)):([0-9]+)[ \t-\r]*$/;
+  const match = form.exec(address);
   const host = match?.[1] ?? match?.[2];
   const port = Number(match?.[3]);
   if (host === undefined || port < 1 || port > 65_535) {
@@ -77,7 +80,9 @@ export function checkProfile(profile: Profile): void {
   splitAddress(profile.address);
   checkName("client_id", profile.clientId);
   checkName("username", profile.username);
-  if (typeof profile.password !== "string") throw invalidConfiguration("password is missing");
+  if (typeof profile.password !== "string" || profile.password === "") {
+    throw invalidConfiguration("password is missing");
+  }
   const security = profile.security ?? "aes-only";
   if (!["aes-only", "tls", "plaintext"].includes(security)) {
     throw invalidConfiguration('security must be "aes-only", "tls" or "plaintext"');

@@ -1,5 +1,5 @@
 // What a client keeps across connections, and what each frame does to it.
-import { ClosedError, type ErrorBody, errorFromBroker, type PsspError } from "./errors";
+import { closedError, type ErrorBody, errorFromBroker, type PsspError } from "./errors";
 import {
   decodeJson,
   decodeMessage,
@@ -13,21 +13,40 @@ import { Inbox, type Suback, type SubscribeOptions } from "./inbox";
 import type { Link } from "./link";
 import type { Gap } from "./message";
 import { type Connack, PublishQueue, type Receipt } from "./publish-queue";
+import { Publisher } from "./publisher";
 import { Requests, type Response } from "./requests";
+import type { Spool } from "./spool";
+import { Spooler } from "./spooler";
 
 export interface ClientStateObserver {
   onGap(gap: Gap): void;
   /** An error that no caller awaits: a refused QoS 0 publish, or storage that is full. */
   onNotice(error: PsspError): void;
+  /** The spool cannot be written, which ends the client. */
+  onSpoolFailure(error: PsspError): void;
+}
+
+export interface PublishSettings {
+  producerId: string;
+  bufferBytes: number;
+  spool?: Spool;
+  spoolMaxBytes: number;
 }
 
 export class ClientState {
   readonly publishes: PublishQueue;
+  readonly publisher: Publisher;
+  /** The latest connection, or attempt at one, has ended. */
+  unreachable = false;
   /** How many publishes were unfinished when the application closed it. */
   abandoned = 0;
   /** The error that ended it, if any. */
   failure?: PsspError;
+  /** Whether the failure rejected a publish or a loop that the application was waiting on. */
+  failureWasThrown = false;
   readonly #observer: ClientStateObserver;
+  readonly #producerId: string;
+  readonly #spooler?: Spooler;
   readonly #requests = new Requests();
   readonly #inboxes = new Set<Inbox>();
   readonly #byId = new Map<number, Inbox>();
@@ -38,9 +57,31 @@ export class ClientState {
   #flushScheduled = false;
   #error?: PsspError;
 
-  constructor(bufferBytes: number, observer: ClientStateObserver) {
-    this.publishes = new PublishQueue(bufferBytes);
+  constructor(settings: PublishSettings, observer: ClientStateObserver) {
+    this.publishes = new PublishQueue(settings.bufferBytes);
     this.#observer = observer;
+    this.#producerId = settings.producerId;
+    this.#spooler =
+      settings.spool &&
+      new Spooler(settings.spool, settings.spoolMaxBytes, {
+        queue: this.publishes,
+        onFed: () => this.flushSoon(),
+        report: (error) => observer.onNotice(error),
+        fail: (error) => {
+          this.#error = this.failure = error;
+          observer.onSpoolFailure(error);
+        },
+      });
+    this.publisher = new Publisher(this.publishes, this.#spooler);
+  }
+
+  get producerId(): string {
+    return this.#spooler?.producerId ?? this.#producerId;
+  }
+
+  /** Why it takes no more: it was closed, or it failed. */
+  get error(): PsspError | undefined {
+    return this.#error;
   }
 
   get online(): boolean {
@@ -50,13 +91,14 @@ export class ClientState {
   publish(publication: Publication): Promise<Receipt> {
     if (this.#error) throw this.#error;
     this.flushSoon();
-    return this.publishes.add(publication);
+    return this.publisher.add(publication);
   }
 
   subscribe(filter: string, options: SubscribeOptions): Inbox {
     if (this.#error) throw this.#error;
     const inbox = new Inbox(filter, options, {
       send: (frame) => this.send(frame),
+      writeNow: () => this.#writeControlNow(),
       onGap: (gap) => this.#observer.onGap(gap),
       onEnded: (ended) => {
         this.#inboxes.delete(ended);
@@ -103,6 +145,8 @@ export class ClientState {
   }
 
   onConnected(link: Link, connack: Connack): void {
+    this.#spooler?.onConnected(connack.lastPublishId ?? 0);
+    this.unreachable = false;
     this.#link = link;
     this.#lastSubscriptionId = 0;
     this.publishes.onConnected(connack);
@@ -112,6 +156,9 @@ export class ClientState {
 
   onDisconnected(): void {
     this.#link = undefined;
+    this.unreachable = true;
+    this.#spooler?.onDisconnected();
+    this.publishes.changed.announce();
     this.#control = [];
     this.#byId.clear();
     for (const timer of this.#timers) clearTimeout(timer);
@@ -120,10 +167,14 @@ export class ClientState {
     for (const inbox of this.#inboxes) inbox.onDisconnected();
   }
 
-  onEnded(error?: PsspError): void {
-    this.#error = error ?? new ClosedError("closed", "the client was closed");
-    this.failure = error;
+  async onEnded(cause?: PsspError): Promise<void> {
+    this.failure ??= cause;
+    this.#error = this.failure ?? closedError();
+    if (this.#spooler) await this.#spooler.stop();
+    const error = this.failure;
     if (!error) this.abandoned = this.publishes.unfinished;
+    this.failureWasThrown =
+      this.publishes.unfinished > 0 || [...this.#inboxes].some((inbox) => inbox.isIterated);
     this.publishes.failAll(this.#error);
     this.#requests.failAll(this.#error);
     for (const inbox of this.#inboxes) inbox.onEnded(inbox.suback ? error : this.#error);
@@ -163,6 +214,13 @@ export class ClientState {
         this.#onRefusal(decodeJson(frame) as ErrorBody);
         break;
     }
+  }
+
+  #writeControlNow(): boolean {
+    if (this.#control.length === 0 || !this.#link?.writable) return false;
+    this.#link.send(Buffer.concat(this.#control));
+    this.#control = [];
+    return true;
   }
 
   #onSuback(suback: Suback): void {

@@ -39,7 +39,9 @@ export class Subscription implements AsyncIterable<Message> {
     if (this.#callbacks) {
       throw invalidRequest("this subscription's messages go to a callback or 'message' listener");
     }
+    this.#inbox.isIterated = true;
     for (let message; (message = await this.#inbox.receive());) {
+      this.#inbox.writeAnswers();
       if (this.#inbox.options.manualAck) {
         yield message;
         continue;
@@ -73,6 +75,7 @@ export class Subscription implements AsyncIterable<Message> {
     const { concurrency = 1, manualAck } = this.#inbox.options;
     const work = async (): Promise<void> => {
       for (let message; (message = await this.#inbox.receive());) {
+        this.#inbox.writeAnswers();
         try {
           await callback(message);
           if (!manualAck) message.ack();

@@ -6,7 +6,8 @@ import { Inbox } from "../dist/inbox.js";
 import { PublishQueue } from "../dist/publish-queue.js";
 
 const limits = { maxPayloadBytes: 100, maxUnackedPublishes: 3, maxUnackedBytes: 1000 };
-const sentIds = (publishes) => publishes.takeFrames().map((frame) => Number(frame.readBigUInt64BE(6)));
+const sentIds = (publishes) =>
+  publishes.takeFrames().map((frame) => Number(frame.readBigUInt64BE(6)));
 
 function queueWith(count, connack) {
   const publishes = new PublishQueue(2 ** 20);

@@ -1,18 +1,13 @@
 import assert from "node:assert/strict";
 import { createPrivateKey } from "node:crypto";
-import { existsSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { fileURLToPath } from "node:url";
 
 import { answerHello, Opener, Sealer } from "../dist/crypto.js";
 import * as frames from "../dist/frames.js";
 
-const folder =
-  process.env.PSSP_VECTORS ??
-  fileURLToPath(new URL("../../../../../shared/vectors", import.meta.url));
-const path = `${folder}/pssp-1.json`;
-const skip = existsSync(path) ? false : `${path} is absent`;
-const vectors = skip ? {} : JSON.parse(readFileSync(path, "utf8"));
+const path = new URL("../../../../tests/vectors/pssp-1.json", import.meta.url);
+const vectors = JSON.parse(readFileSync(path, "utf8"));
 
 const bytes = (hex) => Buffer.from(hex, "hex");
 const pkcs8 = (algorithm, seed) =>
@@ -38,7 +33,7 @@ function shakeHands(plane, hello = bytes(vectors[plane].hello)) {
 }
 
 for (const plane of ["data", "management"]) {
-  test(`${plane} handshake`, { skip }, () => {
+  test(`${plane} handshake`, () => {
     assert.deepEqual(shakeHands(plane), {
       keyMessage: bytes(vectors[plane].key),
       sendingKey: bytes(vectors[plane].clientToBrokerKey),
@@ -47,7 +42,7 @@ for (const plane of ["data", "management"]) {
   });
 
   for (const series of ["clientRecords", "clientRecordsAcrossRekey"]) {
-    test(`${plane} ${series}`, { skip }, () => {
+    test(`${plane} ${series}`, () => {
       const records = vectors[plane][series];
       const start = [bytes(vectors[plane].clientToBrokerKey), records[0].counter];
       const [sealer, opener] = [new Sealer(...start), new Opener(...start)];
@@ -60,7 +55,7 @@ for (const plane of ["data", "management"]) {
   }
 }
 
-test("the broker's first record opens once, and not when altered", { skip }, () => {
+test("the broker's first record opens once, and not when altered", () => {
   const { record, plaintext } = vectors.data.brokerFirstRecord;
   const key = bytes(vectors.data.brokerToClientKey);
   const opener = new Opener(key);
@@ -73,7 +68,7 @@ test("the broker's first record opens once, and not when altered", { skip }, () 
   }
 });
 
-test("a HELLO of a later version is accepted, and a bad one is not", { skip }, () => {
+test("a HELLO of a later version is accepted, and a bad one is not", () => {
   const hello = (value, start, end) => bytes(vectors.data.hello).fill(value, start, end);
   assert.equal(shakeHands("data", hello(9, 4, 5)).keyMessage[4], 1);
   assert.throws(() => shakeHands("data", hello(7, 38, 70)), { code: "pin_mismatch" });
@@ -82,7 +77,7 @@ test("a HELLO of a later version is accepted, and a bad one is not", { skip }, (
   }
 });
 
-test("frames that the client sends", { skip }, () => {
+test("frames that the client sends", () => {
   assert.deepEqual(frames.encodePublish("/a/b", "hi", { qos: 0 }).frame, example("PUBLISH QoS 0"));
   const stored = frames.encodePublish("/a/b", "hi", { expirySeconds: 60, headers: { k: "v" } });
   frames.setPublishId(stored, 7);
@@ -90,7 +85,7 @@ test("frames that the client sends", { skip }, () => {
   assert.deepEqual(frames.encodeAck(1, 2, 5), example("MSGACK"));
 });
 
-test("frames that the broker sends", { skip }, () => {
+test("frames that the broker sends", () => {
   assert.deepEqual(
     [...frames.decodePuback(parsed("PUBACK").body)],
     [
@@ -113,7 +108,7 @@ test("frames that the broker sends", { skip }, () => {
   assert.deepEqual(frames.decodeJson(parsed("UNSUBACK")), { subscriptionId: 1 });
 });
 
-test("a MESSAGE that ends before its payload is malformed", { skip }, () => {
+test("a MESSAGE that ends before its payload is malformed", () => {
   const frame = parsed("MESSAGE");
   for (let size = 0; size < frame.body.length - 2; size++) {
     const cut = { ...frame, body: frame.body.subarray(0, size) };
