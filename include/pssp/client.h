@@ -43,6 +43,11 @@ struct ClientOptions {
   std::function<void(const Error&)> on_disconnected{};
   // What has no caller to be thrown at. Without this, it is written to standard error.
   std::function<void(const Error&)> on_error{};
+
+  // Keeps QoS 1 messages in this folder until the broker has them, through crashes and power cuts. It
+  // implies start_offline, and has a producer ID of its own.
+  std::string spool_directory{};
+  uint64_t spool_max_bytes = uint64_t{256} << 20;  // Beyond it, publish() throws spool_full.
 };
 
 struct PublishOptions {
@@ -51,6 +56,12 @@ struct PublishOptions {
   std::chrono::seconds expiry{0};  // QoS 1: skipped if not delivered within this of being stored.
   // How long publish() may wait for room in the buffer; publish_and_wait(), for the outcome too.
   std::optional<std::chrono::milliseconds> timeout{};
+  // QoS 1: rises with each message, and makes publishing it again in a later run harmless. Give it for every
+  // message of a client, or for none.
+  uint64_t publish_id = 0;
+  // If false, publish() returns before the spool's sync, so that a batch can share one. The next publish()
+  // that waits, and close(), cover this message too.
+  bool wait_for_spool = true;
 };
 
 struct PublishResult {
@@ -62,10 +73,20 @@ struct PublishResult {
 
 using PublishCallback = std::function<void(const PublishResult&)>;
 
+struct CallOptions {
+  // A topic that this principal may subscribe to, and the responder may publish to.
+  std::string reply_topic{};
+  std::chrono::milliseconds timeout{10'000};  // The command expires with it.
+  Headers headers{};
+};
+
+// What it returns is the reply, and what it throws the caller's call_failed.
+using CommandHandler = std::function<std::string(const Message&)>;
+
 // A connection to the data plane that outlives network faults and broker restarts: it reconnects,
 // resubscribes, and resends what was unconfirmed. It fails for good on an error that a retry cannot mend,
 // such as a wrong pin or changed credentials. Any thread may call it, handlers and callbacks included.
-// Every function throws Error.
+// Every function throws Error, as it does at once in a child of fork().
 class Client {
  public:
   // Connects and logs in.
@@ -75,8 +96,9 @@ class Client {
   // Closes, without throwing.
   ~Client();
 
-  // Queues the message and returns. The outcome of a QoS 1 message goes to `on_done`; without one, a
-  // failure goes to on_error, and is thrown by the next flush() or close().
+  // Returns once the message is queued, or with a spool on this device's disk. The broker's answer to a
+  // QoS 1 message goes to `on_done`; without one, a failure goes to on_error, and is thrown by the next
+  // flush() or close().
   void publish(std::string_view topic, std::string_view payload, const PublishOptions& options = {},
                PublishCallback on_done = {});
   // Returns once a QoS 1 message is on the broker's disk. After a timeout it stays queued.
@@ -89,6 +111,11 @@ class Client {
   // Returns once the broker has confirmed it. The handler runs on the subscription's own threads, and may
   // take as long as it needs.
   Subscription subscribe(std::string filter, SubscribeOptions options, MessageHandler handler);
+
+  // Sends a command, and returns the first reply to it.
+  Message call(std::string_view topic, std::string_view payload, const CallOptions& options);
+  // Subscribes, and sends the caller of each command what the handler returns, or throws.
+  Subscription respond(std::string filter, SubscribeOptions options, CommandHandler handler);
 
   // Sends REQUEST `op` with the members of a JSON object, and returns the result as JSON. If the
   // connection is lost first, the outcome is unknown and it is not resent.
@@ -103,10 +130,15 @@ class Client {
   bool connected() const;
   // The broker's limit; 0 before the first connection.
   size_t max_payload_bytes() const;
+  // The highest ID that is on the broker's disk, or with a spool on this device's.
+  uint64_t last_publish_id() const;
+  // How many messages wait for the broker, in memory and in the spool.
+  uint64_t pending_publishes() const;
 
   // Blocks until the client is closed, or throws why it failed.
   void wait();
   // Unsubscribes, flushes and disconnects. Throws if a publish has failed or is still unconfirmed.
+  // What is in a spool is no failure, and is waited for only while the broker can be reached.
   void close();
 
  private:

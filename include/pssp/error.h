@@ -21,8 +21,8 @@ class Error : public std::runtime_error {
     taken_over,       // A newer connection has this subscription or producer ID.
     timeout,          // timeout
     closed,           // closed: close() came first.
-    delivery,         // gap, handler_failed
-    other,            // Any other code of the broker.
+    delivery,         // gap, handler_failed, expired
+    other,            // call_failed, spool_full, spool_in_use, spool_failed; any other code of the broker.
   };
 
   Error(std::string code, const std::string& message,

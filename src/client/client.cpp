@@ -53,7 +53,7 @@ Client& Client::operator=(Client&& other) noexcept {
 }
 
 Client::~Client() {
-  if (engine_) engine_->close();
+  if (engine_) engine_->discard();
 }
 
 void Client::publish(std::string_view topic, std::string_view payload, const PublishOptions& options,
@@ -72,6 +72,14 @@ void Client::flush(std::optional<std::chrono::milliseconds> timeout) {
 
 Subscription Client::subscribe(std::string filter, SubscribeOptions options, MessageHandler handler) {
   return engine_->subscribe(std::move(filter), std::move(options), std::move(handler));
+}
+
+Message Client::call(std::string_view topic, std::string_view payload, const CallOptions& options) {
+  return engine_->caller().call(engine_, topic, payload, options);
+}
+
+Subscription Client::respond(std::string filter, SubscribeOptions options, CommandHandler handler) {
+  return engine_->respond(std::move(filter), std::move(options), std::move(handler));
 }
 
 std::string Client::request(std::string_view op, std::string_view members_json) {
@@ -115,6 +123,12 @@ bool Client::connected() const {
 }
 size_t Client::max_payload_bytes() const {
   return engine_->publisher().max_payload_bytes();
+}
+uint64_t Client::last_publish_id() const {
+  return engine_->publisher().last_publish_id();
+}
+uint64_t Client::pending_publishes() const {
+  return engine_->publisher().pending();
 }
 void Client::wait() {
   engine_->wait();

@@ -62,7 +62,7 @@ Duration reconnect_delay(const ClientOptions& options, unsigned failed_attempts)
 Connector::Connector(Profile profile, const ClientOptions& options, Parts parts,
                      std::function<void(const Error&)> fail)
     : options_(options),
-      login_(std::move(profile), options.producer_id, options.keep_alive),
+      login_(std::move(profile), parts.publisher.producer_id(), options.keep_alive),
       parts_(parts),
       fail_(std::move(fail)) {}
 
@@ -73,7 +73,7 @@ void Connector::run() {
   while (next_attempt && !monitor.end_signal().wait(*next_attempt)) {
     Error reason = closed_error();
     try {
-      DataSession session = login_.connect({deadline_after(options_.connect_timeout), &monitor.end_signal()});
+      DataSession session = log_in();
       if (const Lock lock = monitor.lock(); !monitor.ended()) on_connected(session.terms);
       serve(session.link, session.terms.keep_alive);
     } catch (const Error& error) {
@@ -84,6 +84,21 @@ void Connector::run() {
     const Lock lock = monitor.lock();
     next_attempt = on_disconnected(reason);
   }
+}
+
+DataSession Connector::log_in() try {
+  if (failed_attempts_ > 0) {
+    login_.load_roots();
+    const Lock lock = parts_.monitor.lock();
+    login_.set_producer_id(parts_.publisher.producer_id());
+  }
+  return login_.connect({deadline_after(options_.connect_timeout), &parts_.monitor.end_signal()});
+} catch (const Error& error) {
+  // Once the broker has been reached, these pass: a proxy is answering for it while it restarts, or the file
+  // of roots is in the middle of being replaced.
+  const bool passes = error.code() == code::kWrongListener || error.kind() == Error::Kind::configuration;
+  if (has_ever_connected_ && passes) throw Error(code::kConnectionFailed, error.what());
+  throw;
 }
 
 // Returns once the client has been closed, and throws when the connection ends first.
@@ -103,6 +118,7 @@ void Connector::serve(Link& link, std::chrono::seconds keep_alive_period) {
     parts_.requests.write(out);
     parts_.publisher.dispatch_outcomes();
     parts_.subscriptions.wake_waiters();
+    const bool handlers_await_write = parts_.subscriptions.awaits_write();
     monitor.set_network_asleep(true);
     lock.unlock();
 
@@ -113,6 +129,11 @@ void Connector::serve(Link& link, std::chrono::seconds keep_alive_period) {
     // A full socket takes more only once the other side has. On a slow link that is the only sign of life,
     // since the PINGs wait behind the upload.
     if (link.write() && held_up_bytes > 0) keep_alive.note_sign_of_life(Clock::now());
+    if (handlers_await_write) {
+      lock.lock();
+      parts_.subscriptions.on_written(Clock::now());
+      lock.unlock();
+    }
     const bool room_has_opened = !has_room && link.unsent_bytes() < kMaxUnsentBytes;
     if (!room_has_opened && link.wait(deadline, &monitor.work_signal())) monitor.work_signal().clear();
     if (link.read()) keep_alive.note_sign_of_life(Clock::now());

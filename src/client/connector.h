@@ -32,6 +32,7 @@ class Connector {
   bool has_ever_connected() const { return has_ever_connected_; }
 
  private:
+  DataSession log_in();
   void serve(Link& link, std::chrono::seconds keep_alive);
 
   // With the lock.
@@ -41,7 +42,7 @@ class Connector {
   void on_error_frame(const Frame& frame);
 
   const ClientOptions& options_;
-  const DataLogin login_;
+  DataLogin login_;
   const Parts parts_;
   const std::function<void(const Error&)> fail_;
   const Instant created_at_ = Clock::now();

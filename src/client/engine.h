@@ -4,6 +4,7 @@
 #include <mutex>
 #include <thread>
 
+#include "client/calls.h"
 #include "client/connector.h"
 
 namespace pssp::client {
@@ -21,9 +22,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void wait();
   // Returns what went wrong with publishes, if anything.
   std::optional<Error> close();
+  // For the Client's destructor.
+  void discard();
   bool connected() const;
   Subscription subscribe(std::string filter, SubscribeOptions options, MessageHandler handler);
+  Subscription respond(std::string filter, SubscribeOptions options, CommandHandler handler);
 
+  Caller& caller() { return caller_; }
   Publisher& publisher() { return publisher_; }
   Subscriptions& subscriptions() { return subscriptions_; }
   Requests& requests() { return requests_; }
@@ -39,11 +44,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Publisher publisher_;
   Subscriptions subscriptions_;
   Requests requests_;
+  Caller caller_;
   Connector connector_;
   bool closing_ = false;
 
   std::mutex join_mutex_;  // Guards the threads, once start() has returned.
   std::thread network_thread_;
+  std::thread spool_thread_;
   std::thread callback_thread_;
 };
 

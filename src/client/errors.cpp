@@ -40,6 +40,7 @@ Error::Kind Error::kind() const {
       {ours::kTimeout, Kind::timeout},
       {theirs::kRequestTimeout, Kind::timeout},
       {ours::kClosed, Kind::closed},
+      {ours::kExpired, Kind::delivery},
       {ours::kGap, Kind::delivery},
       {ours::kHandlerFailed, Kind::delivery},
   });
@@ -61,6 +62,10 @@ Error invalid_request(const std::string& message) {
 
 Error closed_error() {
   return {code::kClosed, "the client has been closed"};
+}
+
+Error forked_error() {
+  return {code::kClosed, "this client belongs to the process before the fork; make a new one"};
 }
 
 Error protocol_error(std::string_view detail) {

@@ -23,21 +23,6 @@ std::string system_reason(int error) {
   return std::generic_category().message(error);
 }
 
-struct Readiness {
-  bool socket = false;
-  bool signal = false;
-};
-
-Readiness poll_until(Instant deadline, int socket, int16_t events, const Signal* signal) {
-  std::array<pollfd, 2> watched{{{socket, events, 0}, {signal != nullptr ? signal->fd() : -1, POLLIN, 0}}};
-  for (;;) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
-    const int ready =
-        poll(watched.data(), watched.size(), static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
-    if (ready >= 0 || errno != EINTR) return {watched[0].revents != 0, watched[1].revents != 0};
-  }
-}
-
 // A connection to a closed local port in the ephemeral range can meet itself, and would then hold that port.
 bool is_connected_to_itself(int socket, const SocketAddress& peer) {
   SocketAddress own;
@@ -49,7 +34,7 @@ int connect_socket(int socket, const SocketAddress& address, Patience patience) 
   if (connect(socket, address.get(), address.size) != 0 && errno != EINPROGRESS) return errno;
   const Readiness ready = poll_until(patience.deadline, socket, POLLOUT, patience.cancel);
   if (ready.signal) throw closed_error();
-  if (!ready.socket) return ETIMEDOUT;
+  if (!ready.descriptor) return ETIMEDOUT;
   int error = 0;
   socklen_t size = sizeof error;
   getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
@@ -79,6 +64,17 @@ UniqueFd connect_to_any(const Address& address, Patience patience) {
 }
 
 }  // namespace
+
+Readiness poll_until(Instant deadline, int descriptor, int16_t events, const Signal* signal) {
+  std::array<pollfd, 2> watched{
+      {{descriptor, events, 0}, {signal != nullptr ? signal->fd() : -1, POLLIN, 0}}};
+  for (;;) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
+    const int ready =
+        poll(watched.data(), watched.size(), static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
+    if (ready >= 0 || errno != EINTR) return {watched[0].revents != 0, watched[1].revents != 0};
+  }
+}
 
 Signal::Signal() : fd_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
   if (!fd_) throw Error(code::kConnectionFailed, concat("cannot create an eventfd: ", system_reason(errno)));

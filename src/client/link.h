@@ -30,6 +30,14 @@ class Signal {
   UniqueFd fd_;
 };
 
+struct Readiness {
+  bool descriptor = false;
+  bool signal = false;
+};
+
+// Waits for poll() `events` on the descriptor, for the signal, or for the deadline.
+Readiness poll_until(Instant deadline, int descriptor, int16_t events, const Signal* signal);
+
 // How long a blocking step may take. Once `cancel` is raised, the step throws `closed`.
 struct Patience {
   Instant deadline;

@@ -25,6 +25,13 @@ void run_handshake(Link& link, const std::vector<crypto::Key>& pins,
     if (!kHelloStart.starts_with(received.view().substr(0, kHelloStart.size()))) {
       throw wrong_listener(link, "the peer is no aes-only PSSP listener");
     }
+    if (link.is_lost() && received.empty()) {
+      // A TLS or plaintext listener waits for the client to speak first, and then hangs up.
+      throw Error(
+          code::kConnectionLost,
+          concat(link.peer(),
+                 " hung up without a greeting; check the port, and that security matches the listener's"));
+    }
     if (!link.exchange(patience)) throw unanswered(link);
   }
   if (service) service->unix_ms = unix_milliseconds();
@@ -84,21 +91,30 @@ std::vector<crypto::Key> parse_pins(const std::vector<std::string>& texts) {
 }
 
 DataLogin::DataLogin(Profile profile, const std::string& producer_id, std::chrono::seconds keep_alive)
-    : profile_(std::move(profile)) {
+    : profile_(std::move(profile)), keep_alive_(keep_alive) {
   profile_.validate();
-  address_ = Address::parse(profile_.address).value_or(Address{});
+  address_ = Address::parse(trim(profile_.address)).value_or(Address{});
   pins_ = parse_pins(profile_.pins);
   if (profile_.server_name.empty()) profile_.server_name = address_.host;
+  load_roots();
+  set_producer_id(producer_id);
+}
+
+void DataLogin::load_roots() {
   try {
     if (profile_.security == Profile::Security::tls) tls_ = crypto::TlsContext::client(profile_.ca_file);
   } catch (const Failure& failure) {
     throw configuration_error(failure.what());
   }
+}
+
+void DataLogin::set_producer_id(const std::string& producer_id) {
+  connect_frame_.clear();
   wire::append_json_frame(connect_frame_, wire::FrameType::connect,
                           {{"clientId", profile_.client_id},
                            {"username", profile_.username},
                            {"password", profile_.password},
-                           {"keepAliveSeconds", keep_alive.count()},
+                           {"keepAliveSeconds", keep_alive_.count()},
                            {"producerId", producer_id}});
 }
 

@@ -30,6 +30,10 @@ class DataLogin {
   DataLogin(Profile profile, const std::string& producer_id, std::chrono::seconds keep_alive);
 
   const std::string& client_id() const { return profile_.client_id; }
+  // For the connections that follow.
+  void set_producer_id(const std::string& producer_id);
+  // Reads ca_file again, so that a running client follows a change of authority.
+  void load_roots();
   DataSession connect(Patience patience) const;
 
  private:
@@ -39,6 +43,7 @@ class DataLogin {
   Address address_;
   std::vector<crypto::Key> pins_;
   std::optional<crypto::TlsContext> tls_;
+  std::chrono::seconds keep_alive_;
   ByteBuffer connect_frame_;
 };
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "client/errors.h"
+#include "client/fork.h"
 #include "client/login.h"
 #include "client/request_frames.h"
 #include "common/base/text.h"
@@ -106,13 +107,14 @@ class ManagementClient::Session {
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() {
-    hang_up();
+    if (process_.is_current()) hang_up();
     crypto::wipe(service_.ed25519_private_key);
   }
 
   json::Object call(std::string_view op, json::Object members,
                     std::optional<std::chrono::milliseconds> timeout = {}) {
-    const std::lock_guard turn(mutex_);
+    if (!process_.is_current()) throw client::forked_error();
+    const std::lock_guard guard(mutex_);
     if (close_signal_.wait(Clock::now())) throw client::closed_error();
     const client::Patience patience{
         Clock::now() + std::min(timeout.value_or(timeout_), kMaxManagementTimeout), &close_signal_};
@@ -126,8 +128,9 @@ class ManagementClient::Session {
   }
 
   void close() {
+    if (!process_.is_current()) return;
     close_signal_.raise();
-    const std::lock_guard turn(mutex_);
+    const std::lock_guard guard(mutex_);
     hang_up();
   }
 
@@ -163,6 +166,7 @@ class ManagementClient::Session {
   const std::chrono::milliseconds timeout_;
   const client::Signal close_signal_;
 
+  const client::OwningProcess process_;
   std::mutex mutex_;
   std::optional<client::Link> link_;
   uint64_t last_request_id_ = 0;

@@ -7,9 +7,11 @@ client_lib = static_library(
   'client',
   files(
     'callbacks.cpp',
+    'calls.cpp',
     'client.cpp',
     'connector.cpp',
     'engine.cpp',
+    'fork.cpp',
     'link.cpp',
     'login.cpp',
     'management.cpp',
@@ -19,17 +21,19 @@ client_lib = static_library(
     'receiver.cpp',
     'request_frames.cpp',
     'requests.cpp',
+    'spool.cpp',
+    'spooler.cpp',
     'subscriptions.cpp',
   ),
-  dependencies: profile_dep,
+  dependencies: [profile_dep, sqlite_dep],
 )
-client_dep = declare_dependency(link_with: client_lib, dependencies: profile_dep)
+client_dep = declare_dependency(link_with: client_lib, dependencies: [profile_dep, sqlite_dep])
 
 # What is installed: one library with all of the project's code that it needs.
 libpssp = shared_library(
   'pssp',
   link_whole: [client_lib, profile_lib],
-  dependencies: profile_deps,
+  dependencies: [profile_deps, sqlite_dep],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   link_depends: 'exports.map',
   version: meson.project_version(),

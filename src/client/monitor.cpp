@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "client/errors.h"
+
 namespace pssp::client {
 
 Instant deadline_after(std::optional<std::chrono::milliseconds> timeout) {
@@ -15,6 +17,10 @@ Instant deadline_after(std::optional<std::chrono::milliseconds> timeout) {
 void Monitor::adopt_thread(const char* name) const {
   pthread_setname_np(pthread_self(), name);
   thread_owner = this;
+}
+
+void Monitor::throw_if_inherited() const {
+  if (is_inherited()) throw forked_error();
 }
 
 void Monitor::wake_network() {

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "client/fork.h"
 #include "client/link.h"
 #include "pssp/error.h"
 
@@ -19,7 +20,13 @@ Instant deadline_after(std::optional<std::chrono::milliseconds> timeout);
 class Monitor {
  public:
   // Any thread, without the lock.
-  Lock lock() const { return Lock(mutex_); }
+  Lock lock() const {
+    throw_if_inherited();
+    return Lock(mutex_);
+  }
+  // In a child of fork(), where a thread that no longer exists may hold the lock.
+  bool is_inherited() const { return !process_.is_current(); }
+  void throw_if_inherited() const;
   // Names the calling thread, which the library has started for this client.
   void adopt_thread(const char* name) const;
   // The library's own threads must not wait for what only they can bring about.
@@ -51,6 +58,7 @@ class Monitor {
  private:
   static inline thread_local const Monitor* thread_owner = nullptr;
 
+  const OwningProcess process_;
   const Signal work_signal_;
   const Signal end_signal_;
   mutable std::mutex mutex_;

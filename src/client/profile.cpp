@@ -78,7 +78,7 @@ void Profile::validate() const {
     require(is_valid_utf8(this->*member) && (this->*member).find('\0') == std::string::npos,
             concat(name, " must be UTF-8 text without NUL"));
   }
-  const std::optional<Address> parsed = Address::parse(address);
+  const std::optional<Address> parsed = Address::parse(trim(address));
   require(parsed && parsed->port != 0, R"(address must be "host:port" or "[IPv6]:port")");
   if (security == Security::aes_only) {
     require(!pins.empty(), "pins must list the broker's public key");

@@ -8,18 +8,28 @@
 
 namespace pssp::client {
 
-Publication::Publication(std::string_view topic, std::string_view payload, const PublishOptions& options)
-    : topic(topic), payload(payload), expiry_seconds(static_cast<uint32_t>(options.expiry.count())) {
+void check_topic(std::string_view topic) {
   if (!wire::is_valid_topic(topic)) {
     throw Error(std::string(wire::code::kInvalidTopic),
                 concat("\"", printable(topic, 80), "\" is no topic: a topic is ", wire::kTopicRule));
   }
+}
+
+Publication::Publication(std::string_view topic, std::string_view payload, const PublishOptions& options)
+    : topic(topic),
+      payload(payload),
+      qos(options.qos),
+      publish_id(options.publish_id),
+      expiry_seconds(static_cast<uint32_t>(options.expiry.count())) {
+  check_topic(topic);
   if (payload.size() > kMaxPayloadBytes) throw payload_too_large(payload.size(), kMaxPayloadBytes);
   if (options.qos != 0 && options.qos != 1) throw invalid_request("qos must be 0 or 1");
   if (options.expiry.count() != expiry_seconds)
     throw invalid_request("expiry must be 0 to 4294967295 seconds");
   if (options.qos == 0 && expiry_seconds != 0)
     throw invalid_request("expiry needs QoS 1: QoS 0 is not stored");
+  if (publish_id > (qos == 1 ? wire::kMaxPublishId : 0))
+    throw invalid_request("publish_id needs QoS 1, and is below 2^53");
   for (const auto& [name, value] : options.headers) {
     if (name.size() > UINT8_MAX) throw invalid_request("a header's name may have at most 255 bytes");
     if (name.starts_with(wire::kReservedHeaderPrefix)) {
@@ -43,7 +53,9 @@ void ReliableQueue::add(const Publication& publication, PublishObserver observer
   // The ID is filled in when the frame is first sent, so that it is above the broker's mark of that time.
   wire::append_publish(frames_, wire::kMaxPublishId, publication.expiry_seconds, publication.topic,
                        publication.headers.view(), publication.payload);
-  entries_.push_back({.position = retired_bytes_ + start,
+  entries_.push_back({.publish_id = publication.publish_id,
+                      .position = retired_bytes_ + start,
+                      .expires_at = publication.expires_at,
                       .frame_bytes = static_cast<uint32_t>(frames_.size() - start),
                       .payload_bytes = static_cast<uint32_t>(publication.payload.size()),
                       .observer = std::move(observer)});
@@ -51,6 +63,7 @@ void ReliableQueue::add(const Publication& publication, PublishObserver observer
 
 void ReliableQueue::connected(const SessionTerms& terms) {
   terms_ = terms;
+  mark_ = terms.last_publish_id;
   last_publish_id_ = std::max(last_publish_id_, terms.last_publish_id);
   paused_until_.reset();
   deferred_id_ = 0;
@@ -63,6 +76,24 @@ bool ReliableQueue::window_admits(const Entry& entry) const {
                                    window_bytes_ + entry.frame_bytes <= terms_.max_unacked_bytes);
 }
 
+std::optional<Error> ReliableQueue::check_before_sending(const Entry& entry, char* frame, Instant now) const {
+  if (entry.payload_bytes > terms_.max_payload_bytes) {
+    // Queued before this limit was known. Sending it would end the connection.
+    return payload_too_large(entry.payload_bytes, terms_.max_payload_bytes);
+  }
+  if (entry.expires_at == kNever) return std::nullopt;
+  char* expiry = frame + wire::kFrameHeaderBytes + sizeof entry.publish_id;
+  // After storage_full the broker drops everything until the deferred one comes, so that must go regardless.
+  if (now >= entry.expires_at && entry.publish_id != deferred_id_) {
+    const std::string_view topic = wire::topic_of({expiry + sizeof(uint32_t), frame + entry.frame_bytes});
+    return Error(code::kExpired,
+                 concat("a message for ", printable(topic), " expired before it could be sent"));
+  }
+  const int64_t seconds_left = std::chrono::ceil<std::chrono::seconds>(entry.expires_at - now).count();
+  store_be(expiry, static_cast<uint32_t>(std::clamp<int64_t>(seconds_left, 1, load_be<uint32_t>(expiry))));
+  return std::nullopt;
+}
+
 void ReliableQueue::write(ByteBuffer& out, Instant now) {
   if (paused_until_ && now < *paused_until_) return;
   paused_until_.reset();
@@ -72,13 +103,12 @@ void ReliableQueue::write(ByteBuffer& out, Instant now) {
     if (!window_admits(entry)) break;
     char* frame = frames_.data() + (entry.position - retired_bytes_);
     if (next_to_send_ == numbered_) {
-      entry.publish_id = ++last_publish_id_;
+      if (entry.publish_id == 0) entry.publish_id = ++last_publish_id_;
       store_be(frame + wire::kFrameHeaderBytes, entry.publish_id);
       ++numbered_;
     }
-    if (entry.payload_bytes > terms_.max_payload_bytes) {
-      // Queued before this limit was known. Sending it would end the connection.
-      settle(entry, {.error = payload_too_large(entry.payload_bytes, terms_.max_payload_bytes)});
+    if (std::optional<Error> error = check_before_sending(entry, frame, now)) {
+      settle(entry, {.error = std::move(error)});
       continue;
     }
     out.append({frame, entry.frame_bytes});
@@ -100,6 +130,7 @@ size_t ReliableQueue::index_of(uint64_t publish_id) const {
 void ReliableQueue::on_stored(uint64_t publish_id, uint64_t sequence) {
   const size_t index = index_of(publish_id);
   if (index == size()) return;
+  mark_ = std::max(mark_, publish_id);
   settle(entries_[index], {.sequence = sequence, .duplicate = sequence == 0});
   retire_settled();
 }

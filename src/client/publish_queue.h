@@ -11,15 +11,24 @@
 // What has been published and not confirmed. Logic only: no socket, clock or lock.
 namespace pssp::client {
 
+// Throws invalid_topic.
+void check_topic(std::string_view topic);
+
 // A message that has passed the checks that need no broker.
 struct Publication {
   // Throws pssp::Error.
   Publication(std::string_view topic, std::string_view payload, const PublishOptions& options);
+  // One that was checked before it went into the spool.
+  explicit Publication(const wire::Content& content)
+      : topic(content.topic), payload(content.payload), headers(content.headers) {}
 
   std::string_view topic;
   std::string_view payload;
   ByteBuffer headers;
+  int qos = 1;
+  uint64_t publish_id = 0;  // 0 to be numbered when it is first sent.
   uint32_t expiry_seconds = 0;
+  Instant expires_at = kNever;  // Set if the time before the broker has it counts towards the expiry.
 };
 
 Error payload_too_large(size_t payload_bytes, size_t limit_bytes);
@@ -46,6 +55,9 @@ class ReliableQueue {
   uint64_t added() const { return retired_ + entries_.size(); }
   uint64_t retired() const { return retired_; }
 
+  // The highest ID that the broker has stored.
+  uint64_t mark() const { return mark_; }
+
   // Starts over on a new connection.
   void connected(const SessionTerms& terms);
   // Appends what the broker's window allows.
@@ -66,6 +78,7 @@ class ReliableQueue {
   struct Entry {
     uint64_t publish_id = 0;
     uint64_t position = 0;  // Of its frame, among all the bytes ever added.
+    Instant expires_at = kNever;
     uint32_t frame_bytes = 0;
     uint32_t payload_bytes = 0;
     bool in_flight = false;
@@ -76,6 +89,8 @@ class ReliableQueue {
   // size() if there is none.
   size_t index_of(uint64_t publish_id) const;
   bool window_admits(const Entry& entry) const;
+  // Why it must not be sent. Otherwise its frame gets the expiry that is left.
+  std::optional<Error> check_before_sending(const Entry& entry, char* frame, Instant now) const;
   void leave_window(Entry& entry);
   void rewind(size_t index);
   void settle(Entry& entry, PublishResult result);
@@ -88,6 +103,7 @@ class ReliableQueue {
   size_t next_to_send_ = 0;
   size_t numbered_ = 0;  // The first so many entries have an ID.
   uint64_t last_publish_id_ = 0;
+  uint64_t mark_ = 0;
 
   SessionTerms terms_;
   size_t window_messages_ = 0;

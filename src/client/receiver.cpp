@@ -13,6 +13,9 @@ namespace {
 constexpr unsigned kMaxConcurrency = 1024;
 constexpr size_t kAckRangeBytes = 12;
 constexpr size_t kAckRangesPerFrame = 4096;
+// Handlers wait for their answers to be written at most this often. So a crash repeats no more finished work
+// than this, and quick handlers still share their writes.
+constexpr std::chrono::milliseconds kAnswerLag{1};
 constexpr std::string_view kSlowConsumer = "slow_consumer";
 
 bool is_reliable(const Receiver::Item& item) {
@@ -72,6 +75,7 @@ void Receiver::write(ByteBuffer& out, Instant now, uint32_t& last_subscription_i
 }
 
 void Receiver::write_answers(ByteBuffer& out, Instant now) {
+  awaits_write_ = wait_interval_ && (!acks_.empty() || !other_answers_.empty());
   for (size_t at = 0; at < acks_.size();) {
     const size_t count = std::min(acks_.size() - at, kAckRangesPerFrame);
     char* body = store_be(
@@ -173,6 +177,16 @@ void Receiver::disconnected() {
   detach();
 }
 
+void Receiver::on_written(Instant now) {
+  awaits_write_ = false;
+  answers_may_lag_until_ = now + kAnswerLag;
+}
+
+bool Receiver::holds_handlers_back(Instant now) const {
+  const bool has_unwritten_answers = awaits_write_ || !acks_.empty() || !other_answers_.empty();
+  return wait_interval_ && has_unwritten_answers && now >= answers_may_lag_until_;
+}
+
 void Receiver::detach() {
   if (forget_ == Forget::pending) {
     forget_ = Forget::over;
@@ -180,6 +194,7 @@ void Receiver::detach() {
       error_ = Error(code::kConnectionLost, "the broker did not confirm that the cursor is deleted");
   }
   id_ = 0;
+  awaits_write_ = false;
   acks_.clear();
   other_answers_.clear();
   wait_interval_.reset();

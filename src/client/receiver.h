@@ -43,9 +43,15 @@ class Receiver {
   void on_unsuback();
   void retry_at(Instant when);
   void disconnected();
+  // Whether write() has given out a group's answers, so that on_written() must follow.
+  bool awaits_write() const { return awaits_write_; }
+  void on_written(Instant now);
 
   // For the handler threads. Each item taken is finished, with the answer that the handler's end implies.
   bool has_item() const { return !inbox_.empty(); }
+  // The next handler may kill the process, and must not take finished work with it. So in a group it waits
+  // until the answers so far have been offered to the socket.
+  bool holds_handlers_back(Instant now) const;
   size_t running() const { return jobs_.size(); }
   Item take(Instant now);
   void finish(const Item& item, std::optional<Answer> implied, std::chrono::milliseconds delay);
@@ -98,6 +104,8 @@ class Receiver {
   ByteBuffer other_answers_;
   std::optional<Duration> wait_interval_;  // In a group.
   Instant next_wait_;
+  bool awaits_write_ = false;
+  Instant answers_may_lag_until_;
 };
 
 }  // namespace pssp::client

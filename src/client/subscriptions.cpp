@@ -27,8 +27,8 @@ Subscriptions::~Subscriptions() {
   for (HandlerThread& handler : handler_threads_) handler.thread.detach();
 }
 
-Subscription Subscriptions::subscribe(std::shared_ptr<Engine> engine, std::string filter,
-                                      SubscribeOptions options, MessageHandler handler) {
+Subscription Subscriptions::start(std::shared_ptr<Engine> engine, std::string filter,
+                                  SubscribeOptions options, MessageHandler handler) {
   if (!handler) throw invalid_request("a subscription needs a handler");
   // Only the threads hold the user's functions, so what those have captured is freed when it ends.
   const auto handlers =
@@ -39,7 +39,7 @@ Subscription Subscriptions::subscribe(std::shared_ptr<Engine> engine, std::strin
   Receiver& receiver = *subscription.receiver_;
   join_finished_handlers();
 
-  Lock lock = monitor_.lock();
+  const Lock lock = monitor_.lock();
   monitor_.throw_if_ended();
   if (closing_) throw closed_error();
   receivers_.push_back(subscription.receiver_);
@@ -54,6 +54,15 @@ Subscription Subscriptions::subscribe(std::shared_ptr<Engine> engine, std::strin
     receiver.abandon(configuration_error(concat("cannot start a handler thread: ", error.what())));
   }
   monitor_.wake_network();
+  return subscription;
+}
+
+Subscription Subscriptions::subscribe(std::shared_ptr<Engine> engine, std::string filter,
+                                      SubscribeOptions options, MessageHandler handler) {
+  Subscription subscription =
+      start(std::move(engine), std::move(filter), std::move(options), std::move(handler));
+  Receiver& receiver = *subscription.receiver_;
+  Lock lock = monitor_.lock();
   const auto is_answered = [&] { return options_.start_offline || receiver.info() || !receiver.is_active(); };
   monitor_.wait_until(lock, deadline_after(options_.request_timeout), is_answered);
   if (receiver.info() || (options_.start_offline && receiver.is_active())) return subscription;
@@ -94,14 +103,21 @@ void Subscriptions::run_handlers(const Subscription& subscription, const Handler
   for (;;) {
     receiver.changed.wait(lock, [&] { return receiver.has_item() || receiver.has_finished(); });
     if (!receiver.has_item()) return;
+    const Instant now = Clock::now();
+    if (receiver.holds_handlers_back(now)) {
+      receiver.changed.wait(lock);
+      continue;
+    }
     const Instant deadline_before = receiver.next_deadline();
-    Receiver::Item item = receiver.take(Clock::now());
+    Receiver::Item item = receiver.take(now);
     if (receiver.next_deadline() < deadline_before) monitor_.wake_network();
     lock.unlock();
 
     Message* message = std::get_if<Message>(&item);
     if (message != nullptr) message->subscription_ = subscription;
+    thread_message = message;
     const std::optional<Error> failure = handle(receiver, handlers, item);
+    thread_message = nullptr;
 
     lock.lock();
     if (failure) {
@@ -155,6 +171,12 @@ void Subscriptions::answer(const Message& message, Answer answer, std::chrono::m
   const Lock lock = monitor_.lock();
   message.subscription_.receiver_->answer(message, answer, delay);
   monitor_.wake_network();
+}
+
+void Subscriptions::refuse_own_message() {
+  if (!monitor_.is_own_thread() || thread_message == nullptr) return;
+  answer(*thread_message, Answer::nack,
+         delay_after_attempt(thread_receiver->options(), thread_message->attempt));
 }
 
 void Subscriptions::drain(Receiver& receiver, std::chrono::milliseconds timeout) {
@@ -214,13 +236,23 @@ void Subscriptions::wake_waiters() {
 
 Instant Subscriptions::write(ByteBuffer& out, Instant now) {
   Instant deadline = kNever;
+  awaits_write_ = false;
   for (const auto& receiver : receivers_) {
     const uint32_t id_before = receiver->id();
     receiver->write(out, now, last_subscription_id_);
     if (receiver->id() != id_before) by_id_[receiver->id()] = receiver.get();
     deadline = std::min(deadline, receiver->next_deadline());
+    awaits_write_ |= receiver->awaits_write();
   }
   return deadline;
+}
+
+void Subscriptions::on_written(Instant now) {
+  for (const auto& receiver : receivers_) {
+    if (!receiver->awaits_write()) continue;
+    receiver->on_written(now);
+    if (receiver->has_item()) receiver->changed.notify_all();
+  }
 }
 
 Receiver* Subscriptions::find(uint64_t subscription_id) const {

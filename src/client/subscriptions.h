@@ -22,11 +22,17 @@ class Subscriptions {
   // Any thread, without the lock. The handle and the handler threads keep `engine` alive.
   Subscription subscribe(std::shared_ptr<Engine> engine, std::string filter, SubscribeOptions options,
                          MessageHandler handler);
+  // The same, without waiting for the broker.
+  Subscription start(std::shared_ptr<Engine> engine, std::string filter, SubscribeOptions options,
+                     MessageHandler handler);
+  static const std::shared_ptr<Receiver>& receiver_of(const Subscription& handle) { return handle.receiver_; }
   SubscriptionInfo info(const Receiver& receiver) const;
   void answer(const Message& message, Answer answer, std::chrono::milliseconds delay);
   void drain(Receiver& receiver, std::chrono::milliseconds timeout);
   void unsubscribe(Receiver& receiver, bool forget);
   void wait(const Receiver& receiver);
+  // If the calling thread is in one of these handlers, refuses its message.
+  void refuse_own_message();
   // Once the client has ended.
   void join_handlers();
 
@@ -37,6 +43,9 @@ class Subscriptions {
   // The network thread, with the lock.
   // Returns when there will be more to write, if nothing else happens.
   Instant write(ByteBuffer& out, Instant now);
+  // Whether on_written() must follow, once what write() gave out has been offered to the socket.
+  bool awaits_write() const { return awaits_write_; }
+  void on_written(Instant now);
   void on_message(const Frame& frame);
   // SUBACK, UNSUBACK or GAP.
   void on_control_frame(const Frame& frame);
@@ -67,11 +76,13 @@ class Subscriptions {
   bool handlers_are_idle() const;
 
   static inline thread_local const Receiver* thread_receiver = nullptr;
+  static inline thread_local const Message* thread_message = nullptr;
 
   Monitor& monitor_;
   Callbacks& callbacks_;
   const ClientOptions& options_;
   bool closing_ = false;
+  bool awaits_write_ = false;
   std::vector<std::shared_ptr<Receiver>> receivers_;
   // By the ID of their latest SUBSCRIBE. A receiver may have given that ID up since.
   std::unordered_map<uint64_t, Receiver*> by_id_;

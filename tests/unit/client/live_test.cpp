@@ -1,10 +1,13 @@
 // The threads of the client, against a broker. PSSP_PROFILE may publish and subscribe to $PSSP_TEST_ROOT/+.
 #include <doctest/doctest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
 #include <future>
 #include <latch>
+#include <memory>
 #include <ostream>
 #include <thread>
 
@@ -174,6 +177,37 @@ TEST_CASE_FIXTURE(Live, "a lease is put, listed and revoked") {
   client.revoke_push_lease(lease.installation_id, 2);
   CHECK(client.list_push_leases().at(0).state == "revoked");
   CHECK_THROWS_AS(client.put_push_lease(lease), Error);
+}
+
+TEST_CASE_FIXTURE(Live, "a child of fork is refused at once, and leaves the parent's connection alone") {
+  auto client = std::make_unique<Client>(profile);
+  const pid_t child = fork();
+  if (child == 0) {
+    try {
+      client->publish_and_wait(topic, "from the child");
+    } catch (const Error& error) {
+      client.reset();
+      _exit(error.code() == "closed" ? 0 : 1);
+    }
+    _exit(1);
+  }
+  int status = -1;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  CHECK(status == 0);
+  CHECK(client->publish_and_wait(topic, "from the parent").sequence > 0);
+}
+
+TEST_CASE_FIXTURE(Live, "a handler that destroys its client, as exit() does, is charged") {
+  const SubscribeOptions options = fresh({.retry_delay = {}});
+  std::promise<unsigned> next_attempt;
+  Client colleague(profile);
+  auto client = std::make_unique<Client>(profile);
+  const Subscription first = client->subscribe(filter, options, [&](const Message&) { client.reset(); });
+  colleague.publish(topic, "poison");
+  first.wait();
+  colleague.subscribe(filter, options,
+                      [&](const Message& message) { next_attempt.set_value(message.attempt); });
+  CHECK(next_attempt.get_future().get() > 1);
 }
 
 }  // namespace

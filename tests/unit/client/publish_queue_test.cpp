@@ -97,6 +97,27 @@ TEST_CASE_FIXTURE(QueueFixture, "a payload queued before the limit was known fai
   CHECK(queue.outcomes()[0].result.error.value().code() == "frame_too_large");
 }
 
+TEST_CASE_FIXTURE(QueueFixture, "an expired message is dropped, unless a full broker waits for its ID") {
+  const Instant start;
+  for (const int lifetime : {1, 5, 5}) {
+    Publication publication("t", "x", {.expiry = seconds(lifetime)});
+    publication.expires_at = start + seconds(lifetime);
+    queue.add(publication, {});
+  }
+  queue.connected(terms);
+  ByteBuffer out;
+  queue.write(out, start + seconds(2));
+  const test::SentFrame first = test::split_frames(out).at(0);
+  CHECK(wire::parse_publish(first.flags, first.body).value().publish_id == 2);
+  CHECK(wire::parse_publish(first.flags, first.body).value().expiry_seconds == 3);
+  queue.on_deferred(2, start + seconds(9));
+  CHECK(sent(start + seconds(9)) == "2x ");
+  queue.on_stored(2, 1);
+  CHECK(sent(start + seconds(9)).empty());
+  REQUIRE(queue.outcomes().size() == 2);
+  CHECK(queue.outcomes()[1].result.error.value().code() == "expired");
+}
+
 TEST_CASE("what the broker would end the connection for is refused beforehand") {
   const auto with_header = [](size_t name_bytes, size_t value_bytes) {
     return Publication("t", "", {.headers = {{std::string(name_bytes, 'n'), std::string(value_bytes, 'v')}}});
