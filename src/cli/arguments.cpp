@@ -40,6 +40,16 @@ Profile load_profile(const std::string& path) {
   return profile;
 }
 
+Headers parse_headers(const std::vector<std::string>& texts) {
+  Headers headers;
+  for (const std::string& text : texts) {
+    const size_t equals = text.find('=');
+    if (equals == 0 || equals == std::string::npos) throw Failure("--header takes NAME=VALUE");
+    headers.emplace_back(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return headers;
+}
+
 StartPosition parse_position(const std::string& text) {
   if (text == "resume") return StartPosition::resume();
   if (text == "latest") return StartPosition::latest();

@@ -1,9 +1,10 @@
-#include <csignal>
-
 #include "cli/admin.h"
+#include "cli/call.h"
 #include "cli/flags.h"
+#include "cli/inherited.h"
 #include "cli/pub.h"
 #include "cli/report.h"
+#include "cli/stop_signals.h"
 #include "cli/sub.h"
 #include "cli/top.h"
 #ifdef PSSP_SERVICES
@@ -22,7 +23,9 @@ class Commands {
     app_.set_version_flag("--version", "pssp " PSSP_VERSION);
     app_.require_subcommand(0, 1);
     add_pub();
+    add_flush();
     add_sub();
+    add_call();
     CLI::App& admin = *app_.add_subcommand("admin", "Manage a running broker")->require_subcommand(1);
     add_principal_commands(admin);
     add_listings(admin);
@@ -51,28 +54,75 @@ class Commands {
   }
 
  private:
-  static void add_session_flags(CLI::App& command, std::string& profile, int& qos) {
+  static void add_profile_flag(CLI::App& command, std::string& profile) {
     command.add_option("--profile", profile, "Broker and credentials (default: PSSP_PROFILE)")
         ->type_name("FILE");
+  }
+
+  static void add_payload_arguments(CLI::App& command, std::optional<std::string>& message,
+                                    std::string& file) {
+    command.add_option_function<std::string>(
+        "message", [&message](const std::string& text) { message = text; }, "The payload");
+    command.add_option("--file", file, "The payload, from a file; - is standard input")->type_name("FILE");
+  }
+
+  // Returns --spool.
+  static CLI::Option* add_sender_flags(CLI::App& command, SenderFlags& flags) {
+    add_number(command, "--timeout", flags.timeout_seconds, 0, UINT32_MAX,
+               "Seconds to wait for a broker that is away or full (default 30; 0: for ever)");
+    return command
+        .add_option("--spool", flags.spool, "The folder that keeps messages until the broker has them")
+        ->type_name("FOLDER")
+        ->check([](const std::string& text) { return text.empty() ? "the folder's name is empty" : ""; });
+  }
+
+  static void add_session_flags(CLI::App& command, std::string& profile, int& qos) {
+    add_profile_flag(command, profile);
     add_number(command, "--qos", qos, 0, 1, "1 (default): stored and acknowledged; 0: live only");
   }
 
   void add_pub() {
     CLI::App& command = *app_.add_subcommand("pub", "Publish an argument, a file or lines of standard input");
     command.add_option("topic", pub_.topic, "Where to")->required();
-    command.add_option_function<std::string>(
-        "message", [this](const std::string& text) { pub_.message = text; }, "The payload");
-    command.add_option("--file", pub_.file, "One message from a file; - is standard input")
-        ->type_name("FILE");
+    add_payload_arguments(command, pub_.message, pub_.file);
     command.add_flag("--lines", pub_.lines, "One message for each line of standard input");
-    add_session_flags(command, pub_.profile, pub_.qos);
+    add_session_flags(command, pub_.sender.profile, pub_.qos);
     add_repeatable(command, "--header", pub_.headers, "NAME=VALUE", "Add a header");
     add_number(command, "--expiry", pub_.expiry_seconds, 1, UINT32_MAX,
                "Seconds after which it is not delivered");
-    add_number(command, "--timeout", pub_.timeout_seconds, 0, UINT32_MAX,
-               "Seconds to wait for a broker that is away or full (default 30; 0: for ever)");
-    command.add_flag("--json", pub_.json, "Print each message's sequence number");
+    CLI::Option* spool = add_sender_flags(command, pub_.sender);
+    add_number(command, "--spool-max-bytes", pub_.sender.spool_max_bytes, 1, json::kMaxInteger,
+               "The most that the spool holds (default 256 MiB)")
+        ->needs(spool);
+    command.add_option("--producer-id", pub_.sender.producer_id, "Names this publisher (default: random)")
+        ->excludes(spool);
+    add_number(command, "--publish-id", pub_.publish_id, 1, json::kMaxInteger,
+               "Number the messages from here, so that a second run stores none twice");
+    command.add_flag("--json", pub_.json, "Print each message's sequence number")->excludes(spool);
     command.callback([this] { pub(pub_); });
+  }
+
+  void add_flush() {
+    CLI::App& command = *app_.add_subcommand("flush", "Send what is in a spool");
+    add_profile_flag(command, flush_.profile);
+    add_sender_flags(command, flush_)->required();
+    command.callback([this] { flush_spool(flush_); });
+  }
+
+  void add_call() {
+    CLI::App& command = *app_.add_subcommand("call", "Send a command, and print its reply");
+    command.add_option("topic", call_.topic, "Where to")->required();
+    add_payload_arguments(command, call_.message, call_.file);
+    add_profile_flag(command, call_.profile);
+    command.add_option("--reply-topic", call_.reply_topic, "Where the reply is to go")
+        ->type_name("TOPIC")
+        ->required();
+    add_repeatable(command, "--header", call_.headers, "NAME=VALUE", "Add a header");
+    add_number(command, "--timeout", call_.timeout_seconds, 1, 86'400,
+               "Seconds to wait, after which the command expires (default 10)");
+    command.add_option("--format", call_.format, "Default: raw")
+        ->check(CLI::IsMember({"text", "raw", "json"}));
+    command.callback([this] { call(call_); });
   }
 
   void add_sub() {
@@ -95,7 +145,8 @@ class Commands {
         command.add_option("--exec", sub_.exec, "Run it for each message; exit status 0 acknowledges")
             ->type_name("COMMAND")
             ->check([](const std::string& text) { return text.empty() ? "the command is empty" : ""; });
-    add_number(command, "--jobs", sub_.jobs, 1, 1024, "Commands at once (default 1)")->needs(exec);
+    add_number(command, "--jobs", sub_.jobs, 1, kMaxJobs, "Commands at once (default 1)")->needs(exec);
+    command.add_flag("--reply", sub_.reply, "Send each command's output to whoever called")->needs(exec);
     command.add_option("--format", sub_.format, "Default: text")
         ->check(CLI::IsMember({"text", "raw", "json"}))
         ->excludes(exec);
@@ -195,7 +246,9 @@ class Commands {
 
   CLI::App app_{"The PSSP client", "pssp"};
   PubFlags pub_;
+  SenderFlags flush_;
   SubFlags sub_;
+  CallFlags call_;
   TopFlags top_;
   ManagementFlags management_;
   ProvisionFlags provision_;
@@ -216,9 +269,8 @@ class Commands {
 }  // namespace pssp::cli
 
 int main(int argc, char** argv) {
-  // A closed pipe must be an error that leaves the message unacknowledged and uncharged, not a sudden death.
-  std::signal(SIGPIPE, SIG_IGN);
   try {
+    pssp::cli::tame_inherited_state();
     return pssp::cli::Commands().run(argc, argv);
   } catch (const std::exception& error) {
     pssp::cli::say(pssp::cli::describe(error));

@@ -4,18 +4,23 @@ cli_lib = static_library(
   files(
     'admin.cpp',
     'arguments.cpp',
+    'call.cpp',
     'columns.cpp',
+    'inherited.cpp',
+    'input.cpp',
     'job.cpp',
     'message_output.cpp',
     'provision.cpp',
     'pub.cpp',
     'report.cpp',
+    'sender.cpp',
+    'stop_signals.cpp',
     'sub.cpp',
     'top.cpp',
   ),
   dependencies: cli_deps,
 )
 if get_option('services')
-  cli_deps += declare_dependency(compile_args: '-DPSSP_SERVICES', dependencies: paircli_dep)
+  cli_deps += declare_dependency(compile_args: '-DPSSP_SERVICES', dependencies: pairing_commands_dep)
 endif
 cli_dep = declare_dependency(link_with: cli_lib, dependencies: cli_deps)

@@ -10,7 +10,7 @@
 
 namespace pssp::cli {
 
-inline void add_pair_session_flags(CLI::App& command, paircli::SessionOptions& options,
+inline void add_pair_session_flags(CLI::App& command, pairing::commands::SessionOptions& options,
                                    const char* relay_help) {
   add_repeatable(command, "--relay", options.relays, "URL", relay_help);
   command.add_option("--relay-ca", options.relay_ca_file, "Certificates to trust for wss://")
@@ -25,14 +25,14 @@ inline void add_pair_session_flags(CLI::App& command, paircli::SessionOptions& o
 
 inline void add_pair_send(CLI::App& pair) {
   struct Flags {
-    paircli::SendOptions options;
+    pairing::commands::SendOptions options;
     std::optional<std::string> client_id;
     PrincipalFlags principal;
     ManagementFlags management;
     EndpointFlags endpoint;
   };
   const auto flags = std::make_shared<Flags>();
-  paircli::SendOptions& options = flags->options;
+  pairing::commands::SendOptions& options = flags->options;
   CLI::App& send =
       *pair.add_subcommand("send", "Show a QR code, and send a secret to the device that scans it");
   send.add_option("--file", options.file_path, "Send this small file")->type_name("FILE");
@@ -67,19 +67,19 @@ inline void add_pair_send(CLI::App& pair) {
       options.principal = {flags->management.resolve(), flags->principal.to_request(),
                            flags->endpoint.resolve()};
     }
-    paircli::send(options);
+    pairing::commands::send(options);
   });
 }
 
 inline void add_pair_receive(CLI::App& pair) {
-  const auto options = std::make_shared<paircli::ReceiveOptions>();
+  const auto options = std::make_shared<pairing::commands::ReceiveOptions>();
   CLI::App& receive = *pair.add_subcommand("receive", "Take the URI of a QR code, and store what is sent");
   receive.add_option("URI", options->uri, "nostrpair://...; read from standard input if left out");
   receive.add_option("-o,--output", options->output_path, "The file to create")
       ->type_name("FILE")
       ->required();
   add_pair_session_flags(receive, options->session, "Use this relay instead of those in the URI");
-  receive.callback([options] { paircli::receive(*options); });
+  receive.callback([options] { pairing::commands::receive(*options); });
 }
 
 inline void add_pair_commands(CLI::App& app) {

@@ -1,145 +1,141 @@
 #include "cli/pub.h"
 
-#include <unistd.h>
-
-#include <atomic>
-
 #include "cli/arguments.h"
+#include "cli/inherited.h"
+#include "cli/input.h"
 #include "cli/report.h"
+#include "cli/stop_signals.h"
 #include "client/publish_queue.h"
-#include "common/base/byte_buffer.h"
 #include "common/base/failure.h"
 #include "common/base/file.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "common/console/console.h"
 
 namespace pssp::cli {
 namespace {
 
 PublishOptions publish_options(const PubFlags& flags) {
-  PublishOptions options{.qos = flags.qos, .expiry = std::chrono::seconds(flags.expiry_seconds)};
-  if (flags.timeout_seconds != 0) options.timeout = std::chrono::seconds(flags.timeout_seconds);
-  for (const std::string& header : flags.headers) {
-    const size_t equals = header.find('=');
-    if (equals == 0 || equals == std::string::npos) throw Failure("--header takes NAME=VALUE");
-    options.headers.emplace_back(header.substr(0, equals), header.substr(equals + 1));
-  }
+  PublishOptions options{.qos = flags.qos,
+                         .headers = parse_headers(flags.headers),
+                         .expiry = std::chrono::seconds(flags.expiry_seconds),
+                         .timeout = Sender::kProgressInterval,
+                         .publish_id = flags.publish_id,
+                         .wait_for_spool = false};  // close() waits, so lines share their syncs.
   // A bad topic or header is reported before connecting, and even if no line ever comes.
   const client::Publication checked(flags.topic, {}, options);
   return options;
 }
 
-// Standard input, in pieces of bounded size.
-class InputReader {
+std::string count_of_messages(uint64_t count) {
+  return concat(count, count == 1 ? " message" : " messages");
+}
+
+std::string describe_spool(const Client& client) {
+  return concat("the spool holds ", count_of_messages(client.pending_publishes()));
+}
+
+class PubCommand {
  public:
-  explicit InputReader(size_t max_bytes) : max_bytes_(max_bytes) {}
-
-  // Without its newline, and valid until the next call. Null at the end.
-  std::optional<std::string_view> next_line() {
-    size_t end = buffer_.view().find('\n');
-    for (size_t searched = buffer_.size(); end == std::string_view::npos && fill();
-         searched = buffer_.size()) {
-      end = buffer_.view().find('\n', searched);
-    }
-    if (buffer_.empty()) return std::nullopt;
-    const std::string_view line = buffer_.view().substr(0, end);
-    buffer_.consume(std::min(line.size() + 1, buffer_.size()));
-    return line;
-  }
-
-  std::string_view rest() {
-    while (fill()) {
-    }
-    return buffer_.view();
-  }
-
- private:
-  bool fill() {
-    constexpr size_t kReadBytes = 64 * kKiB;
-    const size_t held = buffer_.size();
-    if (held > max_bytes_) {
-      throw Failure(
-          concat("a message on standard input has more than the broker's limit of ", max_bytes_, " bytes"));
-    }
-    const ssize_t count =
-        ended_ ? 0 : TEMP_FAILURE_RETRY(read(STDIN_FILENO, buffer_.extend(kReadBytes), kReadBytes));
-    if (count < 0) throw_system_failure("cannot read standard input");
-    buffer_.truncate(held + count);
-    ended_ = count == 0;
-    return !ended_;
-  }
-
-  size_t max_bytes_;
-  ByteBuffer buffer_;
-  bool ended_ = false;
-};
-
-class Publisher {
- public:
-  explicit Publisher(const PubFlags& flags)
+  explicit PubCommand(const PubFlags& flags)
       : flags_(flags),
         options_(publish_options(flags)),
-        client_(load_profile(flags.profile), client_options()) {}
+        sender_(flags.sender),
+        // A spool takes messages before the broker has named its limit.
+        max_bytes_(sender_.has_spool() ? client::kMaxPayloadBytes : sender_.client().max_payload_bytes()),
+        input_(max_bytes_) {}
 
   void run() {
-    InputReader input(client_.max_payload_bytes());
-    if (flags_.lines) {
-      publish_lines(input);
-    } else if (flags_.message) {
-      publish(*flags_.message);
-    } else {
-      publish(flags_.file == "-" ? std::string(input.rest())
-                                 : read_file(flags_.file, client_.max_payload_bytes()));
+    try {
+      if (flags_.lines) {
+        publish_lines();
+      } else {
+        publish(flags_.message ? *flags_.message : read_payload(flags_.file, max_bytes_));
+      }
+      finish();
+    } catch (const Error& error) {
+      throw Failure(concat(describe(error), describe_loss(error)));
     }
-    client_.flush(options_.timeout);
-    client_.close();
     if (failure_) throw Failure(*failure_);
+    if (sender_.client().pending_publishes() > 0) say(describe_spool(sender_.client()));
+    if (input_.lines_held() > 0) say("a last line without its end was left out");
   }
 
  private:
-  ClientOptions client_options() {
-    ClientOptions options = reporting_options();
-    options.close_timeout = {};
-    options.on_error = [this, report = options.on_error](const Error& error) {
-      report(error);
-      if (!error.retryable()) has_failed_ = true;
-    };
-    return options;
-  }
-
-  void publish_lines(InputReader& input) try {
-    while (!has_failed_) {
-      const std::optional<std::string_view> line = input.next_line();
-      if (!line) return;
-      publish(*line);
+  void publish_lines() try {
+    catch_stop_signals();
+    while (!sender_.has_failed()) {
+      if (const std::optional<std::string_view> line = input_.take_line()) {
+        publish(*line);
+      } else if (input_.has_ended() || was_signalled()) {
+        break;
+      } else {
+        read_while_watching_broker();
+      }
     }
+    const uint64_t pending = sender_.client().pending_publishes();
+    if (was_signalled() && pending > 0 && !sender_.has_spool())
+      say(concat("stopping, with ", count_of_messages(pending), " not stored yet"));
   } catch (const std::exception& error) {
     // The lines before a bad one still count.
     const auto* typed = dynamic_cast<const Error*>(&error);
-    if (typed == nullptr || typed->kind() != Error::Kind::timeout) client_.flush(options_.timeout);
+    if (typed == nullptr || typed->kind() != Error::Kind::timeout) finish();
     throw;
+  }
+
+  void read_while_watching_broker() {
+    const bool is_waiting = !sender_.has_spool() && sender_.client().pending_publishes() > 0;
+    sender_.check_progress(is_waiting);
+    if (wait_for_input(is_waiting ? Clock::now() + Sender::kProgressInterval : kNever, stop_request()))
+      input_.fill();
   }
 
   void publish(std::string_view payload) {
     PublishCallback on_done;
     if (flags_.json) on_done = [this](const PublishResult& result) { print_result(result); };
-    client_.publish(flags_.topic, payload, options_, std::move(on_done));
+    has_message_in_hand_ = true;
+    sender_.publish(flags_.topic, payload, options_, on_done);
+    has_message_in_hand_ = false;
+    if (options_.publish_id != 0) ++options_.publish_id;
+  }
+
+  void finish() {
+    if (sender_.has_spool()) {
+      sender_.flush_while_reachable();
+    } else {
+      sender_.flush();
+    }
+    sender_.client().close();
+  }
+
+  std::string describe_loss(const Error& error) {
+    const uint64_t unsent = input_.lines_held() + (has_message_in_hand_ ? 1 : 0);
+    if (sender_.has_spool()) {
+      return concat("; ", describe_spool(sender_.client()),
+                    unsent > 0 ? concat(", and did not take ", count_of_messages(unsent)) : "");
+    }
+    if (error.kind() != Error::Kind::timeout) return {};
+    if (flags_.qos == 0)
+      return concat("; at least ", count_of_messages(unsent + sender_.client().pending_publishes()),
+                    " not sent");
+    return concat("; ", count_of_messages(unsent + sender_.client().pending_publishes()),
+                  " not stored, or not confirmed");
   }
 
   void print_result(const PublishResult& result) try {
     if (result.error) throw Error(*result.error);
-    console::print(json::Object{{"sequence", result.sequence}, {"duplicate", result.duplicate}}.dump());
+    write_output(json::Object{{"sequence", result.sequence}, {"duplicate", result.duplicate}}.dump() + '\n');
   } catch (const std::exception& error) {
     if (!failure_) failure_ = describe(error);
-    has_failed_ = true;
+    sender_.fail();
   }
 
   const PubFlags& flags_;
-  const PublishOptions options_;
-  std::atomic<bool> has_failed_ = false;
+  PublishOptions options_;
   std::optional<std::string> failure_;  // The callback thread's, until the client is closed.
-  Client client_;
+  Sender sender_;
+  const size_t max_bytes_;
+  InputReader input_;
+  bool has_message_in_hand_ = false;
 };
 
 }  // namespace
@@ -148,8 +144,25 @@ void pub(const PubFlags& flags) {
   if (int{flags.message.has_value()} + int{!flags.file.empty()} + int{flags.lines} != 1) {
     throw Failure("give exactly one of MESSAGE, --file FILE and --lines");
   }
+  const bool has_spool = !flags.sender.spool.empty();
   if (flags.json && flags.qos == 0) throw Failure("--json prints sequence numbers, which only QoS 1 has");
-  Publisher(flags).run();
+  if (has_spool && flags.qos == 0) throw Failure("--spool keeps only QoS 1 messages");
+  if (flags.publish_id != 0 && !has_spool && flags.sender.producer_id.empty())
+    throw Failure("--publish-id needs --producer-id or --spool, under which the IDs are remembered");
+  if (flags.json) require_output();
+  PubCommand(flags).run();
+}
+
+void flush_spool(const SenderFlags& flags) {
+  // Opening would create it, and a misspelt name would then pass for an empty spool.
+  if (!path_exists(flags.spool)) throw Failure(concat("there is no spool at ", printable(flags.spool)));
+  Sender sender(flags);
+  try {
+    sender.flush();
+    sender.client().close();
+  } catch (const Error& error) {
+    throw Failure(concat(describe(error), "; ", describe_spool(sender.client())));
+  }
 }
 
 }  // namespace pssp::cli

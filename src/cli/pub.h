@@ -5,10 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "cli/sender.h"
+
 namespace pssp::cli {
 
 struct PubFlags {
-  std::string profile;
+  SenderFlags sender;
   std::string topic;
   std::optional<std::string> message;
   std::string file;  // "-" for standard input.
@@ -16,11 +18,14 @@ struct PubFlags {
   int qos = 1;
   std::vector<std::string> headers;  // NAME=VALUE
   uint32_t expiry_seconds = 0;
-  uint32_t timeout_seconds = 30;  // 0 for none.
+  uint64_t publish_id = 0;  // Of the first message; 0 to leave the numbering to the client.
   bool json = false;
 };
 
-// Returns once the broker has confirmed every message.
+// Returns once the broker has confirmed every message, or the spool has it and the broker is away.
 void pub(const PubFlags& flags);
+
+// Returns once the broker has confirmed every message of the spool.
+void flush_spool(const SenderFlags& flags);
 
 }  // namespace pssp::cli

@@ -3,45 +3,23 @@
 #include <unistd.h>
 
 #include <array>
-#include <atomic>
 #include <condition_variable>
-#include <csignal>
 #include <future>
 #include <mutex>
 
 #include "cli/arguments.h"
+#include "cli/inherited.h"
 #include "cli/job.h"
 #include "cli/message_output.h"
 #include "cli/report.h"
-#include "client/link.h"
+#include "cli/stop_signals.h"
+#include "client/calls.h"
+#include "common/base/failure.h"
 #include "common/base/text.h"
 #include "common/wire/topic.h"
 
 namespace pssp::cli {
 namespace {
-
-std::atomic<bool> was_signalled = false;
-
-const client::Signal& stop_request() {
-  // Never destroyed, since a signal may come while the program exits.
-  static const auto* const signal = new client::Signal;
-  return *signal;
-}
-
-// The first SIGINT or SIGTERM asks for an orderly stop, and the next has its usual effect.
-void catch_stop_signals() {
-  stop_request();
-  struct sigaction action{};
-  action.sa_flags = SA_RESTART;
-  action.sa_handler = [](int) {
-    std::signal(SIGINT, SIG_DFL);
-    std::signal(SIGTERM, SIG_DFL);
-    was_signalled = true;
-    stop_request().raise();
-  };
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
-}
 
 // The same on every run, so that a broadcast cursor resumes; but a group's members must differ.
 std::string default_worker_id(const SubFlags& flags) {
@@ -90,6 +68,11 @@ class Quota {
     return left_ == 0;
   }
 
+  bool is_used_up() {
+    const std::lock_guard lock(mutex_);
+    return left_ == 0;
+  }
+
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -114,10 +97,10 @@ class Subscriber {
                group.empty() ? "" : concat(" in group ", printable(group))));
 
     std::future<void> ended = std::async(std::launch::async, [&] { wait_for_end(subscription); });
-    while (!stop_request().wait(kNever)) {
-    }
-    if (was_signalled && !flags_.exec.empty()) say("stopping once the running jobs have finished");
-    if (flags_.forget || flags_.qos == 0) {
+    wait_for_abandoned_output(stop_request());
+    const bool has_lost_reader = !stop_request().wait(Clock::now());
+    if (was_signalled() && !flags_.exec.empty()) say("stopping once the running jobs have finished");
+    if (flags_.forget || flags_.qos == 0 || has_lost_reader) {
       stop(subscription);
     } else {
       subscription.drain(std::chrono::milliseconds::max());
@@ -125,6 +108,7 @@ class Subscriber {
     ended.get();
     client_.close();
     if (output_failure_) std::rethrow_exception(output_failure_);
+    if (has_lost_reader && !quota_.is_used_up()) throw Failure("nobody reads standard output any more");
   }
 
  private:
@@ -152,21 +136,38 @@ class Subscriber {
       return;
     }
     try {
-      if (flags_.exec.empty()) {
-        write_all(STDOUT_FILENO, format_message(message, flags_.format), "standard output");
-      } else {
-        run_job(flags_.exec, message);
-      }
-    } catch (const Failure&) {
+      process(message);
+    } catch (const std::exception&) {
       quota_.end(false);
-      if (!flags_.exec.empty()) throw;
-      // The message is not at fault, and the next would fail too.
-      output_failure_ = std::current_exception();
-      stop(message.subscription());
+      if (flags_.exec.empty()) {
+        // The next message would fail too.
+        output_failure_ = std::current_exception();
+        stop(message.subscription());
+      } else if (!was_signalled() && !output_is_abandoned()) {
+        throw;
+      }
+      // The message is not at fault. A supervisor that stops this program may signal its jobs too.
       message.release();
       return;
     }
     if (quota_.end(true)) stop(message.subscription());
+  }
+
+  void process(const Message& message) {
+    if (flags_.exec.empty()) {
+      write_output(format_message(message, flags_.format));
+    } else if (!flags_.reply) {
+      run_job(flags_.exec, message);
+    } else {
+      client::answer_command(
+          message,
+          [this](const Message& command) {
+            return run_job_for_output(flags_.exec, command, client_.max_payload_bytes());
+          },
+          [this](auto topic, auto payload, const auto& options) {
+            client_.publish(topic, payload, options);
+          });
+    }
   }
 
   const SubFlags& flags_;
@@ -179,6 +180,7 @@ class Subscriber {
 }  // namespace
 
 void sub(const SubFlags& flags) {
+  if (flags.exec.empty()) require_output();
   Subscriber(flags).run();
 }
 

@@ -18,6 +18,7 @@ struct SubFlags {
   uint64_t count = 0;  // 0 for no end.
   std::string exec;
   unsigned jobs = 1;
+  bool reply = false;
 };
 
 // Returns after `count` messages, or on SIGINT or SIGTERM once what has arrived is handled.
