@@ -1,8 +1,9 @@
 // A recording device. On the command "record NAME" it streams a WAV file at the pace of its sound, as if
-// from a microphone; on "quit" it exits.
+// from a microphone; on "quit" it exits. Its chunks go through a spool, so they survive an outage and
+// its own death.
 //
 //   g++ -std=c++20 recorder.cpp $(pkg-config --cflags --libs pssp) -o recorder
-//   ./recorder PROFILE DEVICE_ID WAV_FILE
+//   ./recorder PROFILE DEVICE_ID WAV_FILE [SPOOL_FOLDER]
 
 #include <pssp/client.h>
 
@@ -19,6 +20,7 @@
 namespace {
 
 constexpr std::chrono::milliseconds kChunkDuration{20};
+constexpr std::string_view kRecord = "record ";
 
 struct Sound {
   std::string bytes;
@@ -44,55 +46,57 @@ Sound read_wav(const std::string& path) {
   return {std::move(bytes), std::clamp<size_t>(chunk_bytes, 64, 65'536)};
 }
 
-// While the broker is away, publish() buffers, and later resends without duplicates.
-void stream(pssp::Client& client, const std::string& topics, const std::string& name, const Sound& sound) {
+// A chunk's ID is its command's sequence, followed by its own number. So when a command comes again, after a
+// lost connection or a restart, the last ID says which chunks are safe already.
+void stream(pssp::Client& client, const std::string& topics, const pssp::Message& command,
+            const Sound& sound) {
+  constexpr unsigned kChunkNumberBits = 24;
+  const std::string name = command.payload.substr(kRecord.size());
+  const uint64_t last_id = client.last_publish_id();
+  uint64_t id = command.sequence << kChunkNumberBits;
   auto due = std::chrono::steady_clock::now();
   for (size_t at = 0; at < sound.bytes.size(); at += sound.chunk_bytes) {
+    if (++id <= last_id) continue;
     const pssp::Headers headers = {
         {"recording", name}, {"at", std::to_string(at)}, {"size", std::to_string(sound.bytes.size())}};
-    client.publish(topics + "/audio/chunks", std::string_view(sound.bytes).substr(at, sound.chunk_bytes),
-                   {.headers = headers});
+    const std::string_view chunk = std::string_view(sound.bytes).substr(at, sound.chunk_bytes);
+    client.publish(topics + "/audio/chunks", chunk, {.headers = headers, .publish_id = id});
+    std::cout << at + chunk.size() << '\n' << std::flush;
     std::this_thread::sleep_until(due += kChunkDuration);
   }
   client.flush();
 }
 
-void serve(const std::string& profile, const std::string& device_id, const Sound& sound) {
+void serve(const std::string& profile, const std::string& device_id, const Sound& sound,
+           const std::string& spool) {
   const std::string topics = "/api/devices/" + device_id;
-  pssp::Client client(pssp::Profile::load(profile));
+  pssp::Client client(pssp::Profile::load(profile), {.spool_directory = spool});
   client.publish(topics + "/heartbeat", "idle", {.qos = 0});
 
   const auto obey = [&](const pssp::Message& command) {
     if (command.payload == "quit") {
       command.subscription().unsubscribe();
-    } else if (command.payload.starts_with("record ")) {
+    } else if (command.payload.starts_with(kRecord) && command.qos == 1) {
       client.publish(topics + "/heartbeat", "recording", {.qos = 0});
-      stream(client, topics, command.payload.substr(7), sound);
+      stream(client, topics, command, sound);
       client.publish(topics + "/heartbeat", "idle", {.qos = 0});
     } else {
       std::cerr << "recorder: skipped an unknown command\n";
     }
   };
-  // A command comes again if the connection ends while it is obeyed. Its sequence gives it away.
-  uint64_t last_sequence = 0;
-  const auto on_command = [&](const pssp::Message& command) {
-    if (command.qos == 1 && command.sequence <= last_sequence) return;
-    last_sequence = std::max(last_sequence, command.sequence);
-    obey(command);
-  };
-  client.subscribe(topics + "/commands", {.worker_id = "recorder"}, on_command).wait();
+  client.subscribe(topics + "/commands", {.worker_id = "recorder"}, obey).wait();
   client.close();
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 4) {
-    std::cerr << "usage: recorder PROFILE DEVICE_ID WAV_FILE\n";
+  if (argc != 4 && argc != 5) {
+    std::cerr << "usage: recorder PROFILE DEVICE_ID WAV_FILE [SPOOL_FOLDER]\n";
     return 2;
   }
   try {
-    serve(argv[1], argv[2], read_wav(argv[3]));
+    serve(argv[1], argv[2], read_wav(argv[3]), argc == 5 ? argv[4] : "");
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "recorder: " << error.what() << '\n';

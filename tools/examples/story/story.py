@@ -2,7 +2,8 @@
 """The whole story, on this machine.
 
 The web service registers a recorder. The C++ recorder streams a WAV file on command. Three Python workers
-rebuild it. A worker and the broker are killed on the way, and the result is byte-identical.
+rebuild it. On the way the recorder is killed during an outage, and then a worker and the broker. The result
+is byte-identical, and nothing is stored twice.
 """
 
 import argparse
@@ -24,10 +25,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Callable, Mapping, TypeVar
 
+from uplink import Uplink
+
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[2]
 PYTHON_SDK = CHECKOUT / "tools/sdk/python"
 PATIENCE_SECONDS = 120
+CHUNKS = "/api/devices/+/audio/chunks"
 WORKERS = ("audio-worker-a", "audio-worker-b", "audio-worker-c")
 
 EXTRA_CONFIGURATION = """
@@ -69,14 +73,16 @@ class Story:
         self.config = folder / "broker/pssp.toml"
         self.token = secrets.token_urlsafe()
         self.web_port = 0
+        self.broker_port = self.reserve_port()
+        self.uplink = Uplink(self.broker_port)
         self.running: dict[str, "subprocess.Popen[bytes]"] = {}
 
-    def run(self, program: str, *arguments: object) -> str:
+    def run(self, program: str, *arguments: object) -> bytes:
         command = [str(self.build / program), *map(str, arguments)]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        result = subprocess.run(command, capture_output=True, timeout=PATIENCE_SECONDS)
         if result.returncode:
-            sys.exit(f"{program} failed: {result.stderr}")
-        return result.stdout.strip()
+            sys.exit(f"{program} failed: {result.stderr.decode()}")
+        return result.stdout
 
     def start(self, name: str, *command: object, variables: Mapping[str, str] | None = None) -> None:
         with (self.folder / f"{name}.log").open("w") as log:
@@ -93,6 +99,11 @@ class Story:
     def expect_clean_exit(self, name: str) -> None:
         if self.running.pop(name).wait(PATIENCE_SECONDS):
             sys.exit(f"{name} failed:\n{self.log(name)}")
+
+    def stop(self, *names: str) -> None:
+        for name in names:
+            self.running[name].terminate()
+            self.expect_clean_exit(name)
 
     def log(self, name: str) -> str:
         return (self.folder / f"{name}.log").read_text()
@@ -119,16 +130,17 @@ class Story:
         return int(reservation.getsockname()[1])
 
     def set_up_broker(self) -> None:
-        self.run("pssp-broker", "init", self.config.parent, "--port", self.reserve_port(),
+        self.run("pssp-broker", "init", self.config.parent, "--port", self.broker_port,
                  "--management-port", self.reserve_port())
         public_key = self.run("pssp-broker", "generate-management-service-key",
-                              "--private-key-file", self.folder / "webservice.pem")
+                              "--private-key-file", self.folder / "webservice.pem").decode().strip()
         with self.config.open("a") as config:
             config.write(EXTRA_CONFIGURATION.format(public_key=public_key))
         self.run("pssp-broker", "setup", "--config", self.config)
         for name, kind, *permission in (
                 ("operator", "service", "--publish", "/api/devices/+/commands"),
-                ("workers", "worker", "--shared", "recordings=/api/devices/+/audio/chunks")):
+                ("auditor", "service", "--publish", CHUNKS, "--subscribe", CHUNKS),
+                ("workers", "worker", "--shared", f"recordings={CHUNKS}")):
             self.run("pssp-broker", "principal", "add", name, "--kind", kind, *permission,
                      "--config", self.config, "--profile-out", self.folder / f"{name}.toml")
 
@@ -158,9 +170,10 @@ class Story:
             return response.read()
 
     def register_recorder(self) -> str:
-        """The broker's address and pin come with a device's firmware; here, from another profile."""
+        """The broker's pin comes with a device's firmware; here, from another profile."""
         device = json.loads(self.call_web_service("POST", "/api/me/devices"))
-        lines = re.findall(r"(?m)^(?:address|pins) = .*", (self.folder / "workers.toml").read_text())
+        lines = re.findall(r"(?m)^pins = .*", (self.folder / "workers.toml").read_text())
+        lines.append(f'address = "{self.uplink.address}"')
         lines += [f"{key} = {json.dumps(device['pssp_' + key])}"
                   for key in ("client_id", "username", "password")]
         profile = self.folder / "recorder.toml"
@@ -178,6 +191,33 @@ class Story:
                        for end in ["0", *re.findall(r"(?m)^(\d+)\n", self.log(worker))])
         return furthest if furthest[0] >= at_least else None
 
+    def start_recorder(self, device_id: str, sound: Path) -> None:
+        self.start("recorder", self.build / "example-recorder", self.folder / "recorder.toml", device_id,
+                   sound, self.folder / "spool")
+
+    def recorded(self) -> int:
+        """How many bytes the recorder has published."""
+        return int(["0", *re.findall(r"(?m)^(\d+)\n", self.log("recorder"))][-1])
+
+    def kill_recorder_during_outage(self) -> None:
+        self.wait_for("the first chunk", lambda: self.progress(1))
+        self.uplink.passes_replies = False
+        acknowledged = self.recorded()
+        stored, _ = self.wait_for("a lost acknowledgement", lambda: self.progress(acknowledged + 2000))
+        self.uplink.go_down()
+        sent = self.recorded()
+        self.wait_for("the spool to fill", lambda: self.recorded() > sent + 4000)
+        self.kill("recorder")
+        print(f"The uplink failed with {stored - acknowledged} bytes stored but not acknowledged, and the "
+              f"recorder was killed with {self.recorded() - sent} bytes only in its spool.")
+
+    def read_stored_chunks(self, device_id: str) -> bytes:
+        """All that the broker has stored, repeats included. A last message tells how many there are."""
+        profile = ("--profile", self.folder / "auditor.toml")
+        last = json.loads(self.run("pssp", "pub", CHUNKS.replace("+", device_id), "", "--json", *profile))
+        return self.run("pssp", "sub", CHUNKS, "--from", "earliest", "--count", last["sequence"],
+                        "--format", "raw", *profile)
+
     def tell(self, original: Path) -> None:
         size = original.stat().st_size
         self.set_up_broker()
@@ -191,12 +231,14 @@ class Story:
         print(f"The web service registered device {device_id}.")
 
         self.command(device_id, "record take1")  # It is not connected yet; the broker keeps this.
-        self.start("recorder", self.build / "example-recorder", self.folder / "recorder.toml", device_id,
-                   original)
-        done, busy = self.wait_for("the first chunks", lambda: self.progress(size // 5))
+        self.start_recorder(device_id, original)
+        self.kill_recorder_during_outage()
+        self.start_recorder(device_id, original)
+        self.uplink.come_back()
+        done, busy = self.wait_for("the spooled chunks", lambda: self.progress(size * 2 // 5))
         self.kill(busy)
         print(f"Killed {busy} at byte {done} of {size}.")
-        done, _ = self.wait_for("another worker", lambda: self.progress(size * 2 // 5))
+        done, _ = self.wait_for("another worker", lambda: self.progress(size * 3 // 5))
         self.kill("broker")
         print(f"Killed the broker at byte {done} of {size}.")
         self.start_broker()
@@ -206,12 +248,13 @@ class Story:
         self.command(device_id, "quit")
         self.expect_clean_exit("recorder")
         self.call_web_service("DELETE", f"/api/me/devices/{device_id}")
-        for name in reversed(list(self.running)):
-            self.running[name].terminate()
-            self.expect_clean_exit(name)
+        self.stop(*(name for name in self.running if name != "broker"))
+        if self.read_stored_chunks(device_id) != original.read_bytes():
+            sys.exit("the broker has lost a chunk, or stored one twice")
+        self.stop("broker")
         if rebuilt.read_bytes() != original.read_bytes():
             sys.exit(f"{rebuilt} differs from {original}")
-        print(f"{rebuilt.name} is byte-identical to {original.name}.")
+        print(f"{rebuilt.name} is byte-identical to {original.name}, and nothing is stored twice.")
 
 
 def main() -> None:
