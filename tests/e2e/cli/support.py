@@ -8,6 +8,13 @@ from contextlib import suppress
 from support import DEADLINE_SECONDS, program, run, unique, wait_until
 from support.programs import assert_no_sanitizer_report
 
+# Notes that it has started, and runs until the test creates `go`.
+GATED_JOB = 'touch "started-$PSSP_SEQUENCE"; until [ -e go ]; do sleep 0.02; done; cat'
+
+
+def started(folder):
+    return sorted(path.name for path in folder.glob("started-*"))
+
 
 def environment(**variables):
     """Ours, without whatever would point the command at another broker."""

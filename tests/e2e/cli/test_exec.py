@@ -4,12 +4,7 @@ import json
 
 from support import payloads, wait_until
 
-# Notes that it has started, and runs until the test creates `go`.
-GATED_JOB = 'touch "started-$PSSP_SEQUENCE"; until [ -e go ]; do sleep 0.02; done; cat'
-
-
-def started(folder):
-    return sorted(path.name for path in folder.glob("started-*"))
+from .support import GATED_JOB, started
 
 
 def test_the_job_gets_the_message_as_data(feed, profile, subscribe, tmp_path):

@@ -3,11 +3,13 @@
 A command is a line of JSON with `id` and `do`. Its answer has that `id`, and `result` or `error`; commands
 that wait for the broker may be answered out of turn. A line with `event` reports a `message`, a `gap`, a
 subscription that `ended`, a `notice` that no call awaits, or that the client `failed` for good. Payloads are
-hex. No driver settles a message unless it is told to.
+hex. No driver settles a message unless it is told to, or runs a handler: `work` reports each payload as
+`handling` and dies of "poison", and `respond` answers "re: <payload>" but fails on "fail".
 """
 
 import itertools
 import json
+import signal
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,14 +46,23 @@ class Driver(Program):
         super().__init__(*COMMANDS[language](), **variables)
         self._ids = itertools.count(1)
         self._unclaimed = []
+        self._was_killed = False
 
     def __exit__(self, kind, *rest):
         try:
-            if kind is None:  # An orderly end is when LeakSanitizer reports.
+            if kind is None and not self._was_killed:  # An orderly end is when LeakSanitizer reports.
                 self.process.stdin.close()
                 self.finish()
         finally:
             super().__exit__(kind, *rest)
+
+    def kill(self):
+        self.process.kill()
+        self.expect_to_be_killed()
+
+    def expect_to_be_killed(self):
+        self._was_killed = True
+        self.finish(-signal.SIGKILL)
 
     def start(self, do, **members):
         command_id = next(self._ids)
@@ -76,6 +87,11 @@ class Driver(Program):
     def event(self, name):
         return self._claim("event", name)
 
+    def wait_for_notice(self, code):
+        """Skips the others, such as those of lost connections."""
+        while self.event("notice")["code"] != code:
+            pass
+
     def message(self):
         message = self.event("message")
         return {**message, "payload": bytes.fromhex(message["payload"])}
@@ -99,7 +115,10 @@ class Driver(Program):
         return self.result(self.start_publish(topic, payloads, **options))["receipts"]
 
     def publish(self, topic, payload="", **options):
-        (receipt,) = self.publish_all(topic, [payload], **options)
+        return self.receipt(self.start_publish(topic, [payload], **options))
+
+    def receipt(self, command_id):
+        (receipt,) = self.result(command_id)["receipts"]
         if "error" in receipt:
             raise ClientError(receipt["error"])
         return receipt

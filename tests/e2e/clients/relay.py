@@ -10,6 +10,7 @@ class Relay:
         self.connections = 0
         self.bytes_from_client = 0
         self.refusing = False
+        self.refusal = b""  # What it says while it is refusing.
         self.corrupt_next_reply = False
         self.reply_bytes_allowed = None  # If set, a new connection is muted once so many have passed.
         self._broker_port = broker_port
@@ -32,6 +33,10 @@ class Relay:
         """Discards what the broker sends on the current connections, its closing included."""
         self._muted.update(self._sockets)
 
+    def go_down(self):
+        self.refusing = True
+        self.cut()
+
     def cut(self):
         sockets, self._sockets = self._sockets, []
         for connection in sockets:
@@ -48,6 +53,10 @@ class Relay:
     def _serve(self, client):
         with client, suppress(OSError):
             if self.refusing:
+                if self.refusal:
+                    client.sendall(self.refusal)
+                    while client.recv(65536):  # Closing with bytes unread would reset the connection.
+                        pass
                 return
             with socket.create_connection(("127.0.0.1", self._broker_port)) as broker:
                 for connection in (client, broker):

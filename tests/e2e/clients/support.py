@@ -1,9 +1,11 @@
 """Where the clients are, and how to run a program that uses one."""
 
 import os
+import socket
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 
 from support import DEADLINE_SECONDS, Principal, wait_until
 from support.programs import CHECKOUT, assert_no_sanitizer_report
@@ -28,6 +30,13 @@ def check_output(*command, timeout=10 * DEADLINE_SECONDS, **options):
 
 def principal_of(device):
     return Principal(device["pssp_client_id"], device["pssp_username"], device["pssp_password"])
+
+
+@contextmanager
+def silent_address(port):
+    """A loopback address that does not answer on this port: its queue of connections is full."""
+    with socket.create_server(("127.0.0.2", port), backlog=0), socket.create_connection(("127.0.0.2", port)):
+        yield "127.0.0.2"
 
 
 class Program:

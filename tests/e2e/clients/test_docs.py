@@ -16,14 +16,18 @@ def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (CHECKOUT / page).read_text())
 
 
+PAGES = [f"docs/{name}.md" for name in ("client-python", "client-node", "spool", "calls")]
 EXAMPLES = {block.split()[1]: block
-            for block in blocks("docs/client-python.md", "python") + blocks("docs/client-node.md", "js")}
+            for page in PAGES for block in blocks(page, "python") + blocks(page, "js")}
 EXAMPLES["readme.py"] = blocks("tools/sdk/python/README.md", "python")[0]
 EXAMPLES["readme.mjs"] = blocks("tools/sdk/node/README.md", "js")[0]
 
 # The examples that end by themselves, with what they print. The others are workers.
 OUTPUT = {
     "publish": ["2 false", "102", "publish_not_authorized"],
+    "spool": ["1 0"],
+    "numbered": ["0 false", "1 true"],
+    "call": ["on"],
     "replay": ["1 waiting"],
     "provision": ["true true", "true", "true"],
 }
@@ -33,7 +37,7 @@ OUTPUT = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_client_example(name, make_broker, launch, tmp_path):
     broker = make_broker()
-    jobs = broker.provision("jobs", publish=["jobs/+"], subscribe=["jobs/+"])
+    jobs = broker.provision("jobs", publish=["jobs/+", "replies/jobs"], subscribe=["jobs/+", "replies/jobs"])
     worker = broker.provision("worker", "worker", grants=[shared_grant("workers", "jobs/+")])
     for principal in (jobs, worker):
         broker.profile(principal).rename(tmp_path / f"{principal.client_id}.toml")

@@ -6,7 +6,7 @@ import pytest
 
 from support import Feed, unique
 
-from .support import NODE_SDK
+from .support import NODE_SDK, silent_address
 
 pytestmark = pytest.mark.usefixtures("node_built")
 
@@ -88,7 +88,7 @@ def test_long_callbacks_keep_their_messages_and_a_drain_waits_for_them(node, mak
     worker.tell("")
     assert worker.finish() == ["one", "two"]
     feed.wait_for_cursor(backlog=0, inflight=0)
-    colleague.expect_quiet()
+    feed.expect_sentinel(colleague)
 
 
 def test_an_outage_shows_in_events_and_in_back_pressure(node, broker, feed, make_relay):
@@ -183,3 +183,46 @@ def test_push_leases(node, make_broker):
         await assert.rejects(stale, { code: "stale_generation" });
         await client.close();
     """, broker.profile(broker.provision(kind="device", subscribe=["inbox/a"]))).finish()
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_final_error_that_nobody_hears_fails_the_process(node, broker, feed, listens):
+    program = node(f"""
+        const client = await pssp.connect(profile);
+        if ({json.dumps(listens)}) client.on("error", (error) => console.error(error.message));
+        await client.subscribe(filter, {{ workerId: "w", callback() {{}} }});
+        console.log("ready");
+    """)
+    program.wait_for("ready")
+    broker.provision(feed.owner.client_id)
+    program.finish(0 if listens else 1)
+    assert program.stderr != ""
+
+
+@pytest.mark.slow
+def test_the_next_address_is_tried_when_one_refuses_or_is_silent(node, broker, feed):
+    with silent_address(broker.port()) as silent:
+        node(f"""
+            const found = ["127.0.0.3", "{silent}", "127.0.0.1"].map((address) => ({{ address, family: 4 }}));
+            (await import("node:dns")).default.lookup = (_name, {{ all }}, done) =>
+              setImmediate(() => (all ? done(null, found) : done(null, found[0].address, 4)));
+            await (await pssp.connect(profile)).close();
+        """, broker.profile(feed.owner, address=f"three.test:{broker.port()}")).finish()
+
+
+def test_damage_inside_a_spool_is_not_taken_for_a_torn_write(node, broker, feed, make_relay, tmp_path):
+    relay = make_relay(broker)
+    relay.go_down()
+    node("""
+        const { readFileSync, writeFileSync } = await import("node:fs");
+        const options = { spoolDirectory: process.env.SPOOL };
+        const client = await pssp.connect(profile, options);
+        for (const payload of ["first", "second"]) await client.publish(topic, payload);
+        await client.close();
+        const file = `${process.env.SPOOL}/000000000001.spool`;
+        const bytes = readFileSync(file);
+        bytes[bytes.indexOf("first")] ^= 1;
+        writeFileSync(file, bytes);
+        await assert.rejects(pssp.connect(profile, options), { code: "spool_failed", message: /damaged/ });
+        assert.deepEqual(readFileSync(file), bytes);
+    """, broker.profile(feed.owner, address=relay.address), SPOOL=str(tmp_path / "spool")).finish()

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from support import Feed, payloads, wait_until
+from support import Feed, make_certificates, payloads, wait_until
 
 from .driver import fails_with
 
@@ -112,7 +112,7 @@ def test_a_subscription_that_was_taken_over_is_not_taken_back(connect, profile, 
     relay.cut()
     client.publish(feed.topic, "after a reconnect")
     assert winner.next().payload == b"after a reconnect"
-    winner.expect_quiet()
+    feed.expect_sentinel(winner)
     assert not client.pending("event", "message")
 
 
@@ -132,6 +132,33 @@ def test_an_altered_record_is_never_delivered(connect, profile, feed, relay):
     feed.publish("intact")
     message = client.message()
     assert (message["payload"], message["redelivered"], relay.connections) == (b"intact", True, 2)
+
+
+@pytest.mark.parametrize("security", ["aes-only", "tls", "plaintext"])
+def test_a_proxy_that_answers_for_the_broker_is_final_only_at_first(connect, broker, feed, make_relay, security):
+    relay = make_relay(broker, security)
+    relay.refusal = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
+    profile = broker.profile(feed.owner, security, address=relay.address)
+    client = connect(profile)
+    relay.go_down()
+    wait_until(lambda: relay.connections >= 3, "two attempts")
+    with fails_with("wrong_listener"):
+        connect(profile)
+    relay.refusing = False
+    assert client.publish(feed.topic)["sequence"] == 1
+
+
+def test_a_running_client_follows_a_change_of_authority_or_says_that_it_ends(connect, make_broker, tmp_path):
+    feed = Feed(make_broker(tls=True))
+    broker, roots = feed.broker, [tmp_path / "updated.pem", tmp_path / "stale.pem"]
+    old_root = broker.certificates.ca_file.read_text()
+    for file in roots:
+        file.write_text(old_root)
+    updated, stale = (connect(broker.profile(feed.owner, "tls", ca_file=str(file))) for file in roots)
+    roots[0].write_text(old_root + make_certificates(broker.folder).ca_file.read_text())
+    broker.restart()
+    assert updated.publish(feed.topic)["sequence"] == 1
+    assert stale.event("failed")["code"] == "certificate_rejected"
 
 
 @pytest.mark.slow

@@ -1,11 +1,13 @@
 // Runs the commands of driver.py on the C++ client.
 
 #include <chrono>
+#include <csignal>
 #include <future>
 #include <iostream>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
@@ -109,8 +111,18 @@ class Driver {
     if (action == "connect") return connect(command);
     if (action == "publish") return publish(command);
     if (action == "subscribe") return subscribe(command);
+    if (action == "work") return work(command);
+    if (action == "call") return call(command);
+    if (action == "respond") return respond(command);
+    if (action == "state") {
+      return {{"lastPublishId", client().last_publish_id()}, {"pending", client().pending_publishes()}};
+    }
     if (action == "request" || action == "manage") return request(action == "manage", command);
-    if (action == "close") {
+    if (action == "load") {
+      pssp::Profile::load(command.string("profile"));
+    } else if (action == "flush") {
+      client().flush();
+    } else if (action == "close") {
       client().close();
     } else if (action == "ack" || action == "nack") {
       settle(action == "ack", command);
@@ -126,6 +138,9 @@ class Driver {
     pssp::ClientOptions options;
     options.producer_id = command.optional_string("producerId").value_or("");
     options.keep_alive = std::chrono::seconds(command.optional_integer("keepAliveSeconds").value_or(30));
+    options.spool_directory = command.optional_string("spool").value_or("");
+    options.spool_max_bytes = command.optional_integer("spoolMaxBytes").value_or(options.spool_max_bytes);
+    has_spool_ = command.has("spool");
     options.on_error = [](const pssp::Error& error) { emit(describe(error).set("event", "notice")); };
     client_ = std::make_unique<pssp::Client>(pssp::Profile::load(command.string("profile")), options);
     report_failure_of([this] { client().wait(); }, "failed");
@@ -136,6 +151,7 @@ class Driver {
     pssp::PublishOptions options;
     options.qos = static_cast<int>(command.optional_integer("qos").value_or(1));
     options.expiry = std::chrono::seconds(command.optional_integer("expirySeconds").value_or(0));
+    options.publish_id = command.optional_integer("publishId").value_or(0);
     if (command.has("headers")) {
       const Object& headers = command.object("headers");
       for (const auto& header : headers.members()) {
@@ -148,8 +164,14 @@ class Driver {
       outcomes.push_back(outcome->get_future());
       pssp::PublishCallback on_done;
       if (options.qos == 1) on_done = [outcome](const auto& result) { outcome->set_value(result); };
+      // With a spool the other clients' receipts do not wait for the broker, so this one does not either.
+      const bool is_spooled = has_spool_ && options.qos == 1;
+      const bool is_duplicate =
+          is_spooled && options.publish_id != 0 && options.publish_id <= client().last_publish_id();
+      if (is_spooled && !is_duplicate) on_done = nullptr;
       client().publish(command.string("topic"), pssp::from_hex(hex).value_or(""), options, on_done);
       if (!on_done) outcome->set_value({});
+      if (options.publish_id != 0) ++options.publish_id;
     }
     Array receipts;
     for (auto& outcome : outcomes) {
@@ -182,6 +204,32 @@ class Driver {
     return {{"subscription", subscriptions_.add(subscription)},
             {"resumed", subscription.info().resumed},
             {"group", subscription.info().share_group}};
+  }
+
+  Object work(const Object& command) {
+    const auto handle = [](const pssp::Message& message) {
+      emit({{"event", "handling"}, {"payload", message.payload}});
+      if (message.payload == "poison") std::raise(SIGKILL);
+    };
+    client().subscribe(command.string("filter"),
+                       {.share_group = command.string("group"),
+                        .concurrency = static_cast<unsigned>(command.integer("concurrency"))},
+                       handle);
+    return {};
+  }
+
+  Object call(const Object& command) {
+    const pssp::CallOptions options{.reply_topic = command.string("replyTopic"),
+                                    .timeout = std::chrono::milliseconds(command.integer("timeoutMs"))};
+    return {{"payload", client().call(command.string("topic"), command.string("payload"), options).payload}};
+  }
+
+  Object respond(const Object& command) {
+    client().respond(command.string("filter"), {.worker_id = "w"}, [](const pssp::Message& message) {
+      if (message.payload == "fail") throw std::runtime_error("out of tape");
+      return "re: " + message.payload;
+    });
+    return {};
   }
 
   void report(const pssp::Message& message) {
@@ -230,6 +278,7 @@ class Driver {
     return pssp::json::parse_object(management.request(op, members));
   }
 
+  bool has_spool_ = false;
   Table<pssp::Message> messages_;
   Table<pssp::Subscription> subscriptions_;
   std::unique_ptr<pssp::Client> client_;

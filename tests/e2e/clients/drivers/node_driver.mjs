@@ -1,7 +1,13 @@
 // Runs the commands of driver.py on the Node client.
+import { writeSync } from "node:fs";
 import { createInterface } from "node:readline";
 
-import { connect, Management, PsspError } from "../../../../tools/sdk/node/dist/index.js";
+import {
+  connect,
+  loadProfile,
+  Management,
+  PsspError,
+} from "../../../../tools/sdk/node/dist/index.js";
 
 const emit = (members) => console.log(JSON.stringify(members));
 const subscriptions = [];
@@ -32,19 +38,31 @@ async function reportMessages(subscription) {
 }
 
 const commands = {
-  async connect({ profile, producerId, keepAliveSeconds }) {
-    client = await connect(profile, { producerId, keepAliveSeconds });
-    client.on("error", (error) => emit({ event: "notice", ...describe(error) }));
+  async connect({ profile, producerId, keepAliveSeconds, spool, spoolMaxBytes }) {
+    client = await connect(profile, {
+      producerId,
+      keepAliveSeconds,
+      spoolDirectory: spool,
+      spoolMaxBytes,
+    });
+    client.on("error", (error) =>
+      emit({ event: "notice", code: error.code ?? "handler_failed", message: error.message }),
+    );
     client.on("close", (error) => error && emit({ event: "failed", ...describe(error) }));
     client.on("gap", ({ reason, messages = 0, throughOffset = 0 }) => {
       emit({ event: "gap", reason, messages, throughOffset });
     });
   },
-  async publish({ topic, payloads, qos, headers, expirySeconds }) {
+  async publish({ topic, payloads, qos, headers, expirySeconds, publishId }) {
     const pending = [];
     for (const payload of payloads) {
       await client.ready();
-      const options = { qos, headers, expirySeconds };
+      const options = {
+        qos,
+        headers,
+        expirySeconds,
+        publishId: publishId && publishId + pending.length,
+      };
       const receipt = client.publish(topic, Buffer.from(payload, "hex"), options);
       pending.push(receipt.catch((error) => ({ error: describe(error) })));
     }
@@ -57,6 +75,30 @@ const commands = {
     const { resumed, group: granted = "" } = subscription;
     return { subscription: subscriptions.push(subscription) - 1, resumed, group: granted };
   },
+  async work({ filter, group, concurrency }) {
+    const callback = (message) => {
+      writeSync(1, JSON.stringify({ event: "handling", payload: message.string() }) + "\n");
+      if (message.string() === "poison") process.kill(process.pid, "SIGKILL");
+    };
+    // With neither a group nor a concurrency named, the window is the broker's default.
+    await client.subscribe(
+      filter,
+      concurrency > 1 ? { group, concurrency, callback } : { workerId: "w", callback },
+    );
+  },
+  async call({ topic, payload, replyTopic, timeoutMs }) {
+    return { payload: (await client.call(topic, payload, { replyTopic, timeoutMs })).string() };
+  },
+  async respond({ filter }) {
+    const answer = (command) => {
+      if (command.string() === "fail") throw new Error("out of tape");
+      return `re: ${command.string()}`;
+    };
+    await client.respond(filter, answer, { workerId: "w" });
+  },
+  load: ({ profile }) => void loadProfile(profile),
+  state: () => ({ lastPublishId: client.lastPublishId, pending: client.pendingPublishes }),
+  flush: () => client.flush(),
   ack: ({ handle }) => void messages[handle].ack(),
   nack: ({ handle, delayMs, attempted }) => void messages[handle].nack({ delayMs, attempted }),
   drain: ({ subscription }) => void subscriptions[subscription].drain(),

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import ssl
 import sys
 from datetime import datetime, timezone
@@ -43,8 +45,10 @@ class Driver:
         except pssp.PsspError as error:
             emit(id=id, error=describe(error))
 
-    async def connect(self, profile, producerId=None, keepAliveSeconds=30):
+    async def connect(self, profile, producerId=None, keepAliveSeconds=30, spool=None,
+                      spoolMaxBytes=256 << 20):
         self.client = pssp.Client(profile, producer_id=producerId, keep_alive_seconds=keepAliveSeconds,
+                                  spool_directory=spool, spool_max_bytes=spoolMaxBytes,
                                   on_error=lambda error: emit(event="notice", **describe(error)))
         await self.client.connect()
         self.spawn(self.report_failure())
@@ -53,9 +57,41 @@ class Driver:
         if error := await self.client.wait_closed():
             emit(event="failed", **describe(error))
 
-    async def publish(self, topic, payloads, qos=1, headers=None, expirySeconds=None):
+    async def load(self, profile):
+        pssp.Profile.load(profile)
+
+    async def state(self):
+        return {"lastPublishId": self.client.last_publish_id, "pending": self.client.pending_publishes}
+
+    async def flush(self):
+        await self.client.flush()
+
+    async def work(self, filter, group, concurrency):
+        async def handle(message):
+            emit(event="handling", payload=message.payload.decode())
+            if message.payload == b"poison":
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        subscription = await self.client.subscribe(filter, group=group, concurrency=concurrency, prefetch=8)
+        self.spawn(subscription.run(handle))
+
+    async def call(self, topic, payload, replyTopic, timeoutMs):
+        reply = await self.client.call(topic, payload, reply_topic=replyTopic, timeout=timeoutMs / 1000)
+        return {"payload": reply.payload.decode()}
+
+    async def respond(self, filter):
+        def answer(command):
+            if command.payload == b"fail":
+                raise RuntimeError("out of tape")
+            return b"re: " + command.payload
+
+        self.spawn((await self.client.subscribe(filter, worker_id="w")).respond(answer))
+
+    async def publish(self, topic, payloads, qos=1, headers=None, expirySeconds=None, publishId=None):
         pending = [await self.client.start_publish(topic, bytes.fromhex(payload), qos=qos, headers=headers,
-                                                   expiry_seconds=expirySeconds) for payload in payloads]
+                                                   expiry_seconds=expirySeconds,
+                                                   publish_id=publishId and publishId + number)
+                   for number, payload in enumerate(payloads)]
         return {"receipts": [{"error": describe(outcome)} if isinstance(outcome, pssp.PsspError)
                              else {"sequence": outcome.sequence, "duplicate": outcome.duplicate}
                              for outcome in await asyncio.gather(*pending, return_exceptions=True)]}
