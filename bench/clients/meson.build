@@ -1,0 +1,1 @@
+executable('client-rate', 'rate.cpp', dependencies: client_dep)
