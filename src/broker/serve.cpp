@@ -7,7 +7,7 @@
 #include "broker/control/controller.h"
 #include "broker/control/listening.h"
 #include "broker/network/core.h"
-#include "broker/persistence/service.h"
+#include "broker/persistence/thread.h"
 #include "broker/threads.h"
 #include "common/base/log_writer.h"
 #include "common/base/text.h"
@@ -81,7 +81,8 @@ class Broker {
   // False if storage failed.
   bool run() {
     // The lock comes before the ports, so that a second broker is told what is really in its way.
-    persistence::Service storage(settings_.config, storage_links_);
+    persistence::Thread storage(settings_.config, storage_links_, core_links_.budget(),
+                                loop_options_.backend == io::Backend::io_uring);
     bool storage_survived = false;
     {
       Crew crew;

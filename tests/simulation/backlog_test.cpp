@@ -21,7 +21,7 @@ struct BacklogFixture : test::TestStore {
     return offset;
   }
 
-  Feed feed{store, 1, "#", 0};
+  Feed feed{store, 1, "#", {}};
   Backlog backlog{feed, {}};
 };
 

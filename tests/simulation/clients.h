@@ -43,9 +43,12 @@ struct Reader {
   struct Connection {
     messages::SessionId session = 0;
     uint32_t window = 0;
-    std::optional<std::pair<store::Offset, store::Offset>>
-        moves_to;  // may_start and must_start, until SUBACK.
-    bool is_draining = false;
+    std::optional<store::Offset> moves_to;  // Until SUBACK.
+    // Its ack timer may run out in the next turn, and take back what that turn has just delivered too.
+    bool is_overdue = false;
+    bool has_unsubscribed = false;
+    bool is_draining = false;     // The broker has had a turn since, so nothing more may come.
+    bool may_have_ended = false;  // The broker may no longer count what it holds or acknowledges.
     uint64_t last_delivery_id = 0;
     store::Offset last_first_delivery = 0;
     uint64_t unsent_bytes = 0;

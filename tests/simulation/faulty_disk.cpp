@@ -111,7 +111,7 @@ int FaultyDisk::write(File& file, std::string_view bytes, size_t at) {
   if (is_full_) taken = std::min(taken, file.visible.size() - std::min(file.visible.size(), at));
   if (taken > 0) {
     overwrite(file.visible, at, bytes.substr(0, taken));
-    file.unsynced.push_back({at, std::string(bytes.substr(0, taken))});
+    file.unsynced.push_back({at, std::string(bytes.substr(0, taken)), operations_});
   }
   if (taken == bytes.size()) return SQLITE_OK;
   if (!fault || fault == Fault::no_space) return SQLITE_FULL;
@@ -119,14 +119,17 @@ int FaultyDisk::write(File& file, std::string_view bytes, size_t at) {
   return SQLITE_IOERR_WRITE;
 }
 
-int FaultyDisk::sync(File& file) {
+int FaultyDisk::sync(File& file, uint64_t through_operation) {
   // SQLite's own VFS reports ENOSPC from a sync as any other failure of it.
   if (begin_operation()) {
     has_failed_ = true;
     if (!down_) keep_some_of_unsynced(file);
     return SQLITE_IOERR_FSYNC;
   }
-  for (const Write& write : std::exchange(file.unsynced, {})) overwrite(file.durable, write.at, write.bytes);
+  std::erase_if(file.unsynced, [&](const Write& write) {
+    if (write.operation <= through_operation) overwrite(file.durable, write.at, write.bytes);
+    return write.operation <= through_operation;
+  });
   return SQLITE_OK;
 }
 
@@ -155,7 +158,16 @@ void FaultyDisk::keep_some_of_unsynced(File& file) {
   file.visible = file.durable;
 }
 
+bool FaultyDisk::contains(std::string_view bytes) const {
+  const auto has_them = [bytes](const auto& entry) {
+    return entry.second.visible.find(bytes) != std::string::npos;
+  };
+  return std::any_of(files_.begin(), files_.end(), has_them) ||
+         std::any_of(log_files_.begin(), log_files_.end(), has_them);
+}
+
 void FaultyDisk::restart() {
+  restart_folder();
   if (down_ == Fault::power_loss) {
     for (auto& [path, file] : files_) keep_some_of_unsynced(file);
   }

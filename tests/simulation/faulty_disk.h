@@ -6,13 +6,17 @@
 #include <map>
 #include <optional>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "broker/persistence/store/disk.h"
+
 namespace pssp::test {
 
-// A SQLite VFS in memory that knows which writes have been synced, and can fail at any write or sync.
-class FaultyDisk {
+// A disk in memory that knows which writes and names have been synced, and can fail at any write or sync. It
+// is both a SQLite VFS and the log's folder, whose requests it finishes late and in any order.
+class FaultyDisk final : public store::Disk {
  public:
   static constexpr const char* kName = "faulty";
 
@@ -26,7 +30,7 @@ class FaultyDisk {
   explicit FaultyDisk(uint64_t seed);
   FaultyDisk(const FaultyDisk&) = delete;
   FaultyDisk& operator=(const FaultyDisk&) = delete;
-  ~FaultyDisk();
+  ~FaultyDisk() override;
 
   void create(const std::string& path) { files_[path]; }
 
@@ -47,15 +51,47 @@ class FaultyDisk {
   bool has_failed() const { return has_failed_; }
   uint64_t operations_after_failure() const { return operations_after_failure_; }
 
+  // Whether any file has these bytes, synced or not.
+  bool contains(std::string_view bytes) const;
+  // While it is set, no request to the folder finishes unless the broker stands still for it.
+  void set_stalled(bool is_stalled) { is_stalled_ = is_stalled; }
+  // How often the broker has stood still, and how often it has asked for SQLite's commits to be synced.
+  uint64_t waits() const { return waits_; }
+  uint64_t database_syncs() const { return database_syncs_; }
+
+  // ---- The log's folder (faulty_folder.cpp)
+
+  std::string folder() const override { return "/simulated/log"; }
+  std::optional<Listing> list() override;
+  bool create_folder(std::string_view stamp) override;
+  void settle(store::FileId file) override;
+  void read_now(store::FileId file, uint64_t position, store::Blocks& into) override;
+  void create(store::FileId file, uint64_t bytes, Done done) override;
+  void write(store::FileId file, uint64_t position, std::shared_ptr<store::Blocks> from, Done done) override;
+  void read(store::FileId file, uint64_t position, std::shared_ptr<store::Blocks> into, Done done) override;
+  void shrink(store::FileId file, uint64_t bytes) override;
+  void remove(store::FileId file) override;
+  void sync_database(std::string stamp, Done done) override;
+  void poll() override;
+  bool has_finished_something() const override { return !requests_.empty(); }
+  void wait() override;
+  bool is_idle() const override { return requests_.empty(); }
+
  private:
   struct Write {
     size_t at;
     std::string bytes;
+    uint64_t operation = 0;
   };
   struct File {
     std::string visible;
     std::string durable;
     std::vector<Write> unsynced;
+  };
+  struct Request {
+    std::function<int()> perform;  // Returns 0 or an errno value.
+    Done done;
+    std::function<void()> on_crash;  // What the disk may have done of it by then. It may be empty.
   };
   struct Handle {
     sqlite3_file base;
@@ -66,14 +102,26 @@ class FaultyDisk {
   static const sqlite3_io_methods& methods();
   std::optional<Fault> begin_operation();
   int write(File& file, std::string_view bytes, size_t at);
-  int sync(File& file);
+  // Only the writes up to that operation count, for a sync that was begun then and finishes late.
+  int sync(File& file, uint64_t through_operation = UINT64_MAX);
   int allocate(File& file, size_t size);
   void keep_some_of_unsynced(File& file);
+  void finish_request(size_t index);
+  int read_into(store::FileId file, uint64_t position, store::Blocks& into);
+  void restart_folder();
 
   static inline FaultyDisk* instance = nullptr;
   sqlite3_vfs vfs_;
   std::mt19937_64 random_;
   std::map<std::string, File> files_;
+  std::optional<File> stamp_;  // Null until there is a folder.
+  std::map<store::FileId, File> log_files_;
+  std::set<store::FileId> unsynced_names_;       // A power loss may take these files away,
+  std::map<store::FileId, File> removed_files_;  // and bring these back.
+  std::vector<Request> requests_;
+  bool is_stalled_ = false;
+  uint64_t waits_ = 0;
+  uint64_t database_syncs_ = 0;
   std::optional<std::pair<uint64_t, Fault>> planned_;
   std::optional<Fault> down_;
   uint64_t operations_ = 0;

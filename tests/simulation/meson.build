@@ -1,6 +1,15 @@
 unit_tests += {
   'simulation': {
-    'sources': files('backlog_test.cpp', 'faulty_disk.cpp', 'model.cpp', 'simulation.cpp', 'simulation_test.cpp'),
+    'sources': files(
+      'backlog_test.cpp',
+      'broker.cpp',
+      'faulty_disk.cpp',
+      'faulty_folder.cpp',
+      'fleet_test.cpp',
+      'model.cpp',
+      'simulation.cpp',
+      'simulation_test.cpp',
+    ),
     'dependencies': [persistence_dep],
   },
 }

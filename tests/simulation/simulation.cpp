@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "broker/persistence/engine.h"
 #include "common/base/overloaded.h"
+#include "simulation/broker.h"
 #include "simulation/clients.h"
 #include "simulation/model.h"
 
@@ -13,29 +13,44 @@ namespace {
 using namespace std::chrono_literals;
 using Fault = FaultyDisk::Fault;
 
-constexpr const char* kPath = "/simulated/pssp.db";
-constexpr size_t kCores = 2;
 constexpr auto kAckTimeout = 3s;
 constexpr uint64_t kBusyTopics = 24;
+
+// So small that a short run crosses every boundary.
+store::Options sizes_for(const Scenario& scenario) {
+  return {.reserve_bytes = 64 * kKiB,
+          .growth_bytes = 0,
+          .wal_bytes = 256 * kKiB,
+          .checkpoint_bytes = 96 * kKiB,
+          .row_bytes = 512,
+          .row_cache_bytes = 4 * kKiB,
+          .min_file_bytes = 16 * kKiB,
+          .max_file_bytes = 32 * kKiB,
+          .large_write_bytes = 256,
+          .counter_pages_per_close = scenario.seed % 2};
+}
 
 class Simulation {
  public:
   Simulation(const Scenario& scenario, Coverage& coverage)
-      : scenario_(scenario), coverage_(coverage), random_(scenario.seed), disk_(scenario.seed) {}
+      : scenario_(scenario),
+        coverage_(coverage),
+        random_(scenario.seed),
+        broker_(scenario.seed, sizes_for(scenario), [this] { read_log(); }) {}
 
   void run() {
     set_up();
-    const uint64_t operations_before = disk_.operations();
+    const uint64_t operations_before = broker_.disk.operations();
     if (const auto& fault = scenario_.single_fault)
-      disk_.plan(fault->first, operations_before + fault->second);
+      broker_.disk.plan(fault->first, operations_before + fault->second);
     const bool has_faults = scenario_.has_random_faults && !one_in(3);
     for (int i = 0; i < scenario_.turns; ++i) {
       if (has_faults) plan_faults();
       survive([&] { busy_turn(); });
     }
-    coverage_.disk_operations += disk_.operations() - operations_before;
-    disk_.cancel_plan();
-    disk_.set_full(false);
+    coverage_.disk_operations += broker_.disk.operations() - operations_before;
+    broker_.disk.cancel_plan();
+    broker_.disk.set_full(false);
     drain();
   }
 
@@ -46,18 +61,15 @@ class Simulation {
   // ---- The broker
 
   void set_up() {
-    config_->storage.sqlite_path = kPath;
-    config_->retention.max_bytes =
+    broker_.config->retention.max_bytes =
         scenario_.max_bytes.value_or(one_in(4) ? kMiB : 12 * kKiB + below(24 * kKiB));
-    config_->retention.max_age = one_in(3) ? 20s : 1000h;
-    config_->retention.when_full = one_in(3) ? config::WhenFull::refuse : config::WhenFull::evict;
-    config_->retention.carry_over_bytes = below(2 * kKiB);
-    config_->groups = {
+    broker_.config->retention.max_age = one_in(3) ? 20s : 1000h;
+    broker_.config->retention.when_full = one_in(3) ? config::WhenFull::refuse : config::WhenFull::evict;
+    broker_.config->retention.carry_over_bytes = below(2 * kKiB);
+    broker_.config->groups = {
         {"turns", config::Dispatch::round_robin, kAckTimeout, 8s, static_cast<uint32_t>(below(4))},
         {"ordered", config::Dispatch::by_topic, kAckTimeout, 8s, static_cast<uint32_t>(below(4))}};
-    disk_.create(kPath);
-    store::Store::initialize(kPath, options_);
-    start();
+    broker_.start();
     provision({"publisher", "u", auth::Kind::service, {"#"}});
     provision({"viewer", "u", auth::Kind::service, {}, {"+/#"}, {{"+/#", ""}}});
     provision(
@@ -74,43 +86,33 @@ class Simulation {
     ensure_devices();
   }
 
-  void start() {
-    engine_ = std::make_unique<persistence::Engine>(config_, links_, now_, options_);
-    engine_->start_serving();
-    read_log();
-  }
-
   template <typename Action>
   void survive(Action action) {
     try {
       action();
-      expect(!disk_.has_failed(), "the broker went on after a failed write or sync");
+      expect(!broker_.disk.has_failed(), "the broker went on after a failed write or sync");
     } catch (const store::StorageError& error) {
-      expect(disk_.has_failed(), "storage failed by itself: ", error.what());
+      expect(broker_.disk.has_failed(), "storage failed by itself: ", error.what());
       restart(true);
     }
   }
 
   void restart(bool crashed) {
     ++coverage_.restarts;
-    engine_.reset();
-    expect(disk_.operations_after_failure() == 0, "the broker wrote after a failed write or sync");
-    disk_.restart();
+    broker_.kill();
     if (crashed) model_.crashed();
-    commands_.clear();
-    batch_ = {};
     for (Publisher& publisher : publishers_) publisher.session = 0;
     for (Reader& reader : readers_) reader.now = {};
-    survive([&] { start(); });
+    survive([&] { broker_.start(); });
   }
 
   void plan_faults() {
-    if (!disk_.has_plan() && one_in(25))
-      disk_.plan(static_cast<Fault>(below(4)), disk_.operations() + 1 + below(20));
-    if (one_in(50)) disk_.set_full(is_full_ = true);
-    if (is_full_ && one_in(25)) disk_.set_full(is_full_ = false);
+    if (!broker_.disk.has_plan() && one_in(25))
+      broker_.disk.plan(static_cast<Fault>(below(4)), broker_.disk.operations() + 1 + below(20));
+    if (one_in(50)) broker_.disk.set_full(is_full_ = true);
+    if (is_full_ && one_in(25)) broker_.disk.set_full(is_full_ = false);
     if (one_in(150)) {
-      disk_.strike(Fault::power_loss);
+      broker_.disk.strike(Fault::power_loss);
       restart(true);
     }
   }
@@ -118,44 +120,50 @@ class Simulation {
   void stop_cleanly() {
     for (Reader& reader : readers_) disconnect(reader, true);
     turn();
-    engine_->stop(now_);
+    broker_.engine().stop(broker_.now);
     // A full disk is the one thing that may keep a clean stop from saving.
-    restart(engine_->cursors().unsaved() > 0);
+    restart(broker_.engine().cursors().unsaved() > 0);
   }
 
+  // A few of the broker's turns within one instant, so that the disk is often left with work in hand.
   void turn() {
-    for (const messages::Command& command : std::exchange(commands_, {})) engine_->apply(command, now_);
-    engine_->finish_commands(now_);
-    engine_->dispatch(now_);
+    broker_.turn();
     read_events();
-    const messages::PublishBatch batch = std::exchange(batch_, {});
-    engine_->commit({&batch, batch.publishes.empty() ? 0U : 1U}, now_);
-    read_log();
-    engine_->dispatch(now_);
-    read_events();
-    do engine_->keep_up(now_);
-    while (one_in(2));
+    for (Reader& reader : readers_) {
+      reader.now.is_draining = reader.now.has_unsubscribed;
+      reader.now.is_overdue = false;
+    }
+    if (one_in(10)) {
+      broker_.back_up(below(SimulatedBroker::kCores));
+      do broker_.turn();
+      while (one_in(2));
+      read_events();
+      broker_.turn();  // What the broker had to hold back arrives before any time passes.
+    }
+    while (!one_in(3)) broker_.turn();
     if (one_in(8)) check_backlog_counts();
     read_events();
   }
 
   void pass(Duration time) {
-    now_.steady += time;
-    now_.unix_us += std::chrono::duration_cast<std::chrono::microseconds>(time).count();
+    broker_.pass(time);
     for (Reader& reader : readers_) {
       auto& held = reader.now.held;
       if (reader.client_id != "worker" || held.empty() ||
-          now_.steady - held.begin()->second.since < kAckTimeout)
+          broker_.now.steady - held.begin()->second.since < kAckTimeout)
         continue;
       for (auto& [id, delivery] : held) delivery.may_be_taken_back = true;
+      reader.now.is_overdue = true;
     }
   }
 
   void read_log() {
-    store::Log& log = engine_->store().log;
+    store::Log& log = broker_.log();
     expect(log.end() >= model_.end(), "committed messages are gone from offset ", log.end());
+    // A crash can undo a removal, but not what the cursors were told of it.
+    retained_from_ = std::max(retained_from_, log.begin());
     while (model_.end() < log.end()) {
-      const store::RowPtr row = log.row_of(model_.end());
+      const store::RowPtr row = broker_.engine().store().rows.read_now(model_.end());
       expect(row != nullptr, "offset ", model_.end(), " cannot be read");
       model_.stored(row->record(model_.end()));
       coverage_.dead_letters += static_cast<uint64_t>(model_.at(model_.end() - 1).topic.starts_with('$'));
@@ -164,7 +172,7 @@ class Simulation {
 
   // The running count that metrics and retention use must equal a count from scratch.
   void check_backlog_counts() {
-    for (const auto& [id, cursor] : engine_->cursors().by_id()) {
+    for (const auto& [id, cursor] : broker_.engine().cursors().by_id()) {
       delivery::Budget budget(INT64_MAX);
       cursor->backlog().measure(budget);
       std::vector<store::Posting> all;
@@ -181,7 +189,14 @@ class Simulation {
   // ---- Principals
 
   void manage(decltype(messages::Manage::action) action) {
-    const messages::Done done = engine_->manage({0, "test", std::move(action)}, now_);
+    // The broker cuts sessions at once, but says which only when that is on disk.
+    const auto* provision = std::get_if<messages::Provision>(&action);
+    const std::string client_id = provision != nullptr
+                                      ? provision->spec.client_id
+                                      : std::get<messages::DeletePrincipal>(action).client_id;
+    for (Reader& reader : readers_) reader.now.may_have_ended |= reader.client_id == client_id;
+    const auto done = std::get<messages::Done>(
+        broker_.ask(messages::Manage{0, "test", std::move(action)}, [this] { turn(); }));
     for (Reader& reader : readers_) {
       if (std::count(done.cut.sessions.begin(), done.cut.sessions.end(), reader.now.session) > 0)
         disconnect(reader, true);
@@ -194,26 +209,19 @@ class Simulation {
   void ensure_devices() {
     for (const char* name : {"device0", "device1"}) {
       const std::string filter = concat("quiet/", name, name == std::string_view("device0") ? "" : "/#");
-      if (!engine_->store().principals.find(name) || one_in(100)) {
+      if (!broker_.engine().store().principals.find(name) || one_in(100)) {
         provision({name, "u", auth::Kind::device, {}, {filter}, {{filter, ""}}});
       }
-      const std::optional<auth::Principal> device = engine_->store().principals.find(name);
+      const std::optional<auth::Principal> device = broker_.engine().store().principals.find(name);
       if (!device || std::exchange(device_ids_[name], device->id) == device->id) continue;
       model_.accounts()[name] = {name, filter, "", false, device->first_offset, device->first_offset};
     }
   }
 
   messages::SessionId log_in(const std::string& client_id, const std::string& producer_id) {
-    std::optional<auth::Principal> principal = engine_->store().principals.find(client_id);
-    if (!principal) return 0;
-    const messages::SessionId session = ++last_session_;
-    engine_->handle(messages::Admit{session, std::make_shared<auth::Principal>(std::move(*principal)),
-                                    producer_id, static_cast<uint32_t>(session % kCores)},
-                    now_);
-    expect(std::holds_alternative<messages::Admitted>(engine_->replies().back()), client_id,
-           " was not admitted");
-    engine_->replies().clear();
-    return session;
+    const std::optional<messages::Admitted> admitted =
+        broker_.log_in(client_id, producer_id, [this] { turn(); });
+    return admitted ? admitted->session : 0;
   }
 
   // ---- Publishers
@@ -237,11 +245,8 @@ class Simulation {
     }
     for (const Publisher::Unacknowledged& message : publisher.unacknowledged) {
       if (message.publish_id <= publisher.sent_through) continue;
-      const size_t before = batch_.contents.size();
-      wire::append_content(batch_.contents, message.topic, {}, message.payload);
-      batch_.publishes.push_back({publisher.session, message.publish_id, message.expiry_seconds,
-                                  static_cast<uint32_t>(batch_.contents.size() - before),
-                                  messages::Verdict::permitted});
+      broker_.publish(publisher.session, message.publish_id, message.topic, message.payload,
+                      message.expiry_seconds);
       publisher.sent_through = message.publish_id;
       ++publisher.published_on_session;
     }
@@ -271,6 +276,12 @@ class Simulation {
   void connect(Reader& reader) {
     reader.now = {.session = log_in(reader.client_id, ""), .window = static_cast<uint32_t>(1 + below(6))};
     if (reader.now.session == 0) return;
+    // Whoever has this cursor may lose it some turns before it hears of that.
+    for (Reader& other : readers_) {
+      if (&other == &reader || other.account != reader.account || other.worker_id != reader.worker_id)
+        continue;
+      other.now.may_have_ended = true;
+    }
     wire::Subscribe request{1, "+/#", 1, reader.worker_id};
     request.max_inflight = reader.now.window;
     request.max_inflight_bytes = one_in(4) ? 200 : kMiB;
@@ -283,18 +294,17 @@ class Simulation {
       model_.accounts().erase(reader.account);
       const store::Offset offset = 1 + below(model_.end());
       request.from = {wire::Position::Kind::offset, offset};
-      reader.now.moves_to = {offset, std::max(offset, engine_->store().log.begin())};
+      reader.now.moves_to = offset;
     } else {
       request.filter = account->second.filter;
       request.share_group = account->second.group;
     }
-    commands_.push_back(
-        {reader.now.session, messages::Subscribe{std::make_unique<wire::Subscribe>(request)}});
+    broker_.command(reader.now.session, messages::Subscribe{std::make_unique<wire::Subscribe>(request)});
   }
 
   void disconnect(Reader& reader, bool clean) {
     if (reader.now.session != 0)
-      commands_.push_back({reader.now.session, messages::SessionEnded{0, clean, "test"}});
+      broker_.command(reader.now.session, messages::SessionEnded{0, clean, "test"});
     reader.now = {};
   }
 
@@ -302,11 +312,11 @@ class Simulation {
     const Reader::Held held = reader.now.held.extract(delivery_id).mapped();
     Model::Account& account = model_.accounts().at(reader.account);
     account.acknowledged.insert(held.offset);
-    commands_.push_back({reader.now.session, messages::Ack{1, 1, delivery_id}});
+    broker_.command(reader.now.session, messages::Ack{1, 1, delivery_id});
     // An acknowledgement counts for certain only if it is in time, and for a message that retention has not
     // taken.
-    const bool is_in_time = !held.may_be_taken_back;
-    if (is_in_time && held.offset >= engine_->store().log.begin()) account.surely_settled.insert(held.offset);
+    const bool is_in_time = !held.may_be_taken_back && !reader.now.may_have_ended;
+    if (is_in_time && held.offset >= retained_from_) account.surely_settled.insert(held.offset);
     std::erase_if(reader.now.unconfirmed_gaps, [&](const auto& gap) {
       if (gap.first >= delivery_id) return false;
       account.confirmed_gap += gap.second;
@@ -317,16 +327,16 @@ class Simulation {
 
   void act(Reader& reader, uint64_t diligence) {
     Reader::Connection& connection = reader.now;
-    commands_.push_back({connection.session, messages::Credit{std::exchange(connection.unsent_bytes, 0)}});
+    broker_.command(connection.session, messages::Credit{std::exchange(connection.unsent_bytes, 0)});
     for (const auto& [delivery_id, held] : std::map(connection.held)) {
       if (below(100) >= diligence) continue;
       if (diligence == 100 || !one_in(6)) {
         acknowledge(reader, delivery_id);
       } else if (one_in(3)) {
-        commands_.push_back({connection.session, messages::Wait{1, delivery_id}});
+        broker_.command(connection.session, messages::Wait{1, delivery_id});
       } else {
         const auto delay_ms = static_cast<uint32_t>(one_in(2) ? 0 : below(2000));
-        commands_.push_back({connection.session, messages::Nack{1, delay_ms, delivery_id, !one_in(4)}});
+        broker_.command(connection.session, messages::Nack{1, delay_ms, delivery_id, !one_in(4)});
         connection.held.erase(delivery_id);
       }
     }
@@ -336,8 +346,7 @@ class Simulation {
     Reader::Connection& connection = reader.now;
     const Model::Account& account = model_.accounts().at(reader.account);
     const wire::DeliveryStamp& stamp = delivery.stamp;
-    const store::Offset retained_from = engine_->store().log.begin();
-    model_.delivered(account, delivery, retained_from, now_.unix_ms());
+    model_.delivered(account, delivery, retained_from_, broker_.now.unix_ms());
     expect(stamp.delivery_id == ++connection.last_delivery_id, "delivery IDs do not count up");
     expect(!connection.is_draining, account.name, " got a delivery while draining");
     if (account.group.empty()) {
@@ -350,19 +359,19 @@ class Simulation {
       for (const auto& [id, held] : other.now.held) {
         const bool competes = account.by_topic ? model_.at(held.offset).topic == model_.at(stamp.offset).topic
                                                : held.offset == stamp.offset;
-        expect(!competes || held.may_be_taken_back, account.name, " got offset ", stamp.offset,
-               " while offset ", held.offset, " was out");
+        expect(!competes || held.may_be_taken_back || other.now.may_have_ended, account.name, " got offset ",
+               stamp.offset, " while offset ", held.offset, " was out");
       }
     }
-    connection.held[stamp.delivery_id] = {stamp.offset, now_.steady};
+    connection.held[stamp.delivery_id] = {stamp.offset, broker_.now.steady, connection.is_overdue};
     ++coverage_.deliveries;
     coverage_.redeliveries += static_cast<uint64_t>(stamp.redelivered);
-    coverage_.carried_deliveries += static_cast<uint64_t>(stamp.offset < retained_from);
+    coverage_.carried_deliveries += static_cast<uint64_t>(stamp.offset < retained_from_);
   }
 
   void on_gap(Reader& reader, const messages::Gap& gap) {
     Model::Account& account = model_.accounts().at(reader.account);
-    const config::Retention& retention = config_->retention;
+    const config::Retention& retention = broker_.config->retention;
     expect(gap.reason == messages::Gap::Reason::retention, account.name, " has a gap from damage");
     expect(account.group.empty() || retention.when_full == config::WhenFull::evict || retention.max_age < 1h,
            account.name, " lost work under when_full = refuse");
@@ -381,8 +390,8 @@ class Simulation {
                    [&](const messages::Gap& gap) { on_gap(reader, gap); },
                    [&](const messages::Subscribed&) {
                      if (const auto start = std::exchange(reader.now.moves_to, std::nullopt)) {
-                       model_.accounts()[reader.account] = {reader.account, "+/#",        "",
-                                                            false,          start->first, start->second};
+                       model_.accounts()[reader.account] = {
+                           reader.account, "+/#", "", false, *start, std::max(*start, retained_from_)};
                      }
                    },
                    [&](const messages::Refused& refused) {
@@ -397,12 +406,7 @@ class Simulation {
   }
 
   void read_events() {
-    std::vector<messages::EventBatch> batches;
-    engine_->outbox().flush();
-    for (const auto& core : links_.cores) {
-      while (auto batch = core->answers.receive()) batches.push_back(std::move(*batch));
-      while (auto batch = core->events.receive()) batches.push_back(std::move(*batch));
-    }
+    const std::vector<messages::EventBatch> batches = broker_.take_events();
     // Cores have no order between them. Endings go first, as they came before the deliveries that they set
     // free.
     for (const bool endings : {true, false}) {
@@ -440,8 +444,10 @@ class Simulation {
       if (one_in(40)) {
         disconnect(reader, one_in(2));
       } else if (one_in(80)) {
-        reader.now.is_draining = true;
-        commands_.push_back({reader.now.session, messages::Unsubscribe{1, one_in(2), false}});
+        const bool drains = one_in(2);
+        reader.now.has_unsubscribed = true;
+        reader.now.may_have_ended |= !drains;
+        broker_.command(reader.now.session, messages::Unsubscribe{1, drains, false});
       }
     }
     for (Reader& reader : readers_) {
@@ -454,8 +460,8 @@ class Simulation {
       send_publishes(publisher);
       if (!one_in(40)) continue;
       // Its publishes are on their way, and it will never see their PUBACKs.
-      commands_.push_back(
-          {publisher.session, messages::SessionEnded{publisher.published_on_session, false, "test"}});
+      broker_.command(publisher.session,
+                      messages::SessionEnded{publisher.published_on_session, false, "test"});
       publisher.session = 0;
     }
     turn();
@@ -476,7 +482,8 @@ class Simulation {
       for (const auto& gap : reader.now.unconfirmed_gaps)
         model_.accounts().at(reader.account).confirmed_gap += gap.second;
     }
-    for (const auto& [name, account] : model_.accounts()) model_.check_settled(account, now_.unix_ms());
+    for (const auto& [name, account] : model_.accounts())
+      model_.check_settled(account, broker_.now.unix_ms());
   }
 
   void settle() {
@@ -497,28 +504,12 @@ class Simulation {
   const Scenario scenario_;
   Coverage& coverage_;
   std::mt19937_64 random_;
-  FaultyDisk disk_;
-  const store::Options options_{.vfs = FaultyDisk::kName,
-                                .reserve_bytes = 64 * kKiB,
-                                .growth_bytes = 0,
-                                .wal_bytes = 192 * kKiB,
-                                .checkpoint_bytes = 96 * kKiB,
-                                .row_bytes = 512,
-                                .row_cache_bytes = 4 * kKiB,
-                                .segment_bytes = 2 * kKiB,
-                                .counter_pages_per_seal = scenario_.seed % 2};
-  std::shared_ptr<config::Config> config_ = std::make_shared<config::Config>();
-  Now now_{Instant(1h), 1'798'156'800'000'000};
-  io::Doorbell doorbell_;
-  messages::StorageLinks links_{doorbell_, std::vector(kCores, &doorbell_)};
-  std::unique_ptr<persistence::Engine> engine_;
   Model model_;
   std::vector<Publisher> publishers_{{"p"}, {"q"}};
   std::vector<Reader> readers_;
   std::map<std::string, int64_t> device_ids_;
-  messages::CommandBatch commands_;
-  messages::PublishBatch batch_;
-  messages::SessionId last_session_ = 0;
+  store::Offset retained_from_ = 1;
+  SimulatedBroker broker_;
   uint64_t diligence_ = 60;  // The chance in 100 that a reader answers a delivery in a turn.
   bool is_full_ = false;
 };

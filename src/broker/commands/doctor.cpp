@@ -3,17 +3,21 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <map>
 #include <set>
 
 #include "broker/commands/input.h"
 #include "broker/commands/machine.h"
+#include "broker/persistence/recovery/source.h"
+#include "broker/persistence/store/disk.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/console/console.h"
@@ -128,12 +132,17 @@ void report_processors(const Machine& machine) {
   if (!governors.empty()) advise("frequency changes add latency; cpupower frequency-set -g performance");
 }
 
-// Overwrites and syncs one page, as the smallest commit does. The times are in microseconds, and sorted.
-std::vector<int64_t> measure_syncs(const std::string& directory) {
+UniqueFd make_nameless_file(const std::string& directory) {
   std::string path = directory + "/.pssp-doctor-XXXXXX";
-  const UniqueFd file(mkostemp(path.data(), O_CLOEXEC));
+  UniqueFd file(mkostemp(path.data(), O_CLOEXEC));
   if (!file) throw_system_failure(concat("cannot create a file in ", directory));
   unlink(path.c_str());
+  return file;
+}
+
+// Overwrites and syncs one page, as the smallest commit does. The times are in microseconds, and sorted.
+std::vector<int64_t> measure_syncs(const std::string& directory) {
+  const UniqueFd file = make_nameless_file(directory);
   const std::string page(4 * kKiB, 'x');
   const auto write_and_sync = [&] {
     if (pwrite(file.get(), page.data(), page.size(), 0) < 0 || fdatasync(file.get()) != 0) {
@@ -152,8 +161,7 @@ std::vector<int64_t> measure_syncs(const std::string& directory) {
   return times;
 }
 
-void report_disk(const std::string& directory, const config::Retention& retention) {
-  report_heading("Disk");
+void report_disk(const std::string& directory, const config::Retention& retention, uint64_t used_bytes) {
   report("folder", directory);
   if (struct statfs disk{}; statfs(directory.c_str(), &disk) == 0) {
     if (disk.f_type == TMPFS_MAGIC)
@@ -161,8 +169,8 @@ void report_disk(const std::string& directory, const config::Retention& retentio
     if (disk.f_type == NFS_SUPER_MAGIC) advise("this is NFS, on which SQLite is not safe; use a local disk");
     const uint64_t free_bytes = disk.f_bavail * disk.f_bsize;
     report("free", in_mebibytes(free_bytes));
-    if (free_bytes < retention.max_bytes) {
-      advise(concat("retention.max_bytes lets the database grow to ", in_mebibytes(retention.max_bytes)));
+    if (free_bytes + used_bytes < retention.max_bytes) {
+      advise(concat("retention.max_bytes lets the log grow to ", in_mebibytes(retention.max_bytes)));
     }
   }
   try {
@@ -172,6 +180,59 @@ void report_disk(const std::string& directory, const config::Retention& retentio
   } catch (const Failure& failure) {
     report("sync time", "not measured");
     advise(failure.what());
+  }
+}
+
+bool allows_direct_io(const std::string& directory) {
+  const UniqueFd file = make_nameless_file(directory);
+  store::Blocks block(store::kBlockBytes);
+  std::fill_n(block.data(), block.size(), 'x');
+  return fcntl(file.get(), F_SETFL, O_DIRECT) == 0 && pwrite(file.get(), block.data(), block.size(), 0) > 0;
+}
+
+// Returns how many bytes its files take.
+uint64_t report_log_folder(const std::string& sqlite_path) {
+  const std::string folder = store::log_folder_of(sqlite_path);
+  struct stat database{};
+  struct stat entry{};
+  const bool has_database = stat(sqlite_path.c_str(), &database) == 0;
+  if (stat(folder.c_str(), &entry) != 0) {
+    report("log folder", concat(folder, errno == ENOENT ? " does not exist" : " cannot be reached"));
+    if (has_database) advise("the broker makes it when it first serves; after that, it holds all messages");
+    return 0;
+  }
+  bool has_other_owner = entry.st_uid != database.st_uid;
+  const bool is_private = (entry.st_mode & (S_IRWXG | S_IRWXO)) == 0;
+  size_t files = 0;
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (const auto& file : std::filesystem::directory_iterator(folder, error)) {
+    if (stat(file.path().c_str(), &entry) != 0) continue;  // A running broker has removed it.
+    ++files;
+    bytes += entry.st_blocks * S_BLKSIZE;
+    has_other_owner |= entry.st_uid != database.st_uid;
+  }
+  report("log folder", concat(folder, error ? ": " + error.message()
+                                            : concat(", ", files, " files, ", in_mebibytes(bytes))));
+  if (!has_database)
+    advise("its database is missing: put that back, restore a backup, or move the folder away");
+  if (has_database && has_other_owner)
+    advise("it or a file in it has another owner than the database; chown -R it");
+  if (!is_private) advise("other users may enter it; chmod 700 it");
+  return bytes;
+}
+
+void report_storage(const std::string& sqlite_path, const config::Retention& retention) {
+  report_heading("Disk");
+  const uint64_t used_bytes = report_log_folder(sqlite_path);
+  const std::string directory = parent_directory(recovery::follow_links(sqlite_path));
+  report_disk(directory, retention, used_bytes);
+  try {
+    const bool is_direct = allows_direct_io(directory);
+    report("direct I/O", is_direct ? "yes" : "no");
+    if (!is_direct) advise("messages will go through the page cache, which is as safe but slower");
+  } catch (const Failure&) {
+    report("direct I/O", "not tried");  // Measuring the syncs has said why.
   }
 }
 
@@ -202,7 +263,7 @@ void doctor(const std::string& config_path) {
   } catch (const Failure& failure) {
     advise(failure.what());
   }
-  report_disk(parent_directory(config.storage.sqlite_path), config.retention);
+  report_storage(config.storage.sqlite_path, config.retention);
   print_runtime(suggest_runtime(machine));
 }
 

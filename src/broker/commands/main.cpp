@@ -130,7 +130,12 @@ class CommandLine {
       status_ = verify(offline_.config_path, source_file_);
     });
 
-    CLI::App* command = add_reader("salvage", "Copy what is sound in a damaged database to a new file");
+    CLI::App* command = add_configured(app_, "backup", "Back up into one file while the broker is stopped");
+    command->add_option("--output", output_file_, "The new file (default: in storage.backup_directory)")
+        ->type_name("FILE");
+    command->callback([this] { status_ = backup(offline_.config_path, output_file_); });
+
+    command = add_reader("salvage", "Copy what is sound in a damaged database to a new file");
     command->add_option("--output", output_file_, "The new file")->required()->type_name("FILE");
     command->callback([this] { salvage(offline_.config_path, source_file_, output_file_); });
 

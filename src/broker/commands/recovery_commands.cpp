@@ -3,6 +3,8 @@
 #include <optional>
 
 #include "broker/commands/offline_commands.h"
+#include "broker/persistence/recovery/backup.h"
+#include "broker/persistence/recovery/offline_backup.h"
 #include "broker/persistence/recovery/restore.h"
 #include "broker/persistence/recovery/salvage.h"
 #include "broker/persistence/recovery/verify.h"
@@ -22,7 +24,7 @@ void print_findings(std::string_view label, const recovery::Findings& findings) 
 bool verify_and_report(recovery::Source& source) {
   const recovery::Verdict verdict = recovery::verify(source);
   print_findings("damaged", verdict.damage);
-  console::print(concat(printable(source.database().path()), verdict.is_sound() ? " is sound" : " is damaged",
+  console::print(concat(printable(source.path()), verdict.is_sound() ? " is sound" : " is damaged",
                         " (readable: ", verdict.messages, " messages, ", verdict.topics, " topics, ",
                         verdict.cursors, " cursors)"));
   return verdict.is_sound();
@@ -53,6 +55,19 @@ struct ChosenSource {
 
 }  // namespace
 
+int backup(const std::string& config_path, const std::string& output) {
+  const config::Storage storage = load_for_database(config_path).storage;
+  if (output.empty() && storage.backup_directory.empty())
+    throw Failure("name the backup with --output, or set storage.backup_directory");
+  const std::string path =
+      output.empty() ? concat(storage.backup_directory, '/', recovery::backup_name_for(Now::read())) : output;
+  const store::Lock lock = store::Lock::of_existing(storage.sqlite_path);
+  const bool is_whole = recovery::back_up_offline(storage.sqlite_path, path);
+  console::print(concat("Wrote ", printable(path), '.'));
+  if (!is_whole) console::remark("pssp-broker: it lacks messages that are damaged: run pssp-broker verify");
+  return is_whole ? 0 : 1;
+}
+
 int verify(const std::string& config_path, const std::string& file) {
   ChosenSource chosen(config_path, file);
   if (verify_and_report(*chosen.source)) return 0;
@@ -62,7 +77,7 @@ int verify(const std::string& config_path, const std::string& file) {
 
 void salvage(const std::string& config_path, const std::string& file, const std::string& output) {
   ChosenSource chosen(config_path, file);
-  const recovery::Salvaged result = recovery::salvage(*chosen.source, output, audit_actor());
+  const recovery::Rebuilt result = recovery::salvage(*chosen.source, output, audit_actor());
   print_findings("damaged", result.damage);
   print_findings("lost", result.lost);
   console::print(concat("Wrote ", printable(output), " with ", result.messages, " messages",
@@ -78,13 +93,12 @@ void restore(const std::string& config_path, const std::string& from) {
   if (!verify_and_report(*backup)) {
     throw Failure("nothing was restored: choose another backup, or salvage this one with --file");
   }
-  recovery::Restore restore(*backup, path);
+  recovery::Restore restore(*backup, path, audit_actor());
   backup.reset();
-  const recovery::Restore::Result result = restore.finish(audit_actor());
+  const std::string kept_path = restore.finish();
   console::print(concat("Restored ", printable(path), '.'));
-  if (!result.kept_path.empty())
-    console::print("The database before it is now " + printable(result.kept_path));
-  print_leap(result.leap);
+  if (!kept_path.empty()) console::print("The database before it is now " + printable(kept_path));
+  print_leap(restore.leap());
   console::remark(
       "pssp-broker: warning: deletions and rotations made since that file was written are undone. Deleted "
       "principals, old passwords and revoked push leases work again: repeat those changes before serving.");

@@ -2,8 +2,11 @@
 
 #include <string>
 
-// The commands that check, salvage and restore a database. The first returns the exit status.
+// The commands that back up, check, salvage and restore a database. The first two return the exit status.
 namespace pssp::commands {
+
+// An empty `output` means a new name in the configuration's backup folder.
+int backup(const std::string& config_path, const std::string& output);
 
 // These two read `file`, or if that is empty the configuration's database.
 int verify(const std::string& config_path, const std::string& file);

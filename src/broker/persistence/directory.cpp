@@ -1,6 +1,7 @@
 #include "broker/persistence/directory.h"
 
 #include <algorithm>
+#include "broker/persistence/refusals.h"
 
 #include "common/base/text.h"
 
@@ -11,7 +12,7 @@ namespace {
 constexpr size_t kMaxPrincipalBytes = kMiB;
 
 store::CursorKey group_key_of(const auth::Grant& grant) {
-  return {0, grant.filter, grant.share_group};
+  return {store::CursorKey::kGroup, grant.filter, grant.share_group};
 }
 
 std::optional<wire::Error> check_touchable(const std::optional<auth::Principal>& stored,
@@ -30,7 +31,7 @@ messages::Done Directory::provision(const messages::Provision& request, store::A
                                         concat("the principal ", spec.client_id, " already exists"))};
   }
   // Rotating a leaked password may use the reserve, as deleting does.
-  if (!before && !store_.database.make_room(kMaxPrincipalBytes)) throw store::StorageFull("the disk is full");
+  if (!before && !store_.database.make_room(kMaxPrincipalBytes)) return {.outcome = disk_full_error()};
 
   const bool keeps_password = before && request.keep_password;
   auth::Principal wanted{spec, 0, request.password_hash, store_.log.end(), now.unix_ms()};
@@ -39,22 +40,23 @@ messages::Done Directory::provision(const messages::Provision& request, store::A
 
   messages::Done done{.outcome = json::Object{
                           {"clientId", spec.client_id}, {"username", spec.username}, {"created", !before}}};
-  store::Transaction transaction(store_.database);
-  transaction.after_commit([&] {
-    wire::Error error =
-        keeps_password ? wire::make_error(wire::code::kPermissionsChanged, "the permissions were changed")
-                       : wire::make_error(wire::code::kCredentialsChanged, "the password was changed");
-    done.cut = sessions_.cut_all(spec.client_id, std::move(error), now);
+  const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
+    transaction.after_commit([&] {
+      wire::Error error =
+          keeps_password ? wire::make_error(wire::code::kPermissionsChanged, "the permissions were changed")
+                         : wire::make_error(wire::code::kCredentialsChanged, "the password was changed");
+      done.cut = sessions_.cut_all(spec.client_id, std::move(error), now);
+    });
+    const auth::Principal after = store_.principals.write(wanted);
+    if (before) drop_cursors(transaction, *before, &after, now);
+    add_cursors(transaction, before ? &*before : nullptr, after, now);
+    entry.detail = concat(!before          ? "created "
+                          : keeps_password ? "changed "
+                                           : "rotated ",
+                          after.to_json().dump());
+    store_.audit.add(entry);
   });
-  const auth::Principal after = store_.principals.write(wanted);
-  if (before) drop_cursors(transaction, *before, &after, now);
-  add_cursors(transaction, before ? &*before : nullptr, after, now);
-  entry.detail = concat(!before          ? "created "
-                        : keeps_password ? "changed "
-                                         : "rotated ",
-                        after.to_json().dump());
-  store_.audit.add(entry);
-  transaction.commit();
+  if (!is_committed) return {.outcome = disk_full_error()};
   return done;
 }
 
@@ -62,20 +64,21 @@ messages::Done Directory::erase(const messages::DeletePrincipal& request, store:
   const std::optional<auth::Principal> before = store_.principals.find(request.client_id);
   if (auto refusal = check_touchable(before, request.may_touch)) return {.outcome = std::move(*refusal)};
   messages::Done done{.outcome = json::Object{{"deleted", before.has_value()}}};
-  store::Transaction transaction(store_.database);
-  if (before) {
-    transaction.after_commit([&] {
-      done.cut = sessions_.cut_all(
-          request.client_id, wire::make_error(wire::code::kCredentialsChanged, "the principal was deleted"),
-          now);
-    });
-    store_.principals.erase(before->id);
-    drop_cursors(transaction, *before, nullptr, now);
-  }
-  entry.detail = before ? "deleted" : "there was none";
-  store_.audit.add(entry);
-  transaction.commit();
-  if (before && on_erased) on_erased(before->id);
+  const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
+    if (before) {
+      transaction.after_commit([&] {
+        done.cut = sessions_.cut_all(
+            request.client_id, wire::make_error(wire::code::kCredentialsChanged, "the principal was deleted"),
+            now);
+      });
+      store_.principals.erase(before->id);
+      drop_cursors(transaction, *before, nullptr, now);
+    }
+    entry.detail = before ? "deleted" : "there was none";
+    store_.audit.add(entry);
+  });
+  if (!is_committed) return {.outcome = disk_full_error()};
+  if (before && push_ != nullptr) push_->forget_principal(before->id);
   return done;
 }
 
@@ -85,45 +88,28 @@ void Directory::add_cursors(store::Transaction& transaction, const auth::Princip
     if (!grant.is_shared()) {
       const bool is_new = before == nullptr || !before->has_broadcast_grant(grant.filter);
       if (is_new && after.kind == auth::Kind::device) {
-        create_cursor(transaction, {after.id, grant.filter, ""}, now.unix_ms());
+        cursors_.create(transaction, {after.id, grant.filter, ""}, store_.log.end(), now.unix_ms());
       }
-    } else if (delivery::Cursor* group = exchange_.cursors().find(group_key_of(grant))) {
-      if (group->idle_since_unix_ms != 0) set_idle_since(transaction, *group, 0);
+    } else if (delivery::Cursor* group = cursors_.find(group_key_of(grant))) {
+      if (group->idle_since_unix_ms != 0) cursors_.change(transaction, *group, {.idle_since_unix_ms = 0});
     } else {
-      create_cursor(transaction, group_key_of(grant), 0);
+      cursors_.create(transaction, group_key_of(grant), store_.log.end(), 0);
     }
   }
 }
 
 void Directory::drop_cursors(store::Transaction& transaction, const auth::Principal& before,
                              const auth::Principal* after, Now now) {
-  for (delivery::Cursor* cursor : exchange_.cursors().of_principal(before.id)) {
+  for (delivery::Cursor* cursor : cursors_.of_principal(before.id)) {
     if (after == nullptr || !after->has_broadcast_grant(cursor->key().filter)) {
       exchange_.erase(transaction, *cursor, now);
     }
   }
   for (const auth::Grant& grant : before.grants) {
-    delivery::Cursor* group = grant.is_shared() ? exchange_.cursors().find(group_key_of(grant)) : nullptr;
+    delivery::Cursor* group = grant.is_shared() ? cursors_.find(group_key_of(grant)) : nullptr;
     if (group != nullptr && !store_.principals.is_granted(grant))
-      set_idle_since(transaction, *group, now.unix_ms());
+      cursors_.change(transaction, *group, {.idle_since_unix_ms = now.unix_ms()});
   }
-}
-
-void Directory::create_cursor(store::Transaction& transaction, store::CursorKey key,
-                              uint64_t idle_since_unix_ms) {
-  store::SavedCursor saved =
-      exchange_.cursors().describe_new(std::move(key), store_.log.end(), idle_since_unix_ms);
-  store_.cursors.write(saved);
-  transaction.after_commit([this, saved = std::move(saved)] {
-    exchange_.cursors().add(saved, delivery::Cursor::Kind::durable, exchange_.config());
-  });
-}
-
-void Directory::set_idle_since(store::Transaction& transaction, delivery::Cursor& group, uint64_t unix_ms) {
-  store::SavedCursor saved = group.snapshot();
-  saved.idle_since_unix_ms = unix_ms;
-  exchange_.cursors().write(transaction, group, std::move(saved));
-  transaction.after_commit([&group, unix_ms] { group.idle_since_unix_ms = unix_ms; });
 }
 
 }  // namespace pssp::persistence

@@ -2,10 +2,16 @@
 
 #include "common/base/log.h"
 #include "common/base/overloaded.h"
-#include "common/base/text.h"
 
 namespace pssp::persistence {
 namespace {
+
+// The budget of one turn. Delivering also gets an operation for each message that was just stored, so that
+// subscribers keep up with publishers however large the commits are.
+constexpr int64_t kTurnOperations = 8192;
+constexpr int64_t kTurnBytes = 2 * kMiB;
+// How often to look whether the cores have let go of rows, while reading waits for that.
+constexpr auto kMemoryPoll = std::chrono::milliseconds(2);
 
 // What the audit trail says of `request` if it succeeds.
 store::AuditEntry audit_entry_for(const messages::Manage& request, Now now) {
@@ -23,120 +29,212 @@ store::AuditEntry audit_entry_for(const messages::Manage& request, Now now) {
   return {0, now.unix_ms(), request.actor, audit.action, audit.target, audit.outcome, audit.detail};
 }
 
-wire::Error disk_full_error() {
-  return wire::make_error(wire::code::kStorageFull, "the broker's disk is full");
-}
-
 }  // namespace
 
-Engine::Engine(std::shared_ptr<const config::Config> config, messages::StorageLinks& links, Now now,
-               const store::Options& options)
-    : store_(config->storage.sqlite_path, options),
-      outbox_(links.cores),
-      exchange_(store_, std::move(config), outbox_, stats_, now) {
-  if (exchange_.config().push.enabled) start_push(now);
-}
+Engine::Engine(delivery::Settings settings, messages::StorageLinks& links, messages::MemoryBudget& memory,
+               Now now, const store::Options& options)
+    : settings_(std::move(settings)),
+      links_(links),
+      memory_(memory),
+      now_(now),
+      store_(settings_->storage.sqlite_path, options) {}
 
-void Engine::start_push(Now now) {
+std::unique_ptr<push::Notifier> Engine::make_notifier() {
+  if (!settings_->push.enabled) return nullptr;
   const auto reply = [this](messages::Ticket ticket, json::Object result) {
-    replies_.emplace_back(messages::Done{ticket, std::move(result)});
+    links_.replies.send(messages::Done{ticket, std::move(result)});
   };
-  push_.emplace(store_, exchange_, reply, now);
-  ingest_.on_stored = [this](std::span<const store::Posting> postings, Now at) {
-    push_->on_stored(postings, at);
-  };
-  directory_.on_erased = [this](int64_t principal) { push_->forget_principal(principal); };
+  return std::make_unique<push::Notifier>(store_, settings_, cursors_, reply, now_);
 }
 
 void Engine::start_serving() {
-  // A process that was killed may have written a commit without syncing it. Nobody hears of it before it is
-  // safe.
   store_.database.checkpoint();
   store_.database.preallocate();
-  presence_.report_all_offline();
+  presence_.report_all_offline(store_.database);
+  // The first tail is made now, so that the first publish does not wait for it.
+  store_.files.keep_up(now_, store_.log.bytes(), store_.log.begin());
+  store_.wait_until_idle();
 }
 
-void Engine::apply(const messages::Command& command, Now now) {
-  Session* session = sessions_.find(command.session);
-  if (session == nullptr) return;
-  if (const auto* ending = std::get_if<messages::SessionEnded>(&command.action)) {
-    return sessions_.end(*session, *ending, now);
+void Engine::turn(Now now) {
+  now_ = now;
+  take_finished_io();
+
+  // Every part is set aside at the start, so that no kind of work can starve another.
+  store::Budget budget(kTurnOperations + std::exchange(stored_in_turn_, 0), kTurnBytes);
+  store::Budget first_deliveries = budget.part(16);
+  store::Budget commands = budget.part(2);
+  store::Budget requests = budget.part(4);
+  store::Budget saving = budget.part(2);
+  store::Budget background = budget.part(8);
+  store::Budget deliveries = budget.part(1);
+
+  // The answers go out at once, with as many deliveries as cost them no time to speak of.
+  exchange_.dispatch(now, first_deliveries);
+  outbox_.flush();
+
+  take_input(commands);
+  ingest_.commit();
+  store_.committer.advance();
+  exchange_.dispatch(now, deliveries);
+  outbox_.flush();
+
+  take_requests(requests);
+  upkeep_.save_cursors(now, saving);
+  keep_up(background);
+  end_turn();
+}
+
+void Engine::take_finished_io() {
+  store_.disk.poll();
+  store_.committer.advance();
+  for (const store::CursorId id : store_.rows.take_woken()) {
+    if (delivery::Cursor* cursor = cursors_.find(id)) exchange_.wake(*cursor);
   }
-  if (session->is_cut) return;
-  std::visit(
-      Overloaded{
-          [&](const messages::Subscribe& action) { exchange_.subscribe(*session, *action.request, now); },
-          [&](const messages::Request& action) { respond(*session, *action.request, now); },
-          [](const messages::SessionEnded&) {},
-          [&](const auto& action) { exchange_.apply(*session, action, now); },
-      },
-      command.action);
 }
 
-void Engine::respond(Session& session, const wire::Request& request, Now now) {
-  const wire::Outcome outcome = perform(session, request.body, now);
-  outbox_.send(session.recipient,
-               messages::Response{request.id, std::make_unique<wire::Outcome>(std::move(outcome))});
+void Engine::on_stored(std::span<const store::Posting> postings) {
+  stored_in_turn_ += postings.size();
+  exchange_.offer(postings);
+  if (push_) push_->on_stored(postings, now_);
 }
 
-wire::Outcome Engine::perform(Session& session, const json::Object& request, Now now) {
-  const wire::OrError<push::LeaseOperation> operation = push::read_lease_operation(request);
-  if (const auto* refusal = std::get_if<wire::Error>(&operation)) return *refusal;
-  if (!push_) return push::disabled_error();
-  try {
-    return push_->handle_lease_operation(*session.principal, std::get<push::LeaseOperation>(operation),
-                                         request, now);
-  } catch (const store::StorageFull&) {
-    return disk_full_error();
+// Publishes are taken first and stored last, so that a command which was sent before one is applied before
+// it.
+void Engine::take_input(store::Budget& budget) {
+  std::vector<messages::PublishBatch> batches;
+  size_t room_bytes = ingest_.room_bytes();
+  for (size_t idle_cores = 0; idle_cores < links_.cores.size() && room_bytes > 0;) {
+    next_core_ = (next_core_ + 1) % links_.cores.size();
+    messages::CoreLink& core = *links_.cores[next_core_];
+    // A core that does not take its answers holds up its own publishes. One that has stopped takes none.
+    std::optional<messages::PublishBatch> batch =
+        core.answers.is_backed_up() && !is_stopping_ ? std::nullopt : core.publishes.receive();
+    idle_cores = batch ? 0 : idle_cores + 1;
+    if (!batch) continue;
+    room_bytes -= std::min(room_bytes, Ingest::bytes_of(*batch));
+    batches.push_back(std::move(*batch));
   }
+  has_publishes_left_ = room_bytes == 0;
+
+  store::Budget for_parked = budget.part(2);
+  commands_.apply_parked(now_, for_parked);
+  for (const auto& core : links_.cores) {
+    // What arrives meanwhile rings the doorbell, and has the next turn.
+    for (size_t waiting = core->commands.depth(); waiting > 0; --waiting) {
+      messages::CommandBatch batch = core->commands.receive().value();
+      for (messages::Command& command : batch) commands_.take(std::move(command), now_, budget);
+    }
+  }
+  for (messages::PublishBatch& batch : batches) {
+    for (size_t i = 0; commands_.has_parked() && i < batch.publishes.size(); ++i)
+      commands_.apply_parked(batch.publishes[i].session, now_);
+    ingest_.gather(std::move(batch));
+  }
+  // An acknowledgement that is parked was still in time.
+  if (commands_.has_parked()) return;
+  store::Budget for_timers = budget.part(1);
+  exchange_.run_timers(now_, for_timers);
 }
 
-void Engine::commit(std::span<const messages::PublishBatch> batches, Now now) {
-  ingest_.commit(batches, now);
-  sessions_.release_ended();
+void Engine::take_requests(store::Budget& budget) {
+  links_.replies.flush();
+  while (const std::optional<messages::ControlRequest> request = links_.requests.receive()) {
+    handle(*request, budget);
+    has_requests_left_ = budget.is_spent();
+    if (has_requests_left_) return;
+  }
+  has_requests_left_ = false;
 }
 
-void Engine::handle(const messages::ControlRequest& request, Now now) {
+void Engine::keep_up(store::Budget& budget) {
+  const auto step = [&budget](auto job) {
+    store::Budget part = budget.part(2);
+    job(part);
+  };
+  step([this](store::Budget& part) { letters_.step(now_, part); });
+  step([this](store::Budget& part) { retention_.step(now_, part); });
+  if (store_.compactor.is_idle()) store_.compactor.pack_next(now_);
+  step([this](store::Budget& part) { store_.compactor.step(part); });
+  step([this](store::Budget& part) { backup_.step(now_, part); });
+  if (push_) step([this](store::Budget& part) { push_->tick(now_, part); });
+  upkeep_.run(now_, budget);
+}
+
+// What the turn has made possible is started before the thread sleeps.
+void Engine::end_turn() {
+  store_.writer.keep_up();
+  ingest_.commit();
+  store_.files.keep_up(now_, store_.log.bytes(), store_.log.begin());
+  store_.committer.advance();
+  outbox_.flush();
+
+  store_.rows.trim();
+  memory_.refund(charged_bytes_);
+  charged_bytes_ = store_.rows.held_bytes();
+  memory_.charge(charged_bytes_);
+  memory_.settle();
+  exchange_.set_memory_tight(charged_bytes_ > 0 && memory_.is_tight());
+  if (charged_bytes_ == 0 || !memory_.is_spent()) store_.rows.start_reads();
+  store_.database.checkpoint_if_due();
+}
+
+Instant Engine::next_deadline() const {
+  const bool has_work_now = has_requests_left_ || (has_publishes_left_ && ingest_.room_bytes() > 0) ||
+                            commands_.has_parked() || store_.committer.has_due_action() ||
+                            store_.compactor.has_step_ready();
+  if (has_work_now) return {};
+  return std::min({exchange_.next_deadline(), ingest_.next_deadline(), letters_.next_deadline(),
+                   retention_.next_deadline(now_), upkeep_.next_deadline(), backup_.next_deadline(),
+                   push_ ? push_->next_due() : kNever,
+                   charged_bytes_ > 0 && memory_.is_tight() ? now_.steady + kMemoryPoll : kNever});
+}
+
+void Engine::handle(const messages::ControlRequest& request, store::Budget& budget) {
+  budget.spend(std::holds_alternative<messages::Manage>(request) ? store::cost::kTransaction
+                                                                 : store::cost::kSearch);
   std::visit(
       Overloaded{
           [&](const messages::FindPrincipal& find) {
             std::optional<auth::Principal> found = store_.principals.find(find.client_id);
-            replies_.emplace_back(messages::PrincipalFound{
+            links_.replies.send(messages::PrincipalFound{
                 find.session, found ? std::make_shared<const auth::Principal>(std::move(*found)) : nullptr});
           },
-          [&](const messages::Admit& admit) { replies_.push_back(sessions_.admit(admit, now)); },
-          [&](const messages::Abandon& abandon) { sessions_.abandon(abandon.session, now); },
+          [&](const messages::Admit& admit) { reply_when_durable(sessions_.admit(admit, now_)); },
+          [&](const messages::Abandon& abandon) { sessions_.abandon(abandon.session, now_); },
           [&](const messages::Manage& action) {
             const auto* wakes = std::get_if<messages::WakeOperation>(&action.action);
-            if (wakes != nullptr) return handle_wake_operation(action.ticket, *wakes, now);
-            replies_.emplace_back(manage(action, now));
+            if (wakes == nullptr) return reply_when_durable(manage(action, now_));
+            std::optional<wire::Outcome> outcome =
+                push_ ? push_->handle_wake_operation(action.ticket, *wakes, now_) : push::disabled_error();
+            if (outcome) links_.replies.send(messages::Done{action.ticket, std::move(*outcome)});
           },
-          [&](const messages::Reconfigure& change) { exchange_.reconfigure(change.config); },
-          [](const messages::Stop&) {},
+          [&](const messages::Reconfigure& change) {
+            settings_ = change.config;
+            exchange_.reconfigure();
+          },
+          [&](const messages::Stop&) { is_stopping_ = true; },
       },
       request);
 }
 
-void Engine::handle_wake_operation(messages::Ticket ticket, const messages::WakeOperation& operation,
-                                   Now now) {
-  std::optional<wire::Outcome> outcome =
-      push_ ? push_->handle_wake_operation(ticket, operation, now) : push::disabled_error();
-  if (outcome) replies_.emplace_back(messages::Done{ticket, std::move(*outcome)});
+void Engine::reply_when_durable(messages::ControlReply reply) {
+  replies_.push_back(std::move(reply));
+  store_.committer.when_durable([this] {
+    if (auto* admitted = std::get_if<messages::Admitted>(&replies_.front())) sessions_.complete(*admitted);
+    links_.replies.send(std::move(replies_.front()));
+    replies_.pop_front();
+  });
 }
 
 messages::Done Engine::manage(const messages::Manage& request, Now now) {
   store::AuditEntry entry = audit_entry_for(request, now);
-  messages::Done done{};
-  try {
-    done = perform(request, entry, now);
-  } catch (const store::StorageFull&) {
-    done.outcome = disk_full_error();
-  }
+  messages::Done done = perform(request, entry, now);
   done.ticket = request.ticket;
   if (const auto* refusal = std::get_if<wire::Error>(&done.outcome)) {
     entry.outcome = refusal->code;
     entry.detail = refusal->message;
-    store_.audit.add_if_room(entry);
+    store_.audit.add_if_room(store_.committer, entry);
   }
   return done;
 }
@@ -153,45 +251,40 @@ messages::Done Engine::perform(const messages::Manage& request, const store::Aud
             abort_on_broken_invariant("handle() takes every WakeOperation", __FILE__, __LINE__);
           },
           [&](const messages::Audit&) {
-            store_.audit.add_if_room(entry);
+            store_.audit.add_if_room(store_.committer, entry);
             return messages::Done{};
           },
       },
       request.action);
 }
 
-void Engine::keep_up(Now now) {
-  if (push_) push_->tick(now);
-  upkeep_.run(now);
-  backup_.step(now);
+bool Engine::save_progress() {
+  return cursors_.save_all() && (!push_ || push_->save());
 }
 
-Instant Engine::next_deadline() const {
-  return std::min({ingest_.next_deadline(), upkeep_.next_deadline(), backup_.next_deadline(),
-                   push_ ? push_->next_due() : kNever});
-}
-
-void Engine::save_progress() {
-  exchange_.cursors().save();
-  if (push_) push_->save();
-}
-
+// Stop follows the cores' last batches, so a turn that begins after it and leaves nothing behind has seen
+// them all.
 void Engine::stop(Now now) {
-  while (ingest_.next_deadline() <= now.steady) commit({}, now);
-  try {
-    save_progress();
-  } catch (const store::StorageFull&) {
+  is_stopping_ = true;
+  backup_.stop();
+  for (turn(now); has_publishes_left_ || has_requests_left_ || commands_.has_parked() || ingest_.is_busy();
+       turn(now)) {
+    if (!store_.disk.is_idle()) store_.disk.wait();
+  }
+  store_.wait_until_idle();
+  if (!save_progress())
     log::warning(
         "the disk is full, so the last acknowledgements were not saved: those messages will come again");
-  }
+  store_.committer.sync_soon();
+  store_.wait_until_idle();
+  outbox_.flush();
   store_.database.finish();
-  backup_.stop();
 }
 
 messages::StorageStats& Engine::stats() {
-  stats_.bytes = retention_.bytes();
+  stats_.bytes = store_.log.bytes();
   stats_.topics = store_.log.topics().size();
-  stats_.cursors = exchange_.cursors().durable();
+  stats_.cursors = cursors_.durable();
   return stats_;
 }
 

@@ -1,90 +1,99 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
-#include <vector>
 
+#include "broker/messages/memory_budget.h"
+#include "broker/persistence/commands.h"
 #include "broker/persistence/directory.h"
 #include "broker/persistence/ingest.h"
 #include "broker/persistence/operations.h"
-#include "broker/persistence/push/service.h"
 #include "broker/persistence/upkeep.h"
 
 namespace pssp::persistence {
 
-// Everything that the persistence thread owns, without the thread: it takes messages and the time, and leaves
-// its answers in outbox() and replies(). So the offline commands and a seeded simulation run the same code as
-// the broker.
+// Everything that the persistence thread does, without the thread and without a clock: each turn takes what
+// is in the pipes and what the disk has finished, and fills the pipes again. So the offline commands and a
+// seeded simulation run the same code as the broker.
 //
-// Any method may throw store::StorageError. After that, nothing in the outbox may be sent, and only
-// destruction may follow. A full disk is answered, and not thrown.
+// Any method may throw store::StorageError, and only destruction may follow. A full disk is answered, not
+// thrown.
 class Engine {
  public:
-  // Opens and recovers the database. The caller holds its store::Lock.
-  Engine(std::shared_ptr<const config::Config> config, messages::StorageLinks& links, Now now,
+  // Opens and recovers the database. The caller holds its store::Lock. The links and the budget outlive this.
+  Engine(delivery::Settings settings, messages::StorageLinks& links, messages::MemoryBudget& memory, Now now,
          const store::Options& options = {});
 
   // For a broker, as against an offline command.
   void start_serving();
 
-  // ---- One turn, in this order. dispatch() may come at any point after finish_commands().
-
-  void apply(const messages::Command& command, Now now);
-  // Nothing in the outbox may be sent between apply() and this.
-  void finish_commands(Now now) {
-    store::Budget budget(kTurnOperations);
-    exchange_.run_timers(now, budget);
-    exchange_.confirm_subscriptions(now);
-  }
-  void commit(std::span<const messages::PublishBatch> batches, Now now);
-  void dispatch(Now now) {
-    store::Budget budget(kTurnOperations, kTurnBytes);
-    exchange_.dispatch(now, budget);
-  }
-  void handle(const messages::ControlRequest& request, Now now);
-  void keep_up(Now now);
-
-  // When the next turn is due even without input.
+  // It never waits for the log, and does about a millisecond of work at most, apart from storing one commit.
+  void turn(Now now);
+  // When the next turn is due even if no pipe and no disk rings the doorbell.
   Instant next_deadline() const;
-  Instant next_dispatch() const { return exchange_.next_deadline(); }
+  // The process did not run for this long, so nobody is blamed for that time.
+  void allow_for_pause(Duration pause) { exchange_.allow_for_pause(pause); }
 
-  // Saves the acknowledgements and closes the log cleanly.
+  bool was_told_to_stop() const { return is_stopping_; }
+  // Stores what is still in the pipes, saves the acknowledgements and closes the database cleanly.
   void stop(Now now);
 
-  delivery::Outbox& outbox() { return outbox_; }
-  std::vector<messages::ControlReply>& replies() { return replies_; }
-  messages::StorageStats& stats();
-  store::Store& store() { return store_; }
-  delivery::CursorSet& cursors() { return exchange_.cursors(); }
-
-  // Carries out and audits any request but a WakeOperation, whose answer may have to wait.
+  // Carries out and audits any request but a WakeOperation, whose answer may have to wait. The result must
+  // not be made known before the committer says that it is durable.
   messages::Done manage(const messages::Manage& request, Now now);
 
- private:
-  static constexpr int64_t kTurnOperations = 16'384;
-  static constexpr int64_t kTurnBytes = 2 * kMiB;
+  messages::StorageStats& stats();
+  store::Store& store() { return store_; }
+  delivery::CursorSet& cursors() { return cursors_; }
 
-  void start_push(Now now);
-  void save_progress();
-  void respond(Session& session, const wire::Request& request, Now now);
-  wire::Outcome perform(Session& session, const json::Object& request, Now now);
-  void handle_wake_operation(messages::Ticket ticket, const messages::WakeOperation& operation, Now now);
+ private:
+  std::unique_ptr<push::Notifier> make_notifier();
+  void on_stored(std::span<const store::Posting> postings);
+
+  // ---- The parts of a turn
+  void take_finished_io();
+  void take_input(store::Budget& budget);
+  void take_requests(store::Budget& budget);
+  void keep_up(store::Budget& budget);
+  void end_turn();
+
+  void handle(const messages::ControlRequest& request, store::Budget& budget);
+  void reply_when_durable(messages::ControlReply reply);
   messages::Done perform(const messages::Manage& request, const store::AuditEntry& entry, Now now);
+  bool save_progress();
+
+  delivery::Settings settings_;
+  messages::StorageLinks& links_;
+  messages::MemoryAccount memory_;
+  size_t charged_bytes_ = 0;  // For the rows that only the cores still hold.
+  Now now_;
+  messages::StorageStats stats_;
+  size_t stored_in_turn_ = 0;
+  size_t next_core_ = 0;
+  bool has_publishes_left_ = false;
+  bool has_requests_left_ = false;
+  bool is_stopping_ = false;
+  std::deque<messages::ControlReply> replies_;  // They wait for the committer.
 
   store::Store store_;
-  delivery::Outbox outbox_;
-  std::vector<messages::ControlReply> replies_;
-  messages::StorageStats stats_;
-  delivery::Exchange exchange_;
-  delivery::Retention retention_{store_, exchange_, stats_};
-  Presence presence_{store_};
-  Sessions sessions_{store_, exchange_, outbox_, presence_};
-  Ingest ingest_{store_, exchange_, retention_, sessions_, presence_, outbox_, stats_};
-  Directory directory_{store_, exchange_, sessions_};
-  recovery::Backup backup_{store_.database, [this] { save_progress(); }};
-  Operations operations_{store_, exchange_, backup_};
-  Upkeep upkeep_{store_, exchange_, retention_, ingest_, stats_};
-  std::optional<push::Service> push_;
+  delivery::Outbox outbox_{links_.cores, store_.committer};
+  delivery::CursorSet cursors_{store_, settings_, now_};
+  delivery::Exchange exchange_{store_, settings_, cursors_, outbox_, stats_, now_};
+  delivery::DeadLetters letters_{store_, cursors_, exchange_, stats_};
+  delivery::Retention retention_{store_, settings_, cursors_, exchange_, letters_, stats_};
+  std::unique_ptr<push::Notifier> push_ = make_notifier();  // Null while push is off.
+  Presence presence_;
+  Sessions sessions_{store_, settings_, exchange_, outbox_, presence_};
+  Commands commands_{sessions_, exchange_, outbox_, push_.get()};
+  Ingest ingest_{{store_, retention_, letters_, sessions_, presence_, outbox_, stats_},
+                 settings_,
+                 now_,
+                 [this](auto postings) { on_stored(postings); }};
+  Directory directory_{store_, cursors_, exchange_, sessions_, push_.get()};
+  recovery::Backup backup_{store_, [this] { save_progress(); }};
+  Operations operations_{store_, settings_, cursors_, exchange_, backup_};
+  Upkeep upkeep_{store_, settings_, cursors_, exchange_, ingest_, stats_};
 };
 
 }  // namespace pssp::persistence

@@ -3,18 +3,26 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
-#include <ranges>
 
-#include "broker/persistence/delivery/dead_letters.h"
 #include "common/base/log.h"
-#include "common/base/text.h"
-#include "common/wire/topic.h"
 
 namespace pssp::persistence {
 namespace {
 
-constexpr size_t kRecordOverhead = store::Log::Append::kRecordOverheadBytes;
+using messages::Verdict;
+
+constexpr size_t kRecordOverhead = store::Row::kRecordOverheadBytes;
+// A commit takes whatever has gathered, up to here and one batch. More would not lower its cost for each
+// message, and would only make everybody's answers wait.
+constexpr size_t kMaxCommitBytes = kMiB;
+// The index of a commit's messages takes less of the database than this part of their size.
+constexpr size_t kIndexShare = 4;
 constexpr auto kOwnMessagesRetry = std::chrono::milliseconds(250);
+constexpr auto kTopicWarningInterval = std::chrono::seconds(10);
+
+bool is_for_lack_of_room(Verdict verdict) {
+  return verdict == Verdict::disk_full || verdict == Verdict::log_full;
+}
 
 // Keeps a few publishes ahead of the one being numbered, so that the waits for their topics overlap.
 class TopicPrefetcher {
@@ -47,107 +55,108 @@ bool Ingest::Room::take(size_t bytes, bool is_draining) {
   return true;
 }
 
-void Ingest::commit(std::span<const messages::PublishBatch> batches, Now now) {
-  if (batches.empty() && next_deadline() > now.steady) return;
-  size_t bytes = presence_.bytes();
-  for (const messages::PublishBatch& batch : batches) {
-    bytes += batch.contents.size() + batch.publishes.size() * kRecordOverhead;
-  }
-  evict_for(bytes, now);
-  delivery::DeadLetters letters(exchange_, stats_);
-  bytes += letters.bytes();
-  Room room = find_room(bytes);
+Ingest::Ingest(const Parts& parts, const delivery::Settings& settings, const Now& now, OnStored on_stored)
+    : store_(parts.store),
+      retention_(parts.retention),
+      letters_(parts.letters),
+      sessions_(parts.sessions),
+      presence_(parts.presence),
+      outbox_(parts.outbox),
+      stats_(parts.stats),
+      settings_(settings),
+      now_(now),
+      on_stored_(std::move(on_stored)) {}
 
-  store::Log::Append append(store_.log, now.unix_us, bytes);
-  for (const messages::PublishBatch& batch : batches) number(batch, append, room);
-  // A message in the oldest segment keeps it there until its dead letter is stored, so that letter cannot
-  // wait for retention to make room.
-  const auto& segments = store_.log.segments();
-  const bool unblocks = !segments.empty() && letters.has_original_before(segments.front().end_offset);
-  bool stores_own = has_own_messages() && (room.take(presence_.bytes() + letters.bytes(), true) ||
-                                           (unblocks && store_.database.make_room(bytes)));
-  if (stores_own) {
-    letters.add_to(append);
-    presence_.add_to(append);
-  }
-  if (!append.postings().empty()) {
-    try {
-      add_marks(append);
-      store::Transaction transaction(store_.database);
-      append.write(transaction);
-      transaction.after_commit([&] { exchange_.offer(append.postings()); });
-      if (stores_own) {
-        letters.write(transaction);
-        presence_.write(transaction);
-      }
-      transaction.commit();
-      if (on_stored) on_stored(append.postings(), now);
-      ++stats_.commits;
-      stats_.messages_stored += append.postings().size();
-      stats_.commit_messages.record(append.postings().size());
-    } catch (const store::StorageFull&) {
-      fail_stored();
-      stores_own = false;
-    }
-  }
-  own_messages_due_ = has_own_messages() && !stores_own ? now.steady + kOwnMessagesRetry : Instant();
-  const uint64_t refused_before = stats_.publishes_refused_full;
-  answer(now);
-  if (stats_.publishes_refused_full == refused_before) return;
-  refused_bytes_ = bytes;
-  if (!std::exchange(stats_.full, true)) log::warning("storage is full: QoS 1 publishes are refused");
+size_t Ingest::room_bytes() const {
+  return kMaxCommitBytes - std::min(kMaxCommitBytes, gathered_bytes_);
 }
 
-void Ingest::check_whether_still_full(Now now) {
-  if (!stats_.full) return;
-  evict_for(refused_bytes_, now);
-  if (std::cmp_less(find_room(refused_bytes_).ordinary, refused_bytes_)) return;
+size_t Ingest::bytes_of(const messages::PublishBatch& batch) {
+  return batch.contents.size() + batch.publishes.size() * kRecordOverhead;
+}
+
+void Ingest::gather(messages::PublishBatch batch) {
+  gathered_bytes_ += bytes_of(batch);
+  gathered_.push_back(std::move(batch));
+}
+
+void Ingest::commit() {
+  const bool has_own = has_own_messages();
+  if (gathered_.empty() && !has_own) return;
+  Commit commit{.bytes = gathered_bytes_ + (has_own ? presence_.bytes() + letters_.bytes() : 0),
+                .began = now_.steady};
+  std::optional<Room> room = find_room(commit.bytes);
+  if (!room) return;
+
+  store::Append append = store_.writer.begin_append(now_.unix_us, commit.bytes);
+  for (const messages::PublishBatch& batch : gathered_) number(batch, append, *room, commit);
+  gathered_.clear();
+  gathered_bytes_ = 0;
+  commit.has_own_messages = has_own && add_own_messages(append, *room);
+
+  if (!append.empty()) {
+    add_marks(append, commit);
+    is_storing_own_ = is_storing_own_ || commit.has_own_messages;
+    in_flight_.push_back(std::move(commit));
+    store_.writer.write(std::move(append), [this](auto postings) { finish(postings); });
+  } else if (in_flight_.empty()) {
+    answer(commit);
+  } else {
+    // Nothing is to be written, but the answers must not overtake those of the commit in flight.
+    std::vector<Outcome>& earlier = in_flight_.back().outcomes;
+    earlier.insert(earlier.end(), commit.outcomes.begin(), commit.outcomes.end());
+  }
+}
+
+std::optional<Ingest::Room> Ingest::find_room(size_t bytes) {
+  using Readiness = store::LogWriter::Readiness;
+  size_t unstored_bytes = bytes;
+  for (const Commit& commit : in_flight_) unstored_bytes += commit.bytes;
+  const delivery::Retention::Room in_log = retention_.ask_for(unstored_bytes);
+  if (in_log == delivery::Retention::Room::soon) return std::nullopt;
+
+  const Readiness readiness = store_.writer.prepare(bytes);
+  if (readiness == Readiness::busy) return std::nullopt;
+  if (readiness == Readiness::full || !store_.database.make_room(bytes / kIndexShare)) return Room{};
+  if (in_log == delivery::Retention::Room::enough) return Room{INT64_MAX, INT64_MAX};
+  const auto max_bytes = static_cast<int64_t>(settings_->retention.max_bytes);
+  const int64_t left = max_bytes - static_cast<int64_t>(store_.log.bytes() + unstored_bytes - bytes);
+  return Room{left, left + max_bytes / 10, Verdict::log_full};
+}
+
+void Ingest::check_whether_still_full() {
+  if (!stats_.full || is_busy()) return;
+  const std::optional<Room> room = find_room(refused_bytes_);
+  if (!room || std::cmp_less(room->ordinary, refused_bytes_)) return;
+  retention_.ask_for(0);
   stats_.full = false;
   log::info("storage has room again");
 }
 
-void Ingest::evict_for(size_t bytes, Now now) {
-  try {
-    retention_.make_room(bytes, now);
-  } catch (const store::StorageFull&) {
-    return;  // The commit finds out for itself whether it fits.
-  }
-}
-
-Ingest::Room Ingest::find_room(size_t bytes) {
-  if (!store_.database.make_room(bytes)) return {};
-  if (!retention_.is_blocked()) return {INT64_MAX, INT64_MAX};
-  const auto max_bytes = static_cast<int64_t>(exchange_.config().retention.max_bytes);
-  const int64_t left = max_bytes - static_cast<int64_t>(retention_.bytes());
-  return {left, left + max_bytes / 10};
-}
-
-void Ingest::number(const messages::PublishBatch& batch, store::Log::Append& append, Room& room) {
-  const size_t max_topics = exchange_.config().limits.max_topics;
+void Ingest::number(const messages::PublishBatch& batch, store::Append& append, Room& room, Commit& commit) {
   ByteReader contents(batch.contents.view());
   TopicPrefetcher prefetcher(store_.log.topics(), batch);
   Session* session = nullptr;
-  bool is_worker = false;
   for (const messages::QueuedPublish& publish : batch.publishes) {
     prefetcher.advance();
     const std::string_view content = contents.take(publish.content_bytes);
-    if (session == nullptr || session->recipient.session != publish.session) {
+    if (session == nullptr || session->recipient.session != publish.session)
       session = sessions_.find(publish.session);
-      PSSP_CHECK(session != nullptr);
-      is_worker = session->principal->has_shared_grant();
-    }
-    ++session->publishes_received;
-    Outcome& outcome = outcomes_.emplace_back(session, publish.publish_id, 0, publish.content_bytes,
-                                              screen(*session, publish), publish.verdict);
+    PSSP_CHECK(session != nullptr);
+    Outcome& outcome = commit.outcomes.emplace_back(session, publish.publish_id, 0, publish.content_bytes,
+                                                    screen(*session, publish), publish.verdict);
     if (outcome.fate != Fate::stored) continue;
-    if (!room.take(content.size() + kRecordOverhead, is_worker)) {
-      refuse_as_full(outcome);
-    } else if (const auto topic = append.topic(wire::topic_of(content), max_topics)) {
-      outcome.sequence = append.add(*topic, content, publish.has_headers, publish.expiry_seconds);
-    } else {
+
+    const bool is_draining = room.refusal == Verdict::log_full && session->principal->has_shared_grant();
+    if (!room.take(content.size() + kRecordOverhead, is_draining)) {
       outcome.fate = Fate::refused;
-      outcome.verdict = messages::Verdict::too_many_topics;
-      ++stats_.topics_refused;
+      outcome.verdict = room.refusal;
+      session->resend_from = publish.publish_id;
+      refused_bytes_ = commit.bytes;
+    } else if (const std::optional<store::TopicId> topic =
+                   find_topic(wire::topic_of(content), append, outcome)) {
+      outcome.sequence = append.add(*topic, content, publish.has_headers, publish.expiry_seconds);
+      if (session->producer) session->mark.note_stored(publish.publish_id);
     }
   }
 }
@@ -155,52 +164,127 @@ void Ingest::number(const messages::PublishBatch& batch, store::Log::Append& app
 // What can be decided without the log. `stored` means that nothing speaks against it so far.
 Ingest::Fate Ingest::screen(Session& session, const messages::QueuedPublish& publish) {
   if (session.is_cut) return Fate::discarded;
-  if (session.resend_from != 0) {
+  if (session.resend_from) {
     if (publish.publish_id != session.resend_from) return Fate::discarded;
-    session.resend_from = 0;
+    session.resend_from.reset();
   } else if (publish.publish_id <= session.last_publish_id) {
-    session.is_cut = true;
+    sessions_.cut(session, now_);
     return Fate::out_of_order;
   }
   session.last_publish_id = publish.publish_id;
-  if (publish.verdict != messages::Verdict::permitted) return Fate::refused;
-  return publish.publish_id <= session.stored_publish_id ? Fate::duplicate : Fate::stored;
+  if (publish.verdict == Verdict::permitted)
+    return session.mark.has_stored(publish.publish_id) ? Fate::duplicate : Fate::stored;
+  if (session.producer) session.mark.note_refused(publish.publish_id);
+  return Fate::refused;
 }
 
-// IDs rise on a connection, so a producer's last stored outcome has its mark.
-void Ingest::add_marks(store::Log::Append& append) {
-  absl::flat_hash_set<const Session*> marked;
-  const Session* previous = nullptr;
-  for (const Outcome& outcome : std::views::reverse(outcomes_)) {
-    const Session* session = outcome.session;
-    if (outcome.fate != Fate::stored || std::exchange(previous, session) == session) continue;
-    if (session->producer_id.empty() || !marked.insert(session).second) continue;
-    append.add(store::Mark{session->principal->id, session->producer_id, outcome.publish_id});
+// Finds or adds it. Where a limit forbids that, the publish is refused.
+std::optional<store::TopicId> Ingest::find_topic(std::string_view name, store::Append& append,
+                                                 Outcome& outcome) {
+  const store::TopicTable& topics = store_.log.topics();
+  if (const std::optional<store::TopicId> known = topics.find(name)) return known;
+  const config::Limits& limits = settings_->limits;
+  const auth::Principal& creator = *outcome.session->principal;
+  const bool is_broker_at_limit = topics.size() >= limits.max_topics;
+  const bool is_device_at_limit =
+      creator.kind == auth::Kind::device && topics.created_by(creator.id) >= limits.max_topics_per_device;
+  if (!is_broker_at_limit && !is_device_at_limit) return append.add_topic(name, creator.id);
+
+  outcome.fate = Fate::refused;
+  outcome.verdict = is_broker_at_limit ? Verdict::too_many_topics : Verdict::too_many_topics_for_device;
+  if (outcome.session->producer) outcome.session->mark.note_refused(outcome.publish_id);
+  ++stats_.topics_refused;
+  if (now_.steady >= next_topic_warning_) {
+    next_topic_warning_ = now_.steady + kTopicWarningInterval;
+    log::warning("a new topic was refused",
+                 {{"clientId", creator.client_id},
+                  {"topic", name},
+                  {"limit", is_broker_at_limit ? "max_topics" : "max_topics_per_device"},
+                  {"refusedInAll", stats_.topics_refused}});
+  }
+  return std::nullopt;
+}
+
+bool Ingest::add_own_messages(store::Append& append, Room& room) {
+  // A message in the oldest segment keeps it there until its dead letter is stored, so that letter cannot
+  // wait for retention to make room.
+  const store::Segment* oldest = store_.log.oldest_whole_segment();
+  const bool unblocks = room.refusal == Verdict::log_full && oldest != nullptr &&
+                        letters_.has_original_before(oldest->end_offset);
+  if (!room.take(presence_.bytes() + letters_.bytes(), true) && !unblocks) {
+    put_off_own_messages();
+    return false;
+  }
+  if (letters_.is_ready()) letters_.add_to(append);
+  presence_.add_to(append);
+  return true;
+}
+
+void Ingest::put_off_own_messages() {
+  own_messages_due_ = now_.steady + kOwnMessagesRetry;
+  letters_.try_again_at(own_messages_due_);
+  presence_.on_failed();
+}
+
+void Ingest::add_marks(store::Append& append, const Commit& commit) {
+  ++commits_begun_;
+  for (const Outcome& outcome : commit.outcomes) {
+    Session& session = *outcome.session;
+    if (outcome.fate != Fate::stored || !session.producer || session.noted_in_commit == commits_begun_)
+      continue;
+    session.noted_in_commit = commits_begun_;
+    append.notes().add(*session.producer, session.mark);
   }
 }
 
-// Each session hears of the first publish that was not stored, and of nothing after it.
-void Ingest::fail_stored() {
+void Ingest::finish(std::optional<std::span<const store::Posting>> postings) {
+  if (!postings) fail_commits_in_flight();
+  const Commit commit = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  if (commit.has_own_messages) is_storing_own_ = false;
+  answer(commit);
+  if (!postings) {
+    if (commit.has_own_messages) put_off_own_messages();
+    return;
+  }
+  retention_.ask_for(0);  // The log's own size now counts these bytes.
+  on_stored_(*postings);
+  if (commit.has_own_messages) {
+    letters_.on_stored();
+    presence_.on_stored();
+  }
+  ++stats_.commits;
+  stats_.messages_stored += postings->size();
+  stats_.commit_messages.record(postings->size());
+  stats_.commit_microseconds.record(
+      std::chrono::duration_cast<std::chrono::microseconds>(now_.steady - commit.began).count());
+}
+
+// Each session hears of its first publish that was not stored, and of nothing after it. The writer reports
+// each of the commits, and the calls after the first find nothing left to change.
+void Ingest::fail_commits_in_flight() {
   absl::flat_hash_set<const Session*> told;
-  for (Outcome& outcome : outcomes_) {
-    if (outcome.fate == Fate::out_of_order) continue;
-    if (told.contains(outcome.session)) {
-      outcome.fate = Fate::discarded;
-    } else if (outcome.fate == Fate::stored) {
-      refuse_as_full(outcome);
-      told.insert(outcome.session);
+  for (Commit& commit : in_flight_) {
+    for (Outcome& outcome : commit.outcomes) {
+      Session& session = *outcome.session;
+      const bool was_stored = outcome.fate == Fate::stored;
+      if (was_stored && session.producer)
+        session.mark.take_back(outcome.publish_id, store_.marks.find(*session.producer));
+      if (told.contains(&session) && outcome.fate != Fate::out_of_order) {
+        outcome.fate = Fate::discarded;
+      } else if (was_stored) {
+        outcome.fate = Fate::refused;
+        outcome.verdict = Verdict::disk_full;
+        session.resend_from = outcome.publish_id;
+        refused_bytes_ = commit.bytes;
+        told.insert(&session);
+      }
     }
   }
 }
 
-void Ingest::refuse_as_full(Outcome& outcome) {
-  outcome.fate = Fate::refused;
-  outcome.verdict = retention_.is_blocked() ? messages::Verdict::log_full : messages::Verdict::disk_full;
-  outcome.session->resend_from = outcome.publish_id;
-}
-
-void Ingest::answer(Now now) {
-  for (const auto& [session, publish_id, sequence, content_bytes, fate, verdict] : outcomes_) {
+void Ingest::answer(const Commit& commit) {
+  for (const auto& [session, publish_id, sequence, content_bytes, fate, verdict] : commit.outcomes) {
     const delivery::Recipient to = session->recipient;
     switch (fate) {
       case Fate::duplicate:
@@ -210,21 +294,26 @@ void Ingest::answer(Now now) {
         outbox_.acknowledge(to, {publish_id, sequence}, content_bytes);
         break;
       case Fate::refused:
-        if (verdict == messages::Verdict::log_full || verdict == messages::Verdict::disk_full)
-          ++stats_.publishes_refused_full;
-        outbox_.answer(to, messages::PublishRefused{
-                               publish_id, content_bytes,
-                               static_cast<uint32_t>(exchange_.config().limits.max_topics), verdict});
+        outbox_.answer(to,
+                       messages::PublishRefused{publish_id, content_bytes, limit_behind(verdict), verdict});
+        if (!is_for_lack_of_room(verdict)) break;
+        ++stats_.publishes_refused_full;
+        if (!stats_.full) log::warning("storage is full: QoS 1 publishes are refused");
+        stats_.full = true;
         break;
       case Fate::discarded:
         outbox_.answer(to, messages::PublishDiscarded{content_bytes});
         break;
       case Fate::out_of_order:
-        sessions_.cut(*session, now);
         outbox_.answer(to, messages::PublishOutOfOrder{content_bytes});
     }
+    sessions_.note_answer(*session);
   }
-  outcomes_.clear();
+}
+
+uint32_t Ingest::limit_behind(Verdict verdict) const {
+  if (verdict == Verdict::too_many_topics) return settings_->limits.max_topics;
+  return verdict == Verdict::too_many_topics_for_device ? settings_->limits.max_topics_per_device : 0;
 }
 
 }  // namespace pssp::persistence

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <deque>
+#include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -8,29 +11,41 @@
 
 namespace pssp::persistence {
 
-// The group commit. Whatever has queued, from clients and from the broker itself, is numbered and stored in
-// one transaction, and only then acknowledged and offered to the cursors.
+// The group commit. Whatever has gathered, from clients and from the broker itself, is numbered and written
+// as one commit as soon as the log takes one. Nothing is delayed to fill a commit: the next gathers during
+// the write. Publishes are answered, and their messages offered, only when it is durable.
 class Ingest {
  public:
-  Ingest(store::Store& store, delivery::Exchange& exchange, delivery::Retention& retention,
-         Sessions& sessions, Presence& presence, delivery::Outbox& outbox, messages::StorageStats& stats)
-      : store_(store),
-        exchange_(exchange),
-        retention_(retention),
-        sessions_(sessions),
-        presence_(presence),
-        outbox_(outbox),
-        stats_(stats) {}
+  using OnStored = std::function<void(std::span<const store::Posting>)>;
 
-  // Hears of the messages of each commit, after the cursors.
-  std::function<void(std::span<const store::Posting>, Now)> on_stored;
+  struct Parts {
+    store::Store& store;
+    delivery::Retention& retention;
+    delivery::DeadLetters& letters;
+    Sessions& sessions;
+    Presence& presence;
+    delivery::Outbox& outbox;
+    messages::StorageStats& stats;
+  };
 
-  void commit(std::span<const messages::PublishBatch> batches, Now now);
+  // `now` is the time of the turn, whichever that is.
+  Ingest(const Parts& parts, const delivery::Settings& settings, const Now& now, OnStored on_stored);
 
-  // When commit() has something to store even without publishes.
-  Instant next_deadline() const { return has_own_messages() ? own_messages_due_ : kNever; }
+  // How much more the next commit takes, as bytes_of() counts it. The last batch may go beyond that.
+  size_t room_bytes() const;
+  static size_t bytes_of(const messages::PublishBatch& batch);
+  void gather(messages::PublishBatch batch);
+  // Begins a commit, if there is anything to store and the log is ready for it.
+  void commit();
+
+  // Whether publishes, or messages of the broker's own that could be stored, are waiting or in flight.
+  bool is_busy() const { return !gathered_.empty() || !in_flight_.empty() || has_own_messages(); }
+  // When the broker's own messages are tried again, if they found no room.
+  Instant next_deadline() const {
+    return presence_.is_ready() && own_messages_due_ > now_.steady ? own_messages_due_ : kNever;
+  }
   // Brings stats.full up to date when nobody is publishing.
-  void check_whether_still_full(Now now);
+  void check_whether_still_full();
 
  private:
   enum class Fate : uint8_t { stored, duplicate, discarded, out_of_order, refused };
@@ -44,34 +59,58 @@ class Ingest {
     messages::Verdict verdict;  // Why it is refused, if it is.
   };
 
-  // The bytes that this commit may still store.
+  struct Commit {
+    std::vector<Outcome> outcomes;  // In the order of publishing.
+    size_t bytes = 0;
+    bool has_own_messages = false;
+    Instant began;
+  };
+
+  // The bytes that a commit may still store.
   struct Room {
     int64_t ordinary = 0;
     int64_t for_draining = 0;  // For dead letters and for workers, who must publish to acknowledge.
+    messages::Verdict refusal = messages::Verdict::disk_full;
 
     bool take(size_t bytes, bool is_draining);
   };
 
-  bool has_own_messages() const { return !presence_.empty() || !exchange_.cursors().with_dead().empty(); }
-  void evict_for(size_t bytes, Now now);
-  Room find_room(size_t bytes);
-  void number(const messages::PublishBatch& batch, store::Log::Append& append, Room& room);
+  bool has_own_messages() const {
+    return (presence_.is_ready() || letters_.is_ready()) && own_messages_due_ <= now_.steady &&
+           !is_storing_own_;
+  }
+  // Null if the commit has to wait.
+  std::optional<Room> find_room(size_t bytes);
+  void number(const messages::PublishBatch& batch, store::Append& append, Room& room, Commit& commit);
   Fate screen(Session& session, const messages::QueuedPublish& publish);
-  void add_marks(store::Log::Append& append);
-  void fail_stored();
-  void answer(Now now);
-  void refuse_as_full(Outcome& outcome);
+  std::optional<store::TopicId> find_topic(std::string_view name, store::Append& append, Outcome& outcome);
+  bool add_own_messages(store::Append& append, Room& room);
+  void put_off_own_messages();
+  void add_marks(store::Append& append, const Commit& commit);
+  void finish(std::optional<std::span<const store::Posting>> postings);
+  void fail_commits_in_flight();
+  void answer(const Commit& commit);
+  uint32_t limit_behind(messages::Verdict verdict) const;
 
   store::Store& store_;
-  delivery::Exchange& exchange_;
   delivery::Retention& retention_;
+  delivery::DeadLetters& letters_;
   Sessions& sessions_;
   Presence& presence_;
   delivery::Outbox& outbox_;
   messages::StorageStats& stats_;
-  std::vector<Outcome> outcomes_;  // Of this commit, in order.
-  size_t refused_bytes_ = 0;       // The size of the last commit that did not fit.
+  const delivery::Settings& settings_;
+  const Now& now_;
+  OnStored on_stored_;
+
+  std::vector<messages::PublishBatch> gathered_;
+  size_t gathered_bytes_ = 0;
+  std::deque<Commit> in_flight_;
+  uint64_t commits_begun_ = 0;
+  size_t refused_bytes_ = 0;  // The size of the last commit that did not fit.
+  bool is_storing_own_ = false;
   Instant own_messages_due_;
+  Instant next_topic_warning_;
 };
 
 }  // namespace pssp::persistence

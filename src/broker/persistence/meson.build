@@ -6,14 +6,15 @@ subdir('push')
 persistence_lib = static_library(
   'persistence',
   files(
+    'commands.cpp',
     'directory.cpp',
     'engine.cpp',
     'ingest.cpp',
     'offline.cpp',
     'operations.cpp',
     'presence.cpp',
-    'service.cpp',
     'sessions.cpp',
+    'thread.cpp',
     'upkeep.cpp',
   ),
   dependencies: [push_dep, recovery_dep],

@@ -11,8 +11,6 @@
 
 namespace pssp::persistence {
 
-class Engine;
-
 // The database, for commands that run while the broker does not. It holds the lock while it lives, and
 // changes go through the broker's own code, so they are audited and keep the cursors right. Everything throws
 // Failure.
@@ -39,11 +37,13 @@ class OfflineStore {
   void for_each_audit_entry(const std::function<void(const json::Object&)>& visit);
 
  private:
+  struct LoneEngine;
+
   template <typename Change>
   auto guarded(Change change);
 
   store::Lock lock_;
-  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<LoneEngine> lone_;
   std::string actor_;
   bool has_failed_ = false;
 };

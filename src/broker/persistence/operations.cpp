@@ -1,6 +1,7 @@
 #include "broker/persistence/operations.h"
 
 #include <algorithm>
+#include "broker/persistence/refusals.h"
 
 #include "broker/persistence/survey.h"
 #include "common/base/overloaded.h"
@@ -13,6 +14,7 @@ using delivery::Cursor;
 
 // Counting a backlog reads the index, so one request does that for this many that are not yet counted.
 constexpr size_t kMaxLongSurveys = 16;
+constexpr int64_t kSurveyOperations = 4096;
 
 // For a list that is paged by a number. Nothing if `after` is not one.
 std::optional<uint64_t> page_after(const messages::Page& page, uint64_t for_first_page) {
@@ -62,7 +64,7 @@ void describe_delivery(Cursor& cursor, const store::Posting& posting, json::Obje
 wire::Outcome Operations::run(const messages::StorageOperation& operation, store::AuditEntry entry, Now now) {
   // A change to a cursor stores its audit entry in its own transaction.
   const auto audited = [&](wire::Outcome outcome) {
-    if (std::holds_alternative<json::Object>(outcome)) store_.audit.add_if_room(entry);
+    if (std::holds_alternative<json::Object>(outcome)) store_.audit.add_if_room(store_.committer, entry);
     return outcome;
   };
   return std::visit(
@@ -81,8 +83,7 @@ wire::Outcome Operations::run(const messages::StorageOperation& operation, store
 
 wire::Outcome Operations::start_backup(const messages::StartBackup& request, store::AuditEntry& entry,
                                        Now now) {
-  wire::OrError<std::string> path =
-      backup_.start(exchange_.config().storage.backup_directory, request.name, now);
+  wire::OrError<std::string> path = backup_.start(settings_->storage.backup_directory, request.name, now);
   if (auto* refusal = std::get_if<wire::Error>(&path)) return std::move(*refusal);
   entry.detail = std::get<std::string>(path);
   return json::Object{{"file", entry.detail}};
@@ -127,7 +128,7 @@ wire::Outcome Operations::list_cursors(const messages::ListCursors& request) {
   }
 
   std::vector<Cursor*> cursors;
-  const auto& all = exchange_.cursors().by_id();
+  const auto& all = cursors_.by_id();
   for (auto entry = all.upper_bound(*after); entry != all.end() && cursors.size() <= limit; ++entry) {
     const store::CursorKey& key = entry->second->key();
     const bool is_wanted =
@@ -139,7 +140,8 @@ wire::Outcome Operations::list_cursors(const messages::ListCursors& request) {
   const auto to_item = [&](Cursor* cursor) {
     Survey found{cursor->backlog().measured().messages};
     while (!found.is_exact && long_surveys < kMaxLongSurveys) {
-      found = survey(*cursor);
+      store::Budget budget(kSurveyOperations);
+      found = survey(*cursor, budget);
       long_surveys += static_cast<size_t>(!found.is_exact);
     }
     json::Object item = describe(*cursor);
@@ -159,21 +161,28 @@ wire::Outcome Operations::trace(const messages::Trace& request, Now now) {
     return wire::make_error(wire::code::kNotFound, concat(printable(name), " has no message ", sequence));
   }
   const std::optional<store::Posting> retained = store_.log.find_sequence(*topic, sequence);
+  const std::optional<store::Posting> carried = retained ? std::nullopt : find_carried(*topic, sequence);
 
   std::vector<Cursor*> cursors;
   const std::optional<store::CursorId> after = page_after(request.page, 0);
   if (!after) return bad_page_error();
-  exchange_.cursors().match(name, [&](const delivery::CursorSet::Sharers& sharers) {
-    std::copy_if(sharers.begin(), sharers.end(), std::back_inserter(cursors),
-                 [&](const Cursor* cursor) { return !cursor->is_live() && cursor->id() > *after; });
+  cursors_.match(name, [&](const delivery::CursorSet::Sharers& sharers) {
+    // No filter can have more than a page's worth among the first.
+    size_t wanted = request.page.limit + 1;
+    for (auto entry = sharers.upper_bound(*after); entry != sharers.end() && wanted > 0; ++entry) {
+      if (entry->second->is_live()) continue;
+      cursors.push_back(entry->second);
+      --wanted;
+    }
   });
   std::sort(cursors.begin(), cursors.end(),
             [](const Cursor* a, const Cursor* b) { return a->id() < b->id(); });
 
   const auto to_item = [&](Cursor* cursor) {
     json::Object item = describe(*cursor);
+    // Only the cursors that are owed a carried message still have it.
     const std::optional<store::Posting> posting =
-        retained ? retained : store_.carried.find_sequence(cursor->id(), *topic, sequence);
+        carried && cursor->backlog().owes(*carried) ? carried : retained;
     if (posting && !cursor->backlog().owes(*posting)) {
       item.set("state", posting->has_expired(now.unix_ms()) ? "gone" : "acknowledged");
     } else if (posting &&
@@ -188,13 +197,31 @@ wire::Outcome Operations::trace(const messages::Trace& request, Now now) {
   page.set("retained", retained.has_value());
   if (!retained) return page;
   page.set("offset", retained->offset);
-  if (const store::RowPtr& row = store_.log.row_of(retained->offset))
-    page.set("storedAt", row->stored_unix_us() / 1000);
+  page.set("storedAt", store_.log.stored_unix_us(retained->offset) / 1000);
   return page;
 }
 
+// The index of carried messages has no sequences, so this reads a few of their rows.
+std::optional<store::Posting> Operations::find_carried(store::TopicId topic, uint64_t sequence) {
+  constexpr size_t kPostingsPerScan = 4096;
+  const auto sequence_of = [this](const store::Posting& posting) {
+    const store::RowPtr row = store_.rows.read_now(posting.offset);
+    return row ? row->record(posting.offset).sequence : 0;
+  };
+  for (store::Offset from = 1; from < store_.log.begin();) {
+    std::vector<store::Posting> postings;
+    from = store_.log.scan(topic, from, kPostingsPerScan, postings);
+    const auto found =
+        std::partition_point(postings.begin(), postings.end(),
+                             [&](const store::Posting& posting) { return sequence_of(posting) < sequence; });
+    if (found != postings.end())
+      return sequence_of(*found) == sequence ? std::optional(*found) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
 Cursor* Operations::find_cursor(uint64_t id) {
-  Cursor* cursor = exchange_.cursors().find(static_cast<store::CursorId>(id));
+  Cursor* cursor = cursors_.find(static_cast<store::CursorId>(id));
   return cursor != nullptr && !cursor->is_live() ? cursor : nullptr;
 }
 
@@ -202,16 +229,14 @@ wire::Outcome Operations::move_cursor(const messages::MoveCursor& request, store
   Cursor* cursor = find_cursor(request.cursor_id);
   if (cursor == nullptr) return wire::make_error(wire::code::kNotFound, "there is no such cursor");
   const std::optional<auth::Principal> owner = store_.principals.find(cursor->key().principal);
-  const store::Offset offset = exchange_.locate(*cursor, request.to, owner ? &*owner : nullptr);
+  const store::Offset offset = exchange_.locate(cursor, request.to, owner ? &*owner : nullptr);
 
-  store::SavedCursor saved = cursor->snapshot();
-  saved.progress = {.next = offset, .carried_bytes = saved.progress.carried_bytes};
   entry.detail = describe(*cursor).set("from", cursor->backlog().floor()).set("to", offset).dump();
-  store::Transaction transaction(store_.database);
-  exchange_.cursors().write(transaction, *cursor, std::move(saved));
-  store_.audit.add(entry);
-  transaction.commit();
-  cursor->move_to(offset);
+  const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
+    cursors_.change(transaction, *cursor, {.move_to = offset});
+    store_.audit.add(entry);
+  });
+  if (!is_committed) return disk_full_error();
   exchange_.wake(*cursor);
   return json::Object{{"offset", offset}};
 }
@@ -226,10 +251,11 @@ wire::Outcome Operations::delete_cursor(const messages::DeleteCursor& request, s
         "a principal still has this group's grant: remove that first, or move the cursor to latest");
   }
   entry.detail = cursor != nullptr ? describe(*cursor).dump() : "there was none";
-  store::Transaction transaction(store_.database);
-  if (cursor != nullptr) exchange_.erase(transaction, *cursor, now);
-  store_.audit.add(entry);
-  transaction.commit();
+  const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
+    if (cursor != nullptr) exchange_.erase(transaction, *cursor, now);
+    store_.audit.add(entry);
+  });
+  if (!is_committed) return disk_full_error();
   return json::Object{{"deleted", cursor != nullptr}};
 }
 

@@ -10,11 +10,12 @@ namespace pssp::persistence {
 // The management operations that look at, or mend, what the persistence thread owns (docs/management.md).
 class Operations {
  public:
-  Operations(store::Store& store, delivery::Exchange& exchange, recovery::Backup& backup)
-      : store_(store), exchange_(exchange), backup_(backup) {}
+  Operations(store::Store& store, const delivery::Settings& settings, delivery::CursorSet& cursors,
+             delivery::Exchange& exchange, recovery::Backup& backup)
+      : store_(store), settings_(settings), cursors_(cursors), exchange_(exchange), backup_(backup) {}
 
-  // `entry` says who asks. If the operation succeeds, it is completed and stored here. A refusal, or a
-  // store::StorageFull, leaves everything as it was.
+  // `entry` says who asks. If the operation succeeds, it is completed and stored here. A refusal
+  // leaves everything as it was.
   wire::Outcome run(const messages::StorageOperation& operation, store::AuditEntry entry, Now now);
 
  private:
@@ -27,9 +28,12 @@ class Operations {
   wire::Outcome start_backup(const messages::StartBackup& request, store::AuditEntry& entry, Now now);
 
   json::Object describe(const delivery::Cursor& cursor);
+  std::optional<store::Posting> find_carried(store::TopicId topic, uint64_t sequence);
   delivery::Cursor* find_cursor(uint64_t id);
 
   store::Store& store_;
+  const delivery::Settings& settings_;
+  delivery::CursorSet& cursors_;
   delivery::Exchange& exchange_;
   recovery::Backup& backup_;
 };

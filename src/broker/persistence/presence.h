@@ -1,47 +1,49 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
-#include <deque>
+#include <list>
 #include <string>
 
-#include "broker/persistence/store/store.h"
+#include "broker/persistence/store/append.h"
 
 namespace pssp::persistence {
 
-// The messages on $presence/<clientId>. Each commits together with the table of who is online, so that after
-// a crash exactly those whose last word was "online" are reported offline.
+// The messages on $presence/<clientId>. Each commits with a note for the table of who is online, so that
+// after a crash exactly those whose last word was "online" are reported offline.
 class Presence {
  public:
-  explicit Presence(store::Store& store) : store_(store) {}
-
   // At the start, for those who were online when the broker last ran.
-  void report_all_offline();
+  void report_all_offline(store::Database& database);
 
   void report_online(const std::string& client_id);
-  // Does nothing for a client that was not reported online.
+  // Does nothing for a client that was not reported online. `reason` is static text.
   void report_offline(const std::string& client_id, std::string_view reason);
 
-  // ---- The next commit takes a bounded number of what is waiting.
+  // ---- A commit takes a bounded number of the changes that wait. Only one such commit is in flight.
 
-  bool empty() const { return waiting_.empty(); }
+  bool is_ready() const { return !waiting_.empty() && being_stored_.empty(); }
+  // At most.
   size_t bytes() const;
-  void add_to(store::Log::Append& append) const;
-  void write(store::Transaction& transaction);
+  void add_to(store::Append& append);
+  void on_stored() { being_stored_.clear(); }
+  void on_failed() { waiting_.splice(waiting_.begin(), being_stored_); }
 
  private:
   struct Change {
     std::string client_id;
-    bool online;
-    ByteBuffer content;
+    bool is_online;
+    std::string_view reason;
   };
 
-  void report(const std::string& client_id, bool online, std::string_view reason);
-  size_t batch_size() const;
+  void report(Change change);
 
-  store::Store& store_;
   absl::flat_hash_set<std::string> online_;
-  std::deque<Change> waiting_;
+  std::list<Change> waiting_;
+  std::list<Change> being_stored_;
+  // The changes that came when too many were waiting already, by client.
+  absl::flat_hash_map<std::string, std::list<Change>::iterator> excess_;
 };
 
 }  // namespace pssp::persistence

@@ -7,8 +7,8 @@
 namespace pssp::persistence {
 namespace {
 
-bool is_connected(const Session* session) {
-  return !session->publishes_in_all;
+bool is_connected(const Session& session) {
+  return !session.publishes_in_all;
 }
 
 }  // namespace
@@ -28,46 +28,49 @@ messages::ControlReply Sessions::admit(const messages::Admit& request, Now now) 
     return refuse(wire::code::kCredentialsChanged, "the credentials were changed during the login");
   }
 
-  const config::Config& config = exchange_.config();
-  std::vector<Session*>& siblings = by_client_id_[current->client_id];
+  auto session = std::make_unique<Session>();
   Session* replaced = nullptr;
-  size_t staying = 0;
-  for (Session* sibling : siblings) {
-    if (sibling->is_cut) continue;
-    if (!request.producer_id.empty() && sibling->producer_id == request.producer_id) {
-      replaced = sibling;
-    } else if (is_connected(sibling)) {
-      ++staying;
-    }
+  if (!request.producer_id.empty()) {
+    session->producer.emplace(current->id, request.producer_id);
+    const auto older = by_producer_.find(std::string(session->producer->packed()));
+    if (older != by_producer_.end()) replaced = older->second;
   }
-  if (staying >= config.limits.connections_per_principal) {
+  Client& client = by_client_id_[current->client_id];
+  const uint32_t limit = settings_->limits.connections_per_principal;
+  if (client.counted - (replaced != nullptr && is_connected(*replaced) ? 1 : 0) >= limit) {
     return refuse(wire::code::kLimitExceeded,
-                  concat(current->client_id, " has reached limits.connections_per_principal (",
-                         config.limits.connections_per_principal, ')'));
+                  concat(current->client_id, " has reached limits.connections_per_principal (", limit, ')'));
   }
 
   std::string().swap(current->password_hash);  // A session has no use for it, and may last for months.
-  auto session = std::make_unique<Session>();
   session->recipient = {request.session, request.core};
   session->principal = std::make_shared<const auth::Principal>(std::move(*current));
-  session->producer_id = request.producer_id;
   messages::Admitted admitted{request.session, session->principal};
-  if (!request.producer_id.empty()) {
-    session->stored_publish_id = store_.log.marks().find(session->principal->id, request.producer_id);
-    admitted.last_publish_id = session->stored_publish_id;
-  }
   if (replaced != nullptr) {
     cut(*replaced, now);
     admitted.replaced = {
         {replaced->recipient.session},
         wire::make_error(wire::code::kProducerTakenOver, "a newer connection has this producerId")};
   }
-  if (std::count(config.presence_kinds.begin(), config.presence_kinds.end(), session->principal->kind) > 0) {
-    presence_.report_online(session->principal->client_id);
+  if (session->producer) {
+    store_.marks.connect(*session->producer);
+    by_producer_.emplace(session->producer->packed(), session.get());
   }
-  siblings.push_back(session.get());
+  const std::vector<auth::Kind>& kinds = settings_->presence_kinds;
+  if (std::count(kinds.begin(), kinds.end(), session->principal->kind) > 0)
+    presence_.report_online(session->principal->client_id);
+  client.sessions.emplace(request.session, session.get());
+  ++client.connected;
+  ++client.counted;
   by_id_.emplace(request.session, std::move(session));
   return admitted;
+}
+
+void Sessions::complete(messages::Admitted& admitted) {
+  Session* session = find(admitted.session);
+  if (session == nullptr || !session->producer) return;
+  session->mark = store_.marks.find(*session->producer);
+  admitted.last_publish_id = session->mark.publish_id();
 }
 
 void Sessions::abandon(messages::SessionId id, Now now) {
@@ -78,7 +81,10 @@ void Sessions::abandon(messages::SessionId id, Now now) {
 }
 
 void Sessions::cut(Session& session, Now now) {
+  if (session.is_cut) return;
   session.is_cut = true;
+  if (is_connected(session)) --by_client_id_.at(session.principal->client_id).counted;
+  if (session.producer) by_producer_.erase(std::string(session.producer->packed()));
   exchange_.end_all(session, false, now);
 }
 
@@ -86,35 +92,35 @@ messages::Cut Sessions::cut_all(const std::string& client_id, wire::Error error,
   messages::Cut order{{}, std::move(error)};
   const auto found = by_client_id_.find(client_id);
   if (found == by_client_id_.end()) return order;
-  for (Session* session : found->second) {
+  for (const auto& [id, session] : found->second.sessions) {
     cut(*session, now);
-    order.sessions.push_back(session->recipient.session);
+    order.sessions.push_back(id);
   }
   return order;
 }
 
 void Sessions::end(Session& session, const messages::SessionEnded& ending, Now now) {
-  if (!is_connected(&session)) return;
+  if (!is_connected(session)) return;
   exchange_.end_all(session, !ending.clean, now);
   session.publishes_in_all = ending.publishes;
-  ended_.push_back(&session);
   const std::string& client_id = session.principal->client_id;
-  const std::vector<Session*>& siblings = by_client_id_.at(client_id);
-  if (std::none_of(siblings.begin(), siblings.end(), is_connected))
-    presence_.report_offline(client_id, ending.reason);
+  Client& client = by_client_id_.at(client_id);
+  if (!session.is_cut) --client.counted;
+  if (--client.connected == 0) presence_.report_offline(client_id, ending.reason);
+  if (session.publishes_answered == ending.publishes) release(session);
 }
 
-void Sessions::release_ended() {
-  std::erase_if(ended_, [this](Session* session) {
-    if (session->publishes_received < *session->publishes_in_all) return false;
-    const delivery::Recipient recipient = session->recipient;
-    if (session->has_core) outbox_.send(recipient, messages::Released{});
-    const auto siblings = by_client_id_.find(session->principal->client_id);
-    std::erase(siblings->second, session);
-    if (siblings->second.empty()) by_client_id_.erase(siblings);
-    by_id_.erase(recipient.session);
-    return true;
-  });
+void Sessions::release(Session& session) {
+  const delivery::Recipient recipient = session.recipient;
+  if (session.has_core) outbox_.send_when_durable(recipient, messages::Released{});
+  if (session.producer) {
+    if (!session.is_cut) by_producer_.erase(std::string(session.producer->packed()));
+    store_.marks.disconnect(*session.producer);
+  }
+  const auto client = by_client_id_.find(session.principal->client_id);
+  client->second.sessions.erase(recipient.session);
+  if (client->second.sessions.empty()) by_client_id_.erase(client);
+  by_id_.erase(recipient.session);
 }
 
 }  // namespace pssp::persistence

@@ -1,11 +1,10 @@
 #pragma once
 
+#include <absl/container/btree_map.h>
 #include <absl/container/flat_hash_map.h>
 
 #include <memory>
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "broker/persistence/delivery/exchange.h"
 #include "broker/persistence/presence.h"
@@ -14,47 +13,65 @@ namespace pssp::persistence {
 
 // An admitted connection, as the persistence thread knows it.
 struct Session : delivery::Subscriber {
-  std::string producer_id;
-  uint64_t stored_publish_id = 0;  // The producer's mark.
+  std::optional<store::ProducerKey> producer;
+  store::Mark mark;  // The producer's, with the publishes that are on their way to the disk.
   uint64_t last_publish_id = 0;
-  uint64_t resend_from = 0;  // After storage_full, the publishId that must come next.
-  uint64_t publishes_received = 0;
+  std::optional<uint64_t> resend_from;  // After storage_full, the publishId that must come next.
+  uint64_t publishes_answered = 0;
+  uint64_t noted_in_commit = 0;  // The last commit, as Ingest counts them, that has a note of its mark.
 
   // False if it was abandoned on its way there, and its core may have stopped.
   bool has_core = true;
   // Whatever it still sends is discarded.
   bool is_cut = false;
-  // Set when it has ended. It is released once this many have been received and answered.
+  // Set when it has ended. It is released once this many have been answered.
   std::optional<uint64_t> publishes_in_all;
 };
 
+// Every session, from its admission until its core has been told that nothing more will come.
 class Sessions {
  public:
-  Sessions(store::Store& store, delivery::Exchange& exchange, delivery::Outbox& outbox, Presence& presence)
-      : store_(store), exchange_(exchange), outbox_(outbox), presence_(presence) {}
+  Sessions(store::Store& store, const delivery::Settings& settings, delivery::Exchange& exchange,
+           delivery::Outbox& outbox, Presence& presence)
+      : store_(store), settings_(settings), exchange_(exchange), outbox_(outbox), presence_(presence) {}
 
   Session* find(messages::SessionId id);
 
-  // Between commits, so that the producer's mark is final.
+  // Admitted or NotAdmitted. An Admitted goes through complete() before it is sent.
   messages::ControlReply admit(const messages::Admit& request, Now now);
+  // Once the commits that were in flight at the admission have ended, so that the producer's mark is final.
+  void complete(messages::Admitted& admitted);
   void abandon(messages::SessionId id, Now now);
 
   void cut(Session& session, Now now);
   messages::Cut cut_all(const std::string& client_id, wire::Error error, Now now);
 
+  // Both may release the session, which destroys it.
   void end(Session& session, const messages::SessionEnded& ending, Now now);
-  // After each commit: forgets the ended sessions whose publishes have all been answered.
-  void release_ended();
+  void note_answer(Session& session) {
+    if (++session.publishes_answered == session.publishes_in_all) release(session);
+  }
 
  private:
+  // The sessions of one client ID, until they are released: one that has ended may have publishes on their
+  // way.
+  struct Client {
+    absl::btree_map<messages::SessionId, Session*> sessions;
+    size_t connected = 0;  // They have not ended,
+    size_t counted = 0;    // and are not cut either, so they count towards limits.connections_per_principal.
+  };
+
+  void release(Session& session);
+
   store::Store& store_;
+  const delivery::Settings& settings_;
   delivery::Exchange& exchange_;
   delivery::Outbox& outbox_;
   Presence& presence_;
   absl::flat_hash_map<messages::SessionId, std::unique_ptr<Session>> by_id_;
-  // Until they are released, since an ended session may still have publishes on their way.
-  absl::flat_hash_map<std::string, std::vector<Session*>> by_client_id_;
-  std::vector<Session*> ended_;
+  absl::flat_hash_map<std::string, Client> by_client_id_;
+  absl::flat_hash_map<std::string, Session*>
+      by_producer_;  // By ProducerKey::packed(). Never one that is cut.
 };
 
 }  // namespace pssp::persistence

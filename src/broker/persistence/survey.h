@@ -12,18 +12,14 @@ struct Survey {
   std::optional<uint64_t> oldest_unix_ms;
 };
 
-// A cursor's backlog, as far as about a millisecond of work shows it.
-inline Survey survey(delivery::Cursor& cursor) {
-  constexpr int64_t kBudget = 4096;
+// A cursor's backlog, as far as the budget shows it. Finding the oldest message may take as much again.
+inline Survey survey(delivery::Cursor& cursor, store::Budget& budget) {
   delivery::Backlog& backlog = cursor.backlog();
-  delivery::Budget counting(kBudget);
-  Survey found{.is_exact = backlog.measure(counting)};
+  store::Budget searching(std::max(budget.operations_left(), 8 * store::cost::kSearch));
+  Survey found{.is_exact = backlog.measure(budget)};
   found.messages = backlog.measured().messages;
-  delivery::Budget searching(kBudget);
   if (const auto oldest = found.messages > 0 ? backlog.oldest(searching) : std::nullopt) {
-    if (const store::RowPtr& row = cursor.feed().row_of(*oldest, searching)) {
-      found.oldest_unix_ms = row->stored_unix_us() / 1000;
-    }
+    found.oldest_unix_ms = cursor.feed().stored_unix_ms(*oldest);
   }
   return found;
 }

@@ -11,73 +11,105 @@ using std::chrono::seconds;
 
 // Acknowledgements must reach the disk within a second, syncing included.
 constexpr auto kTick = std::chrono::milliseconds(400);
-constexpr size_t kCursorsPerSave = 2048;
 
-// A step that finds the disk full has changed nothing, and the next tick finds the same work again. The other
-// steps go on, since some of them free space.
-template <typename Step>
-void unless_full(Step step) {
-  try {
-    step();
-  } catch (const store::StorageFull&) {
-    return;
-  }
+uint64_t milliseconds_before(Now now, std::chrono::milliseconds age) {
+  return now.unix_ms() - std::min<uint64_t>(now.unix_ms(), age.count());
 }
 
 }  // namespace
 
-void Upkeep::run(Now now) {
-  if (now.steady >= next_tick_) unless_full([&] { tick(now); });
-  unless_full([&] { retention_.seal_if_ripe(now); });
-  if (has_steps_left_) take_steps(now);
-  store_.database.checkpoint_if_due();
+void Upkeep::save_cursors(Now now, store::Budget& budget) {
+  if (now.steady >= next_tick_) tick(now);
+  if (!is_saving_) return;
+  if (!cursors_.save(cursors_to_save_, delivery::CursorSet::Urgency::large_may_wait, budget))
+    cursors_to_save_.clear();
+  is_saving_ = !cursors_to_save_.empty();
+  if (!is_saving_) store_.committer.sync_soon();
 }
 
 void Upkeep::tick(Now now) {
-  const config::Retention& settings = exchange_.config().retention;
+  const config::Retention& retention = settings_->retention;
   next_tick_ = now.steady + kTick;
-  has_steps_left_ = is_evicting_ = is_removing_old_ = true;
-  cursors_to_save_ = exchange_.cursors().unsaved();
-  ingest_.check_whether_still_full(now);
+  is_disk_full_ = false;
+  if (is_saving_) {
+    store_.committer.sync_soon();  // The round before has not ended, but what it has saved need not wait.
+  } else {
+    cursors_to_save_ = cursors_.unsaved_ids();
+    is_saving_ = true;
+  }
+  ingest_.check_whether_still_full();
+  store_.rows.release_unused();
 
   if (now.steady >= next_survey_ && groups_to_measure_.empty()) {
     next_survey_ = now.steady + 2 * kTick;
-    for (const delivery::Cursor* group : exchange_.cursors().of_principal(0))
-      groups_to_measure_.push_back(group->id());
+    for (const delivery::Cursor* group : cursors_.groups()) groups_to_measure_.push_back(group->id());
     if (groups_to_measure_.empty()) stats_.groups.clear();
   }
   if (now.steady >= next_sweep_) {
-    const seconds shortest = std::min({settings.max_age, settings.unused_cursor, settings.audit_max_age});
+    const seconds shortest = std::min({retention.max_age, retention.unused_cursor, retention.audit_max_age});
     next_sweep_ = now.steady + std::min(shortest / 4, seconds(10));
-    is_removing_idle_ = true;
-    const uint64_t audit_age_ms = std::chrono::milliseconds(settings.audit_max_age).count();
-    store_.audit.trim(now.unix_ms() - std::min(now.unix_ms(), audit_age_ms), settings.audit_max_rows);
+    if (!idle_sweep_from_) idle_sweep_from_ = 0;
+    store_.audit.trim(store_.committer, milliseconds_before(now, retention.audit_max_age),
+                      retention.audit_max_rows);
+    store_.marks.find_silent(now.unix_ms());
   }
   if (now.steady >= next_marks_sweep_) {
     next_marks_sweep_ = now.steady + std::chrono::hours(1);
-    store_.log.marks().forget_idle(now.unix_ms());
+    store_.marks.forget_idle(now.unix_ms());
   }
 }
 
-void Upkeep::take_steps(Now now) {
-  if (cursors_to_save_ > 0) {
-    unless_full([&] { exchange_.cursors().save(kCursorsPerSave); });
-    cursors_to_save_ -= std::min(cursors_to_save_, kCursorsPerSave);
+void Upkeep::run(Now now, store::Budget& budget) {
+  if (has_filing()) {
+    store::Budget part = budget.part(2);
+    file(part);
   }
-  const auto step_if = [](bool& goes_on, auto step) {
-    if (std::exchange(goes_on, false)) unless_full([&] { goes_on = step(); });
-  };
-  step_if(is_evicting_, [&] { return retention_.make_room(0, now); });
-  step_if(is_removing_old_, [&] { return retention_.remove_old(now); });
-  step_if(is_removing_idle_, [&] { return retention_.remove_idle_cursors(now); });
-  if (!groups_to_measure_.empty()) measure_next_group();
-  has_steps_left_ = cursors_to_save_ > 0 || is_evicting_ || is_removing_old_ || is_removing_idle_ ||
-                    !groups_to_measure_.empty();
+  if (idle_sweep_from_) {
+    store::Budget part = budget.part(2);
+    remove_idle_cursors(now, part);
+  }
+  if (!groups_to_measure_.empty()) {
+    store::Budget part = budget.part(1);
+    measure_next_group(part);
+  }
 }
 
-void Upkeep::measure_next_group() {
-  if (delivery::Cursor* group = exchange_.cursors().find(groups_to_measure_.back())) {
-    const Survey found = survey(*group);
+Instant Upkeep::next_deadline() const {
+  return is_saving_ || has_filing() || idle_sweep_from_ || !groups_to_measure_.empty() ? Instant()
+                                                                                       : next_tick_;
+}
+
+// A principal may have as many producers as connections, and after an outage they all need their marks.
+void Upkeep::file(store::Budget& budget) {
+  const size_t max_marks =
+      std::max<size_t>(store::ProducerMarks::kMinPerPrincipal, settings_->limits.connections_per_principal);
+  is_disk_full_ = !store_.notes.file_some(budget) || !store_.marks.file_some(max_marks, budget);
+}
+
+void Upkeep::remove_idle_cursors(Now now, store::Budget& budget) {
+  const uint64_t group_limit_ms = milliseconds_before(now, settings_->retention.max_age);
+  const uint64_t broadcast_limit_ms = milliseconds_before(now, settings_->retention.unused_cursor);
+  std::vector<delivery::Cursor*> idle;
+  auto entry = cursors_.by_id().lower_bound(*idle_sweep_from_);
+  for (; entry != cursors_.by_id().end() && !budget.is_spent(); ++entry) {
+    delivery::Cursor& cursor = *entry->second;
+    const uint64_t since = cursor.idle_since_unix_ms;
+    const bool is_idle = since != 0 && since < (cursor.is_group() ? group_limit_ms : broadcast_limit_ms);
+    if (is_idle) idle.push_back(&cursor);
+    budget.spend(is_idle ? store::cost::kSqlWrite : 1);
+  }
+  idle_sweep_from_ = entry == cursors_.by_id().end() ? std::nullopt : std::optional(entry->first);
+  if (idle.empty()) return;
+  budget.spend(store::cost::kTransaction);
+  const bool is_erased = store_.committer.commit([&](store::Transaction& transaction) {
+    for (delivery::Cursor* cursor : idle) exchange_.erase(transaction, *cursor, now);
+  });
+  if (!is_erased) idle_sweep_from_.reset();
+}
+
+void Upkeep::measure_next_group(store::Budget& budget) {
+  if (delivery::Cursor* group = cursors_.find(groups_to_measure_.back())) {
+    const Survey found = survey(*group, budget);
     if (!found.is_exact) return;
     measured_groups_.push_back({group->key().name, group->key().filter, group->members().size(),
                                 group->inflight(), found.messages, found.oldest_unix_ms.value_or(0)});

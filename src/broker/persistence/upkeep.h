@@ -2,30 +2,42 @@
 
 #include <vector>
 
-#include "broker/persistence/delivery/retention.h"
 #include "broker/persistence/ingest.h"
 
 namespace pssp::persistence {
 
-// What the persistence thread does between commits, each in steps small enough not to hold up the next.
+// What the persistence thread does between commits. Each job takes a step within its part of the turn's
+// budget. One that finds the disk full has changed nothing, and is tried again at the next tick.
 class Upkeep {
  public:
-  Upkeep(store::Store& store, delivery::Exchange& exchange, delivery::Retention& retention, Ingest& ingest,
-         messages::StorageStats& stats)
-      : store_(store), exchange_(exchange), retention_(retention), ingest_(ingest), stats_(stats) {}
+  Upkeep(store::Store& store, const delivery::Settings& settings, delivery::CursorSet& cursors,
+         delivery::Exchange& exchange, Ingest& ingest, messages::StorageStats& stats)
+      : store_(store),
+        settings_(settings),
+        cursors_(cursors),
+        exchange_(exchange),
+        ingest_(ingest),
+        stats_(stats) {}
 
-  void run(Now now);
+  // Acknowledgements must reach the disk within a second, so saving them has a budget of its own.
+  void save_cursors(Now now, store::Budget& budget);
+  void run(Now now, store::Budget& budget);
   // In the past while a job has steps left.
-  Instant next_deadline() const { return has_steps_left_ ? Instant() : next_tick_; }
+  Instant next_deadline() const;
 
  private:
   void tick(Now now);
-  void take_steps(Now now);
-  void measure_next_group();
+  bool has_filing() const {
+    return !is_disk_full_ && (!store_.notes.is_done() || store_.marks.has_marks_to_file());
+  }
+  void file(store::Budget& budget);
+  void remove_idle_cursors(Now now, store::Budget& budget);
+  void measure_next_group(store::Budget& budget);
 
   store::Store& store_;
+  const delivery::Settings& settings_;
+  delivery::CursorSet& cursors_;
   delivery::Exchange& exchange_;
-  delivery::Retention& retention_;
   Ingest& ingest_;
   messages::StorageStats& stats_;
 
@@ -33,11 +45,11 @@ class Upkeep {
   Instant next_sweep_;
   Instant next_survey_;
   Instant next_marks_sweep_;
-  bool has_steps_left_ = false;
-  size_t cursors_to_save_ = 0;
-  bool is_evicting_ = false;
-  bool is_removing_old_ = false;
-  bool is_removing_idle_ = false;
+  bool is_disk_full_ = false;
+  bool is_saving_ = false;
+  std::vector<store::CursorId> cursors_to_save_;
+  std::optional<store::CursorId>
+      idle_sweep_from_;  // Where the search for idle cursors goes on, while one runs.
   std::vector<store::CursorId> groups_to_measure_;
   std::vector<messages::GroupStats> measured_groups_;
 };

@@ -72,16 +72,4 @@ OrError<T> read_or_refuse(Read read) {
   }
 }
 
-// Unwinds the handling of one request up to the place that answers it.
-class Refusal : public Failure {
- public:
-  explicit Refusal(Error error) : Failure(error.message), error_(std::move(error)) {}
-  Refusal(std::string_view code, std::string message) : Refusal(make_error(code, std::move(message))) {}
-
-  const Error& error() const { return error_; }
-
- private:
-  Error error_;
-};
-
 }  // namespace pssp::wire

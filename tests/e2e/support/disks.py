@@ -60,7 +60,8 @@ class SmallDisk:
         if (answer := self._holder.stdout.readline().strip()) != "mounted":
             self.close()
             raise PermissionError(answer)
-        self._filler = Path(f"/proc/{self._holder.pid}/root{mount_point}/filler")
+        self.folder = Path(f"/proc/{self._holder.pid}/root{mount_point}")
+        self._filler = self.folder / "filler"
         broker.command_prefix = [
             "nsenter",
             f"--target={self._holder.pid}",

@@ -1,13 +1,25 @@
 // Preloaded into the broker to make its disk misbehave. While the folder $PSSP_SYNC_FAULTS holds a file named
 //   stall: a sync waits, and creates the file "stalled" to say so;
+//   stall-backup: the same, but only for a backup that is in the middle of copying;
 //   fail:  a sync fails with EIO.
+// A durable write through an io_uring counts as a sync.
+// With PSSP_DIE_AT_FOLDER_SYNC=N, the process is killed when it syncs a folder for the Nth time.
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <liburing.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
+#include <string_view>
 
 namespace {
 
@@ -20,9 +32,29 @@ bool is_on(const char* name) {
   return faccessat(kSwitches, name, F_OK, 0) == 0;
 }
 
+void wait_while_on(const char* name) {
+  if (is_on(name)) close(openat(kSwitches, "stalled", O_CREAT | O_WRONLY | O_CLOEXEC, 0600));
+  while (is_on(name)) usleep(5000);
+}
+
+bool is_backup_thread() {
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  return std::string_view(name.data()) == "pssp-backup";
+}
+
+void die_if_due(int descriptor) {
+  static std::atomic<long> folder_syncs = 0;
+  const char* last = secure_getenv("PSSP_DIE_AT_FOLDER_SYNC");
+  struct stat status{};
+  if (last == nullptr || fstat(descriptor, &status) != 0 || !S_ISDIR(status.st_mode)) return;
+  if (++folder_syncs == std::strtol(last, nullptr, 10)) kill(getpid(), SIGKILL);
+}
+
 int faulty_sync(long system_call, int descriptor) {
-  if (is_on("stall")) close(openat(kSwitches, "stalled", O_CREAT | O_WRONLY | O_CLOEXEC, 0600));
-  while (is_on("stall")) usleep(5000);
+  die_if_due(descriptor);
+  wait_while_on("stall");
+  if (system_call == SYS_fdatasync && is_backup_thread()) wait_while_on("stall-backup");
   if (is_on("fail")) {
     errno = EIO;
     return -1;
@@ -39,5 +71,20 @@ extern "C" int fsync(int descriptor) {
 
 extern "C" int fdatasync(int descriptor) {
   return faulty_sync(SYS_fdatasync, descriptor);
+}
+
+extern "C" int io_uring_submit(io_uring* ring) {
+  static const auto kSubmit = reinterpret_cast<int (*)(io_uring*)>(dlsym(RTLD_NEXT, "io_uring_submit"));
+  for (unsigned index = ring->sq.sqe_head; index != ring->sq.sqe_tail; ++index) {
+    io_uring_sqe& entry = ring->sq.sqes[index & ring->sq.ring_mask];
+    if (entry.opcode != IORING_OP_WRITE || (entry.rw_flags & RWF_DSYNC) == 0) continue;
+    wait_while_on("stall");
+    if (!is_on("fail")) continue;
+    // Nothing is mapped at address 0, so the kernel answers a write to this process's memory there with EIO.
+    entry.fd = open("/proc/self/mem", O_WRONLY | O_CLOEXEC);
+    entry.off = 0;
+    entry.rw_flags = 0;
+  }
+  return kSubmit(ring);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

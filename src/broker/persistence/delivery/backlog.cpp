@@ -367,6 +367,7 @@ void Backlog::note_settled(const Posting& posting) {
 }
 
 bool Backlog::owes(const Posting& posting) const {
+  if (feed_.is_forfeited(posting.offset)) return false;
   if (posting.offset >= frontier()) return true;
   if (const Entry* entry = find(posting.offset)) return entry->state != State::leftover;
   const auto lane = lanes_.find(posting.topic);

@@ -66,7 +66,7 @@ class Backlog {
   // A change of policy releases every lane that is held.
   void set_policy(bool by_topic, uint32_t max_attempts, uint32_t max_inflight_per_topic = 1);
 
-  // What has to be saved, apart from the gap and the carried bytes, which are the cursor's.
+  // What has to be saved, apart from the gap and the forfeited ranges, which are the cursor's.
   store::Progress progress() const;
 
   // ---- New messages
@@ -85,6 +85,8 @@ class Backlog {
   // The oldest message that may be sent beside others, valid until the next change. Null if there is none, or
   // if `budget` ran out while looking.
   const Entry* peek(Budget& budget);
+  // The next few messages at the frontier, as far as they are known, so that their rows can be read ahead.
+  std::span<const Posting> upcoming() const { return ahead_.view(); }
   // A suspect must be its member's only delivery. There are none unless attempts are limited.
   bool has_suspect() const { return !suspects_.empty(); }
   const Entry* peek_suspect();

@@ -23,7 +23,7 @@ Cursor::Cursor(store::Store& store, store::SavedCursor saved, Kind kind)
       id_(saved.id),
       key_(std::move(saved.key)),
       kind_(kind),
-      feed_(store, id_, key_.filter, saved.progress.carried_bytes),
+      feed_(store, id_, key_.filter, std::move(saved.progress.forfeited)),
       backlog_(feed_, saved.progress),
       untold_gap_(saved.progress.gap) {}
 
@@ -42,7 +42,7 @@ store::Gap Cursor::gap() const {
 store::SavedCursor Cursor::snapshot() const {
   store::SavedCursor saved{id_, key_, idle_since_unix_ms, backlog_.progress()};
   saved.progress.gap = gap();
-  saved.progress.carried_bytes = feed_.carried_bytes();
+  saved.progress.forfeited = feed_.forfeited();
   return saved;
 }
 
@@ -195,7 +195,10 @@ bool Cursor::dispatch(const Sending& sending, Budget& budget) {
     if (posting.has_expired(sending.unix_ms)) {
       ++sending.stats.expired;
       backlog_.discard_next();
-    } else if (const store::RowPtr& row = feed_.row_of(posting.offset, budget)) {
+    } else if (const auto found = feed_.row_of(posting.offset, backlog_.upcoming(), budget);
+               !found.is_damaged) {
+      if (found.row == nullptr) break;  // It is being read, and the cursor is woken when it is there.
+      const store::RowPtr& row = *found.row;
       const store::Record record = row->record(posting.offset);
       const size_t payload_bytes = payload_bytes_of(record);
       Subscription* member = idle_member != nullptr ? isolate(*idle_member, posting.topic, sending.now)
@@ -287,6 +290,14 @@ void Cursor::tell_gap(const Sending& sending) {
                       messages::Gap{member.id, gap.is_damage ? Reason::damaged : Reason::retention,
                                     gap.messages, gap.through});
   if (!is_live()) member.note_gap(gap);
+}
+
+void Cursor::forfeit(OffsetRange range, Amount owed, const store::Gap& gap, Budget& budget) {
+  // If the cursor is owed nothing older, its frontier simply moves past the range.
+  const Offset first = feed_.forfeit(range, backlog_.floor(), budget);
+  backlog_.forget(first, range.end, owed);
+  feed_.forget_forfeits_before(backlog_.floor());
+  report_loss(gap);
 }
 
 void Cursor::move_to(Offset offset) {

@@ -55,8 +55,6 @@ class Cursor {
 
   // A broadcast cursor is idle without its subscription, and a group without a grant. 0 while it is not.
   uint64_t idle_since_unix_ms = 0;
-  // The cursor was made, adopted or moved, and no SUBACK may go out before that is saved.
-  bool is_awaiting_disk = false;
   Pace pace = Pace::behind;  // The scheduler's verdict.
 
   // ---- Members
@@ -83,6 +81,9 @@ class Cursor {
   bool dispatch(const Sending& sending, Budget& budget);
 
   void report_loss(const store::Gap& gap) { untold_gap_.add(gap); }
+  // Retention takes the messages in `range` away. The cursor was owed `owed` of them, and `gap` had not
+  // expired.
+  void forfeit(OffsetRange range, Amount owed, const store::Gap& gap, Budget& budget);
   // Also clears the gap.
   void move_to(Offset offset);
 

@@ -1,25 +1,17 @@
 #include "broker/persistence/delivery/cursor_set.h"
 
-#include <algorithm>
-
 namespace pssp::delivery {
 namespace {
 
-constexpr size_t kBytesPerEntry = 16;
+constexpr size_t kSavedBytesPerEntry = 16;
 constexpr size_t kSmallStateBytes = 512;
-
-Offset floor_of(const store::Progress& progress) {
-  Offset floor = progress.unsettled.empty() ? progress.next : progress.unsettled.front().posting.offset;
-  for (const store::Progress::Lane& lane : progress.lanes) floor = std::min(floor, lane.next);
-  return floor;
-}
 
 }  // namespace
 
-CursorSet::CursorSet(store::Store& store, const config::Config& config, Now now)
-    : store_(store), last_id_(store.cursors.last_id()) {
+CursorSet::CursorSet(store::Store& store, const Settings& settings, Now now)
+    : store_(store), settings_(settings), last_id_(store.cursors.last_id()) {
   store_.cursors.for_each([&](store::SavedCursor saved) {
-    Cursor& cursor = add(std::move(saved), Cursor::Kind::durable, config);
+    Cursor& cursor = add(std::move(saved), Cursor::Kind::durable);
     if (cursor.is_group() || cursor.idle_since_unix_ms != 0) return;
     // It was in use when the broker stopped.
     cursor.idle_since_unix_ms = now.unix_ms();
@@ -27,9 +19,9 @@ CursorSet::CursorSet(store::Store& store, const config::Config& config, Now now)
   });
 }
 
-void CursorSet::reconfigure(const config::Config& config) {
-  for (Cursor* group : of_principal(0)) {
-    group->set_policy(config.group(group->key().name));
+void CursorSet::reconfigure() {
+  for (Cursor* group : groups()) {
+    group->set_policy(settings_->group(group->key().name));
     note_dead(*group);
   }
 }
@@ -53,39 +45,87 @@ std::vector<Cursor*> CursorSet::of_principal(int64_t principal) {
   return cursors;
 }
 
-store::SavedCursor CursorSet::describe_new(store::CursorKey key, Offset next, uint64_t idle_since_unix_ms) {
-  return {++last_id_, std::move(key), idle_since_unix_ms, {.next = next}};
+size_t CursorSet::count_of_principal(int64_t principal) const {
+  const auto found = count_by_principal_.find(principal);
+  return found == count_by_principal_.end() ? 0 : found->second;
 }
 
-Cursor& CursorSet::add(store::SavedCursor saved, Cursor::Kind kind, const config::Config& config) {
+void CursorSet::create(store::Transaction& transaction, store::CursorKey key, Offset next,
+                       uint64_t idle_since_unix_ms) {
+  store::SavedCursor saved{++last_id_, std::move(key), idle_since_unix_ms, {.next = next}};
+  write(transaction, saved);
+  transaction.after_commit([this, saved = std::move(saved)] {
+    earliest_start_ = std::min(earliest_start_, saved.progress.next);
+    add(saved, Cursor::Kind::durable);
+  });
+}
+
+void CursorSet::change(store::Transaction& transaction, Cursor& cursor, CursorChange change) {
+  store::SavedCursor saved = cursor.snapshot();
+  // A move never goes back behind the cursor's floor into carried messages, so only there do forfeits remain.
+  const bool is_among_carried = change.move_to && *change.move_to < store_.log.begin();
+  if (change.move_to)
+    saved.progress = {.next = *change.move_to,
+                      .forfeited = is_among_carried ? saved.progress.forfeited : std::vector<OffsetRange>()};
+  if (change.name) saved.key.name = *change.name;
+  if (change.idle_since_unix_ms) saved.idle_since_unix_ms = *change.idle_since_unix_ms;
+  write(transaction, saved);
+
+  transaction.after_commit([this, &cursor, is_among_carried, change = std::move(change)] {
+    if (change.move_to) {
+      if (!is_among_carried) cursor.feed().forget_forfeits_before(UINT64_MAX);
+      cursor.move_to(*change.move_to);
+      earliest_start_ = std::min(earliest_start_, *change.move_to);
+      note_dead(cursor);
+    }
+    if (change.name) {
+      by_key_.erase(view_of(cursor.key()));
+      cursor.rename(*change.name);
+      by_key_.emplace(view_of(cursor.key()), &cursor);
+    }
+    if (change.idle_since_unix_ms) cursor.idle_since_unix_ms = *change.idle_since_unix_ms;
+  });
+}
+
+Cursor& CursorSet::add_live(store::CursorKey key) {
+  return add({++last_id_, std::move(key), 0, {.next = store_.log.end()}}, Cursor::Kind::live);
+}
+
+Cursor& CursorSet::add(store::SavedCursor saved, Cursor::Kind kind) {
   auto owner = std::make_unique<Cursor>(store_, std::move(saved), kind);
   Cursor& cursor = *owner;
   by_id_.emplace(cursor.id(), std::move(owner));
-  if (!cursor.is_live()) by_key_.emplace(view_of(cursor.key()), &cursor);
-  by_filter_[cursor.key().filter].push_back(&cursor);
-  carried_bytes_ += cursor.feed().carried_bytes();
-  if (cursor.is_group()) cursor.set_policy(config.group(cursor.key().name));
+  by_filter_[cursor.key().filter].emplace(cursor.id(), &cursor);
+  if (!cursor.is_live()) {
+    by_key_.emplace(view_of(cursor.key()), &cursor);
+    ++count_by_principal_[cursor.key().principal];
+  }
+  if (cursor.is_group()) cursor.set_policy(settings_->group(cursor.key().name));
   note_dead(cursor);
   return cursor;
-}
-
-void CursorSet::rename(Cursor& cursor, std::string name) {
-  by_key_.erase(view_of(cursor.key()));
-  cursor.rename(std::move(name));
-  by_key_.emplace(view_of(cursor.key()), &cursor);
 }
 
 void CursorSet::remove(Cursor& cursor) {
   PSSP_CHECK(cursor.members().empty());
   const store::CursorId id = cursor.id();
-  Sharers& sharers = by_filter_[cursor.key().filter];
-  std::erase(sharers, &cursor);
-  if (sharers.empty()) by_filter_.erase(cursor.key().filter);
-  if (!cursor.is_live()) by_key_.erase(view_of(cursor.key()));
-  carried_bytes_ -= cursor.feed().carried_bytes();
+  const store::CursorKey& key = cursor.key();
+  Sharers& sharers = by_filter_[key.filter];
+  sharers.erase(id);
+  if (sharers.empty()) by_filter_.erase(key.filter);
+  if (!cursor.is_live()) {
+    by_key_.erase(view_of(key));
+    if (--count_by_principal_[key.principal] == 0) count_by_principal_.erase(key.principal);
+  }
   unsaved_.erase(id);
   with_dead_.erase(id);
   by_id_.erase(id);
+}
+
+void CursorSet::forget(Cursor& cursor) {
+  forgotten_.push_back(cursor.id());
+  remove(cursor);
+  std::ignore =
+      store_.committer.commit([this](store::Transaction& transaction) { erase_forgotten(transaction); });
 }
 
 void CursorSet::mark_unsaved(Cursor& cursor) {
@@ -100,58 +140,47 @@ void CursorSet::note_dead(Cursor& cursor) {
   }
 }
 
-void CursorSet::write(store::Transaction& transaction, Cursor& cursor, store::SavedCursor saved) {
-  uint64_t& carried_bytes = saved.progress.carried_bytes;
-  if (carried_bytes > 0) carried_bytes -= store_.carried.erase_before(saved.id, floor_of(saved.progress));
+// A forgotten cursor's row must not outlast the writing of a new cursor with its key.
+void CursorSet::write(store::Transaction& transaction, const store::SavedCursor& saved) {
+  erase_forgotten(transaction);
   store_.cursors.write(saved);
-  transaction.after_commit([this, &cursor, carried_bytes] {
-    carried_bytes_ += carried_bytes - cursor.feed().carried_bytes();
-    cursor.feed().set_carried_bytes(carried_bytes);
-    cursor.is_awaiting_disk = false;
-    unsaved_.erase(cursor.id());
-  });
-}
-
-void CursorSet::write_unsaved_except(store::Transaction& transaction,
-                                     const absl::flat_hash_set<store::CursorId>& written) {
-  erase_forgotten(transaction);
-  for (const store::CursorId id : unsaved_) {
-    Cursor& cursor = *by_id_.at(id);
-    if (!written.contains(id)) write(transaction, cursor, cursor.snapshot());
-  }
-}
-
-void CursorSet::save(size_t limit) {
-  if (unsaved_.empty() && forgotten_.empty()) return;
-  store::Transaction transaction(store_.database);
-  erase_forgotten(transaction);
-  auto id = unsaved_.upper_bound(last_written_);
-  for (size_t count = std::min(limit, unsaved_.size()); count > 0; --count, ++id) {
-    if (id == unsaved_.end()) id = unsaved_.begin();
-    Cursor& cursor = *by_id_.at(last_written_ = *id);
-    store::SavedCursor saved = cursor.snapshot();
-    // On a full disk a few large ones wait, rather than take the reserve from everybody's acknowledgements.
-    const size_t bytes = (saved.progress.unsettled.size() + saved.progress.lanes.size()) * kBytesPerEntry;
-    const bool may_wait = bytes > kSmallStateBytes && !cursor.is_awaiting_disk;
-    if (may_wait && !store_.database.make_room(bytes) && !store_.database.has_spare_reserve(bytes)) continue;
-    write(transaction, cursor, std::move(saved));
-  }
-  transaction.commit();
-}
-
-void CursorSet::erase(store::CursorId id) {
-  store_.carried.erase_before(id, INT64_MAX);
-  store_.cursors.erase(id);
-}
-
-void CursorSet::forget(Cursor& cursor) {
-  forgotten_.push_back(cursor.id());
-  remove(cursor);
+  transaction.after_commit([this, id = saved.id] { unsaved_.erase(id); });
 }
 
 void CursorSet::erase_forgotten(store::Transaction& transaction) {
+  if (forgotten_.empty()) return;
   for (const store::CursorId id : forgotten_) erase(id);
   transaction.after_commit([this] { forgotten_.clear(); });
+}
+
+bool CursorSet::save(std::vector<store::CursorId>& ids, Urgency urgency, Budget& budget) {
+  while (!ids.empty() && !unsaved_.contains(ids.back())) ids.pop_back();
+  if (ids.empty() && forgotten_.empty()) return true;
+  size_t left = ids.size();
+  const bool is_saved = store_.committer.commit([&](store::Transaction& transaction) {
+    erase_forgotten(transaction);
+    while (left > 0 && (left == ids.size() || !budget.is_spent())) {
+      const store::CursorId id = ids[--left];
+      if (!unsaved_.contains(id)) continue;
+      const store::SavedCursor saved = by_id_.at(id)->snapshot();
+      const size_t entries = saved.progress.unsettled.size() + saved.progress.lanes.size();
+      const size_t bytes = entries * kSavedBytesPerEntry;
+      budget.spend(store::cost::kSqlWrite + entries / 2);
+      const bool may_wait = urgency == Urgency::large_may_wait && bytes > kSmallStateBytes;
+      if (may_wait && !store_.database.make_room(bytes) && !store_.database.has_spare_reserve(bytes))
+        continue;
+      write(transaction, saved);
+    }
+  });
+  budget.spend(store::cost::kTransaction);
+  if (is_saved) ids.resize(left);
+  return is_saved;
+}
+
+bool CursorSet::save_all() {
+  std::vector<store::CursorId> ids = unsaved_ids();
+  Budget unlimited = Budget::unlimited();
+  return save(ids, Urgency::large_may_wait, unlimited);
 }
 
 }  // namespace pssp::delivery

@@ -2,84 +2,106 @@
 
 #include <absl/container/btree_map.h>
 #include <absl/container/btree_set.h>
-#include <absl/container/flat_hash_set.h>
 
 #include <memory>
+#include <optional>
 #include <tuple>
+#include <vector>
 
 #include "broker/persistence/delivery/cursor.h"
 #include "broker/routing/filter_tree.h"
 
 namespace pssp::delivery {
 
-// Owns every cursor, and keeps the durable ones' rows in step with them.
+// A change to a cursor that has to be on disk before anybody hears of it. What is not set stays as it is.
+struct CursorChange {
+  std::optional<Offset> move_to;  // It then owes everything from here, and nothing else.
+  std::optional<std::string> name;
+  std::optional<uint64_t> idle_since_unix_ms;
+};
+
+// Owns every cursor, and keeps the durable ones' rows in step with them. Deliveries and acknowledgements
+// change a cursor in memory, and it is saved soon after. Any other change goes through a transaction first.
 class CursorSet {
  public:
-  using Sharers = std::vector<Cursor*>;  // The cursors of one filter.
+  using Sharers = absl::btree_map<store::CursorId, Cursor*>;  // The cursors of one filter.
 
   // Loads them.
-  CursorSet(store::Store& store, const config::Config& config, Now now);
+  CursorSet(store::Store& store, const Settings& settings, Now now);
 
-  void reconfigure(const config::Config& config);
+  // After a reload: gives each group its policy.
+  void reconfigure();
 
   size_t durable() const { return by_key_.size(); }
   const absl::btree_map<store::CursorId, std::unique_ptr<Cursor>>& by_id() const { return by_id_; }
   Cursor* find(store::CursorId id);
   Cursor* find(const store::CursorKey& key);
-  // The durable cursors of a principal, or with 0 those of the groups.
+  // Both are durable cursors.
+  std::vector<Cursor*> groups() { return of_principal(store::CursorKey::kGroup); }
   std::vector<Cursor*> of_principal(int64_t principal);
+  size_t count_of_principal(int64_t principal) const;
   // Calls visit(Sharers&) for each filter that matches.
   template <typename Visitor>
   void match(std::string_view topic, Visitor visit) {
     by_filter_.match(topic, visit);
   }
 
+  // ---- Inside a transaction. Memory changes once that has committed.
+
+  void create(store::Transaction& transaction, store::CursorKey key, Offset next,
+              uint64_t idle_since_unix_ms);
+  // At most once for each cursor in one transaction.
+  void change(store::Transaction& transaction, Cursor& cursor, CursorChange change);
+  // The caller removes it from memory after the commit.
+  void erase(store::CursorId id) { store_.cursors.erase(id); }
+
   // ---- In memory
 
-  store::SavedCursor describe_new(store::CursorKey key, Offset next, uint64_t idle_since_unix_ms);
-  Cursor& add(store::SavedCursor saved, Cursor::Kind kind, const config::Config& config);
-  void rename(Cursor& cursor, std::string name);
+  // One that serves a QoS 0 subscription, from the end of the log.
+  Cursor& add_live(store::CursorKey key);
   // It has no members.
   void remove(Cursor& cursor);
-  // The same, and its row goes with the next save.
+  // The same, and its row is deleted, or on a full disk goes with the next write.
   void forget(Cursor& cursor);
 
   void mark_unsaved(Cursor& cursor);
   size_t unsaved() const { return unsaved_.size() + forgotten_.size(); }
-  // Saves up to `limit` of those, taking turns, in a transaction of its own. Throws StorageFull.
-  void save(size_t limit = SIZE_MAX);
+  std::vector<store::CursorId> unsaved_ids() const { return {unsaved_.rbegin(), unsaved_.rend()}; }
+  // On a full disk a few large cursors may wait, rather than take the reserve from everybody's
+  // acknowledgements.
+  enum class Urgency { large_may_wait, all };
+  // Saves cursors from the end of `ids` in one transaction, as far as the budget goes, and takes them off.
+  // False if the disk is full.
+  bool save(std::vector<store::CursorId>& ids, Urgency urgency, Budget& budget);
+  bool save_all();
+
   // Groups with a message that is out of attempts.
   const absl::btree_set<store::CursorId>& with_dead() const { return with_dead_; }
   void note_dead(Cursor& cursor);
 
-  // ---- Inside a transaction
-
-  // Once for each cursor. `saved` is a snapshot, changed to what the cursor will be once the transaction has
-  // committed.
-  void write(store::Transaction& transaction, Cursor& cursor, store::SavedCursor saved);
-  void write_unsaved_except(store::Transaction& transaction,
-                            const absl::flat_hash_set<store::CursorId>& written);
-  // The caller removes it from memory after the commit.
-  void erase(store::CursorId id);
-
-  uint64_t carried_bytes() const { return carried_bytes_; }
+  // The earliest offset at which a cursor has been started or moved since the last call, or else UINT64_MAX.
+  // Retention must look again at what it was about to remove from there on.
+  Offset take_earliest_start() { return std::exchange(earliest_start_, UINT64_MAX); }
 
  private:
   using KeyView = std::tuple<int64_t, std::string_view, std::string_view>;
   static KeyView view_of(const store::CursorKey& key) { return {key.principal, key.filter, key.name}; }
 
+  Cursor& add(store::SavedCursor saved, Cursor::Kind kind);
+  void write(store::Transaction& transaction, const store::SavedCursor& saved);
   void erase_forgotten(store::Transaction& transaction);
 
   store::Store& store_;
+  const Settings& settings_;
   store::CursorId last_id_;
   absl::btree_map<store::CursorId, std::unique_ptr<Cursor>> by_id_;
   absl::btree_map<KeyView, Cursor*> by_key_;
+  absl::flat_hash_map<int64_t, uint32_t> count_by_principal_;
   routing::FilterTree<Sharers> by_filter_;
   absl::btree_set<store::CursorId> unsaved_;
   std::vector<store::CursorId> forgotten_;
-  store::CursorId last_written_ = 0;
   absl::btree_set<store::CursorId> with_dead_;
-  uint64_t carried_bytes_ = 0;
+  Offset earliest_start_ = UINT64_MAX;
 };
 
 }  // namespace pssp::delivery

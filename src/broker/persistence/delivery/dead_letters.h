@@ -1,38 +1,63 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "broker/persistence/delivery/exchange.h"
 
 namespace pssp::delivery {
 
-// One commit's worth of messages that are out of attempts. The transaction that stores each on $dead/<group>
-// also saves its cursor without it, so that a crash leaves either both or neither.
+// Turns messages that are out of attempts into messages on $dead/<group>, a bounded round at a time.
+//
+// The commit that stores a letter has a note that takes the original out of its saved cursor, so a crash
+// leaves either both or neither. That note can only take out what the saved cursor lists, so a round begins
+// by saving.
 class DeadLetters {
  public:
-  // Gathers a bounded number.
-  DeadLetters(Exchange& exchange, messages::StorageStats& stats);
+  DeadLetters(store::Store& store, CursorSet& cursors, Exchange& exchange, messages::StorageStats& stats)
+      : store_(store), cursors_(cursors), exchange_(exchange), stats_(stats) {}
 
-  bool empty() const { return letters_.empty(); }
-  size_t bytes() const { return bytes_; }
+  // Begins a round, or goes on with making its letters.
+  void step(Now now, Budget& budget);
+  Instant next_deadline() const;
+
+  // ---- For the commit
+
+  bool is_ready() const { return stage_ == Stage::ready; }
+  size_t bytes() const { return is_ready() ? bytes_ : 0; }
   bool has_original_before(Offset end) const;
-
-  void add_to(store::Log::Append& append) const;
-  // This must live until the transaction has committed.
-  void write(store::Transaction& transaction);
+  // They must be ready.
+  void add_to(store::Append& append);
+  bool is_being_stored() const { return stage_ == Stage::being_stored; }
+  // Both end the round, if it is ready or being stored.
+  void on_stored();
+  void try_again_at(Instant time);
 
  private:
+  enum class Stage { idle, saving, making, ready, being_stored };
+
   struct Letter {
-    Cursor* cursor;
+    store::CursorId cursor;
     Offset original;
+    uint16_t failed_attempts = 0;
     ByteBuffer content;
   };
 
-  void gather(Cursor& cursor);
+  void begin_round(Now now, Budget& budget);
+  // Null unless it still exists and the original is still dead in it.
+  Cursor* cursor_of(const Letter& letter);
+  // False if the original is still being read.
+  bool make(Letter& letter, Budget& budget);
 
+  store::Store& store_;
+  CursorSet& cursors_;
   Exchange& exchange_;
   messages::StorageStats& stats_;
+  Stage stage_ = Stage::idle;
+  Instant next_round_;
   std::vector<Letter> letters_;  // By cursor, then by offset.
+  size_t made_ = 0;
+  bool is_reading_ = false;
   size_t bytes_ = 0;
 };
 

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kSharesPerTurn = 32;
 
 store::CursorKey key_of(const Subscriber& subscriber, const wire::Subscribe& request) {
-  if (!request.share_group.empty()) return {0, request.filter, request.share_group};
+  if (!request.share_group.empty()) return {store::CursorKey::kGroup, request.filter, request.share_group};
   return {subscriber.principal->id, request.filter, request.worker_id};
 }
 
@@ -23,21 +23,20 @@ wire::Error taken_over() {
 
 }  // namespace
 
-Exchange::Exchange(store::Store& store, std::shared_ptr<const config::Config> config, Outbox& outbox,
+Exchange::Exchange(store::Store& store, const Settings& settings, CursorSet& cursors, Outbox& outbox,
                    messages::StorageStats& stats, Now now)
     : store_(store),
-      config_(std::move(config)),
+      settings_(settings),
+      cursors_(cursors),
       outbox_(outbox),
       stats_(stats),
-      cursors_(store, *config_, now),
       gates_(outbox),
       scheduler_(store.log.topics(), gates_),
       last_dispatch_(now.steady) {}
 
-void Exchange::reconfigure(std::shared_ptr<const config::Config> config) {
-  config_ = std::move(config);
-  cursors_.reconfigure(*config_);
-  for (Cursor* group : cursors_.of_principal(0)) {
+void Exchange::reconfigure() {
+  cursors_.reconfigure();
+  for (Cursor* group : cursors_.groups()) {
     for (Subscription* member : group->members()) {
       group->update(*member, last_dispatch_);
       scheduler_.watch(*member);
@@ -46,39 +45,33 @@ void Exchange::reconfigure(std::shared_ptr<const config::Config> config) {
   }
 }
 
-void Exchange::subscribe(Subscriber& subscriber, const wire::Subscribe& request, Now now) {
-  Subscription* rival = find_rival(subscriber, request);
-  if (rival != nullptr) confirm_early(*rival);
-  try {
-    if (rival == nullptr) {
-      check_limits(subscriber, request);
-    } else if (rival->subscriber.recipient.session > subscriber.recipient.session) {
-      throw wire::Refusal(taken_over());
-    } else {
-      cancel(*rival, taken_over(), now);
-    }
-  } catch (const wire::Refusal& refusal) {
-    return refuse(subscriber, request.subscription_id, refusal.error());
+void Exchange::subscribe(Subscriber& subscriber, const wire::Subscribe& request, Now now, Budget& budget) {
+  budget.spend(store::cost::kSearch);
+  if (Subscription* rival = find_rival(subscriber, request)) {
+    if (rival->subscriber.recipient.session > subscriber.recipient.session)
+      return refuse(subscriber, request.subscription_id, taken_over());
+    cancel(*rival, taken_over(), now);
+  } else if (std::optional<wire::Error> refusal = check_limits(subscriber, request)) {
+    return refuse(subscriber, request.subscription_id, std::move(*refusal));
   }
 
   const bool resumed = request.qos == 1 && cursors_.find(key_of(subscriber, request)) != nullptr;
-  const bool adopts = !resumed && find_waiting_cursor(subscriber, request) != nullptr;
-  Cursor& cursor = claim_cursor(subscriber, request);
-  const bool moves = request.qos == 1 && request.from.kind != wire::Position::Kind::resume;
-  if (moves) cursor.move_to(locate(cursor, request.from, subscriber.principal.get()));
-  cursor.is_awaiting_disk |= request.qos == 1 && (!resumed || moves);
-  confirming_needs_save_ |= cursor.is_awaiting_disk;
+  Cursor* cursor = prepare_cursor(subscriber, request, budget);
+  if (cursor == nullptr) {
+    return refuse(subscriber, request.subscription_id,
+                  wire::make_error(wire::code::kStorageFull, "there is no room for the cursor"));
+  }
 
   auto& subscription = subscriber.subscriptions[request.subscription_id];
-  subscription = std::make_unique<Subscription>(subscriber, cursor, request);
-  using Origin = Subscription::Origin;
-  subscription->origin = resumed ? Origin::resumed : adopts ? Origin::adopted : Origin::created;
+  subscription = std::make_unique<Subscription>(subscriber, *cursor, request);
   ++subscriptions_by_principal_[subscriber.principal->id];
-  if (cursor.members().empty()) scheduler_.attach(cursor);
-  cursor.join(*subscription);
-  if (!cursor.is_group()) cursor.idle_since_unix_ms = 0;
-  cursors_.mark_unsaved(cursor);
-  confirming_.push_back(subscription.get());
+  if (cursor->members().empty()) scheduler_.attach(*cursor);
+  cursor->join(*subscription);
+  if (!cursor->is_group() && cursor->idle_since_unix_ms != 0) {
+    cursor->idle_since_unix_ms = 0;
+    cursors_.mark_unsaved(*cursor);
+  }
+  confirm(*subscription, resumed);
 }
 
 Subscription* Exchange::find_rival(const Subscriber& subscriber, const wire::Subscribe& request) {
@@ -91,103 +84,83 @@ Cursor* Exchange::find_waiting_cursor(const Subscriber& subscriber, const wire::
   return cursors_.find({subscriber.principal->id, request.filter, ""});
 }
 
-void Exchange::check_limits(const Subscriber& subscriber, const wire::Subscribe& request) {
-  const config::Limits& limits = config_->limits;
-  const auto check = [&](size_t count, uint32_t limit, std::string_view name) {
-    if (count < limit) return;
-    throw wire::Refusal(wire::code::kLimitExceeded, concat(subscriber.principal->client_id,
-                                                           " has reached limits.", name, " (", limit, ')'));
+std::optional<wire::Error> Exchange::check_limits(const Subscriber& subscriber,
+                                                  const wire::Subscribe& request) {
+  const config::Limits& limits = settings_->limits;
+  const auth::Principal& principal = *subscriber.principal;
+  const auto reached = [&](std::string_view name, uint32_t limit) {
+    return wire::make_error(wire::code::kLimitExceeded,
+                            concat(principal.client_id, " has reached limits.", name, " (", limit, ')'));
   };
-  const auto subscriptions = subscriptions_by_principal_.find(subscriber.principal->id);
-  if (subscriptions != subscriptions_by_principal_.end()) {
-    check(subscriptions->second, limits.subscriptions_per_principal, "subscriptions_per_principal");
+  const auto subscriptions = subscriptions_by_principal_.find(principal.id);
+  if (subscriptions != subscriptions_by_principal_.end() &&
+      subscriptions->second >= limits.subscriptions_per_principal) {
+    return reached("subscriptions_per_principal", limits.subscriptions_per_principal);
   }
   const bool adds_cursor = request.qos == 1 && request.share_group.empty() &&
                            cursors_.find(key_of(subscriber, request)) == nullptr &&
                            find_waiting_cursor(subscriber, request) == nullptr;
-  if (adds_cursor) {
-    check(cursors_.of_principal(subscriber.principal->id).size(), limits.cursors_per_principal,
-          "cursors_per_principal");
+  if (adds_cursor && cursors_.count_of_principal(principal.id) >= limits.cursors_per_principal) {
+    return reached("cursors_per_principal", limits.cursors_per_principal);
   }
+  return std::nullopt;
 }
 
-Cursor& Exchange::claim_cursor(const Subscriber& subscriber, const wire::Subscribe& request) {
-  store::CursorKey key = key_of(subscriber, request);
-  const Offset latest = store_.log.end();
-  if (request.qos == 0) {
-    return cursors_.add(cursors_.describe_new(std::move(key), latest, 0), Cursor::Kind::live, *config_);
+Cursor* Exchange::prepare_cursor(const Subscriber& subscriber, const wire::Subscribe& request,
+                                 Budget& budget) {
+  using Kind = wire::Position::Kind;
+  const store::CursorKey key = key_of(subscriber, request);
+  if (request.qos == 0) return &cursors_.add_live(key);
+  const bool moves = request.from.kind != Kind::resume;
+  Cursor* cursor = cursors_.find(key);
+  if (cursor != nullptr && !moves) return cursor;
+  if (cursor == nullptr) cursor = find_waiting_cursor(subscriber, request);
+
+  std::optional<Offset> start;
+  if (moves) {
+    start = locate(cursor, request.from, subscriber.principal.get());
+  } else if (cursor == nullptr && request.earliest_if_new && !key.is_group()) {
+    start = locate(nullptr, {Kind::earliest}, subscriber.principal.get());
   }
-  if (Cursor* existing = cursors_.find(key)) return *existing;
-  if (Cursor* waiting = find_waiting_cursor(subscriber, request)) {
-    cursors_.rename(*waiting, request.worker_id);
-    return *waiting;
-  }
-  Cursor& cursor =
-      cursors_.add(cursors_.describe_new(std::move(key), latest, 0), Cursor::Kind::durable, *config_);
-  if (request.earliest_if_new && !cursor.is_group()) {
-    cursor.move_to(locate(cursor, {wire::Position::Kind::earliest}, subscriber.principal.get()));
-  }
-  return cursor;
+  budget.spend(store::cost::kTransaction);
+  const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
+    if (cursor == nullptr) return cursors_.create(transaction, key, start.value_or(store_.log.end()), 0);
+    cursors_.change(transaction, *cursor, {.move_to = start, .name = key.name});
+  });
+  return is_committed ? cursors_.find(key) : nullptr;
 }
 
-Offset Exchange::locate(Cursor& cursor, const wire::Position& position, const auth::Principal* owner) {
+// Only a cursor that is still owed carried messages may go back among them, and no further than the first.
+Offset Exchange::locate(Cursor* cursor, const wire::Position& position, const auth::Principal* owner) {
   using Kind = wire::Position::Kind;
   store::Log& log = store_.log;
   Offset offset = position.kind == Kind::earliest ? 1 : log.end();
-  if (position.kind == Kind::offset) offset = std::clamp<Offset>(position.value, 1, log.end());
-  if (position.kind == Kind::time) {
-    const uint64_t unix_us = std::min<uint64_t>(position.value, INT64_MAX / 1000) * 1000;
-    offset = store_.carried.find_time(cursor.id(), unix_us).value_or(log.find_time(unix_us));
-  }
-  if (cursor.feed().carried_bytes() == 0) offset = std::max(offset, log.begin());
+  if (position.kind == Kind::offset) offset = std::min<Offset>(position.value, log.end());
+  if (position.kind == Kind::time)
+    offset = log.find_time(std::min<uint64_t>(position.value, INT64_MAX / 1000) * 1000);
+  const bool may_be_carrying = cursor != nullptr && log.carried_bytes() > 0;
+  offset = std::max(offset, may_be_carrying ? std::min(cursor->backlog().floor(), log.begin()) : log.begin());
   const bool is_device = owner != nullptr && owner->kind == auth::Kind::device;
   return is_device ? std::max(offset, owner->first_offset) : offset;
 }
 
-void Exchange::confirm_subscriptions(Now now) {
-  bool is_saved = true;
-  try {
-    if (std::exchange(confirming_needs_save_, false)) cursors_.save();
-  } catch (const store::StorageFull&) {
-    is_saved = false;
-  }
-  for (Subscription* subscription : std::exchange(confirming_, {})) {
-    if (is_saved || !subscription->cursor.is_awaiting_disk) {
-      confirm(*subscription);
-    } else {
-      withdraw(*subscription, now);
-    }
-  }
-}
-
-// For a subscription that ends in the turn in which it began. Its SUBACK must come first, and still waits in
-// the outbox for the turn's one save.
-void Exchange::confirm_early(Subscription& subscription) {
-  if (subscription.phase != Subscription::Phase::confirming) return;
-  std::erase(confirming_, &subscription);
-  confirm(subscription);
-}
-
-// The cursor must not look resumed to the next attempt, or the client would not learn that it is a new one.
-void Exchange::withdraw(Subscription& subscription, Now now) {
-  Cursor& cursor = subscription.cursor;
-  const Subscription::Origin origin = subscription.origin;
-  cancel(subscription, wire::make_error(wire::code::kStorageFull, "there is no room for the cursor"), now);
-  if (origin == Subscription::Origin::adopted) cursors_.rename(cursor, "");
-  if (origin == Subscription::Origin::created && !cursor.is_group()) cursors_.forget(cursor);
-}
-
-void Exchange::confirm(Subscription& subscription) {
-  Cursor& cursor = subscription.cursor;
-  subscription.phase = Subscription::Phase::receiving;
-  cursor.update(subscription, last_dispatch_);
-  scheduler_.activate(cursor);
-  messages::Subscribed event{subscription.id, static_cast<uint8_t>(cursor.is_live() ? 0 : 1),
-                             subscription.origin == Subscription::Origin::resumed};
-  if (cursor.is_group()) {
+void Exchange::confirm(Subscription& subscription, bool resumed) {
+  const Cursor& cursor = subscription.cursor;
+  messages::Subscribed event{subscription.id, static_cast<uint8_t>(cursor.is_live() ? 0 : 1), resumed};
+  if (cursor.is_group())
     event.group = std::make_unique<messages::JoinedGroup>(cursor.key().name, cursor.policy().ack_timeout);
-  }
-  outbox_.send(subscription.subscriber.recipient, std::move(event));
+  outbox_.send_when_durable(subscription.subscriber.recipient, std::move(event));
+
+  const std::pair key(subscription.subscriber.recipient.session, subscription.id);
+  confirming_.emplace(key, &subscription);
+  store_.committer.when_durable([this, key] {
+    const auto entry = confirming_.extract(key);
+    if (!entry) return;  // It has ended meanwhile.
+    Subscription& confirmed = *entry.mapped();
+    confirmed.phase = Subscription::Phase::receiving;
+    confirmed.cursor.update(confirmed, last_dispatch_);
+    scheduler_.activate(confirmed.cursor);
+  });
 }
 
 Subscription* Exchange::find(Subscriber& subscriber, uint32_t subscription_id) {
@@ -198,9 +171,8 @@ Subscription* Exchange::find(Subscriber& subscriber, uint32_t subscription_id) {
 void Exchange::apply(Subscriber& subscriber, const messages::Unsubscribe& command, Now now) {
   Subscription* subscription = find(subscriber, command.subscription_id);
   if (subscription == nullptr) {
-    return outbox_.send(subscriber.recipient, messages::Unsubscribed{command.subscription_id});
+    return outbox_.send_when_durable(subscriber.recipient, messages::Unsubscribed{command.subscription_id});
   }
-  confirm_early(*subscription);
   subscription->phase = Subscription::Phase::draining;
   ++subscription->drain_requests;
   subscription->forget_after_drain |= command.forget;
@@ -255,8 +227,9 @@ void Exchange::end_all(Subscriber& subscriber, bool lost, Now now) {
 }
 
 void Exchange::refuse(const Subscriber& subscriber, uint32_t subscription_id, wire::Error error) {
-  outbox_.send(subscriber.recipient,
-               messages::Refused{subscription_id, std::make_unique<wire::Error>(std::move(error))});
+  outbox_.send_when_durable(
+      subscriber.recipient,
+      messages::Refused{subscription_id, std::make_unique<wire::Error>(std::move(error))});
 }
 
 void Exchange::cancel(Subscription& subscription, wire::Error error, Now now) {
@@ -272,17 +245,14 @@ void Exchange::finish_drain(Subscription& subscription, Now now) {
   Cursor& cursor = subscription.cursor;
   const bool forgets = subscription.forget_after_drain && !cursor.is_group() && !cursor.is_live();
   end(subscription, false, now);
-  if (forgets) {
-    cursors_.forget(cursor);
-    confirming_needs_save_ = true;
-  }
-  for (uint32_t i = 0; i < answers; ++i) outbox_.send(to, answer);
+  if (forgets) cursors_.forget(cursor);
+  for (uint32_t i = 0; i < answers; ++i) outbox_.send_when_durable(to, answer);
 }
 
 void Exchange::end(Subscription& subscription, bool lost, Now now) {
   Subscriber& subscriber = subscription.subscriber;
   Cursor& cursor = subscription.cursor;
-  if (subscription.phase == Subscription::Phase::confirming) std::erase(confirming_, &subscription);
+  confirming_.erase(std::pair(subscriber.recipient.session, subscription.id));
   cursor.leave(subscription, lost, running_time(now));
   if (--subscriptions_by_principal_[subscriber.principal->id] == 0) {
     subscriptions_by_principal_.erase(subscriber.principal->id);

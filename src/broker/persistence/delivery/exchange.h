@@ -13,20 +13,17 @@ namespace pssp::delivery {
 // Subscriptions from start to end: it gives each its cursor, applies its commands, and has cursors send.
 class Exchange {
  public:
-  // All but `config` outlive this.
-  Exchange(store::Store& store, std::shared_ptr<const config::Config> config, Outbox& outbox,
+  // All of these outlive the exchange.
+  Exchange(store::Store& store, const Settings& settings, CursorSet& cursors, Outbox& outbox,
            messages::StorageStats& stats, Now now);
 
-  void reconfigure(std::shared_ptr<const config::Config> config);
-  const config::Config& config() const { return *config_; }
-  CursorSet& cursors() { return cursors_; }
+  // After a reload.
+  void reconfigure();
 
   // ---- A session's commands
 
-  void subscribe(Subscriber& subscriber, const wire::Subscribe& request, Now now);
-  // Puts the cursors of the subscriptions since the last call on disk, all in one transaction, and answers
-  // them.
-  void confirm_subscriptions(Now now);
+  // The answer, and the first delivery, wait until the subscription's cursor is on disk.
+  void subscribe(Subscriber& subscriber, const wire::Subscribe& request, Now now, Budget& budget);
 
   void apply(Subscriber& subscriber, const messages::Unsubscribe& command, Now now);
   void apply(Subscriber& subscriber, const messages::Ack& command, Now now);
@@ -60,8 +57,8 @@ class Exchange {
   void touch(Cursor& cursor);
   // The same for a change that is saved already.
   void wake(Cursor& cursor);
-  // Where `position` is for this cursor, within what `owner` (null for a group) may see.
-  Offset locate(Cursor& cursor, const wire::Position& position, const auth::Principal* owner);
+  // Where `position` is for this cursor (null for a new one), within what `owner` (null for a group) may see.
+  Offset locate(Cursor* cursor, const wire::Position& position, const auth::Principal* owner);
   // Once the transaction has committed, the cursor is gone and its subscriptions have been told so.
   void erase(store::Transaction& transaction, Cursor& cursor, Now now);
 
@@ -73,26 +70,25 @@ class Exchange {
   Subscription* find(Subscriber& subscriber, uint32_t subscription_id);
   Subscription* find_rival(const Subscriber& subscriber, const wire::Subscribe& request);
   Cursor* find_waiting_cursor(const Subscriber& subscriber, const wire::Subscribe& request);
-  void check_limits(const Subscriber& subscriber, const wire::Subscribe& request);
-  Cursor& claim_cursor(const Subscriber& subscriber, const wire::Subscribe& request);
-  void confirm(Subscription& subscription);
-  void confirm_early(Subscription& subscription);
-  void withdraw(Subscription& subscription, Now now);
+  std::optional<wire::Error> check_limits(const Subscriber& subscriber, const wire::Subscribe& request);
+  // Finds, makes or adopts the cursor, and moves it as asked. Null if the disk has no room for that.
+  Cursor* prepare_cursor(const Subscriber& subscriber, const wire::Subscribe& request, Budget& budget);
+  void confirm(Subscription& subscription, bool resumed);
   void refuse(const Subscriber& subscriber, uint32_t subscription_id, wire::Error error);
   void cancel(Subscription& subscription, wire::Error error, Now now);
   void finish_drain(Subscription& subscription, Now now);
   void end(Subscription& subscription, bool lost, Now now);
 
   store::Store& store_;
-  std::shared_ptr<const config::Config> config_;
+  const Settings& settings_;
+  CursorSet& cursors_;
   Outbox& outbox_;
   messages::StorageStats& stats_;
-  CursorSet cursors_;
   Gates gates_;
   Scheduler scheduler_;
   absl::flat_hash_map<int64_t, uint32_t> subscriptions_by_principal_;
-  std::vector<Subscription*> confirming_;
-  bool confirming_needs_save_ = false;
+  // The subscriptions that wait for the disk, by session and subscription ID.
+  absl::flat_hash_map<std::pair<messages::SessionId, uint32_t>, Subscription*> confirming_;
   Duration paused_for_{};
   Instant last_dispatch_;  // In running time.
 };

@@ -3,6 +3,7 @@ delivery_lib = static_library(
   'delivery',
   files(
     'backlog.cpp',
+    'claims.cpp',
     'cursor.cpp',
     'cursor_set.cpp',
     'dead_letters.cpp',

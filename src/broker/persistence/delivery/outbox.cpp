@@ -14,7 +14,8 @@ Event* last_event_for(Recipient to, messages::EventBatch& batch) {
 
 }  // namespace
 
-Outbox::Outbox(const std::vector<std::unique_ptr<messages::CoreLink>>& links) {
+Outbox::Outbox(const std::vector<std::unique_ptr<messages::CoreLink>>& links, store::Committer& committer)
+    : committer_(committer) {
   for (const auto& link : links) cores_.push_back({link.get()});
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "broker/messages/storage_links.h"
-#include "broker/persistence/store/row.h"
+#include "broker/persistence/store/committer.h"
 
 namespace pssp::delivery {
 
@@ -16,8 +17,8 @@ struct Recipient {
 // Gathers what the persistence thread has to say to each core, in order, until flush() sends it.
 class Outbox {
  public:
-  // The links outlive this.
-  explicit Outbox(const std::vector<std::unique_ptr<messages::CoreLink>>& links);
+  // Both outlive this.
+  Outbox(const std::vector<std::unique_ptr<messages::CoreLink>>& links, store::Committer& committer);
 
   // ---- Answers to publishes
 
@@ -33,6 +34,16 @@ class Outbox {
   template <typename Event>
   void send(Recipient to, Event event) {
     cores_[to.core].events.events.push_back({to.session, std::move(event)});
+  }
+  // For the answer to a command, which must not speak of anything that a crash could undo. All of a session's
+  // answers go this way, so that they stay in order.
+  template <typename Event>
+  void send_when_durable(Recipient to, Event event) {
+    waiting_.emplace_back(to.core, messages::Event{to.session, std::move(event)});
+    committer_.when_durable([this] {
+      cores_[waiting_.front().first].events.events.push_back(std::move(waiting_.front().second));
+      waiting_.pop_front();
+    });
   }
   // Returns what the delivery costs in credit, which at QoS 1 is at least `least_cost`.
   uint64_t deliver(Recipient to, uint32_t subscription_id, messages::Delivery delivery,
@@ -55,7 +66,9 @@ class Outbox {
     messages::EventBatch events;
   };
 
+  store::Committer& committer_;
   std::vector<Core> cores_;
+  std::deque<std::pair<uint32_t, messages::Event>> waiting_;  // Each with its core.
 };
 
 }  // namespace pssp::delivery

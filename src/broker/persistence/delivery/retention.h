@@ -1,69 +1,97 @@
 #pragma once
 
-#include <memory>
-#include <span>
+#include <optional>
 #include <vector>
 
-#include "broker/persistence/delivery/exchange.h"
+#include "broker/persistence/delivery/claims.h"
+#include "broker/persistence/delivery/dead_letters.h"
 
 namespace pssp::delivery {
 
-// Removes what is too much or too old. The transaction that deletes a message also records, for each cursor
-// that was owed it, either a gap or a carried copy. Every method may throw StorageFull, and can then be
-// called again.
+// Removes the segments that are too many or too old, one at a time, in steps between commits.
+//
+// Each cursor that is owed some of a segment either has those messages carried over by compaction, or
+// forfeits them and gets a gap. The segment goes only after the cursors have been saved, so a crash at any
+// point leaves each of them either with the messages or with the gap.
 class Retention {
  public:
-  Retention(store::Store& store, Exchange& exchange, messages::StorageStats& stats)
-      : store_(store), exchange_(exchange), stats_(stats) {}
-
-  // What retention.max_bytes bounds.
-  uint64_t bytes() const { return store_.log.bytes() + exchange_.cursors().carried_bytes(); }
-
-  // Removes a few segments, as far as needed for `incoming_bytes` to fit. Returns whether more should follow.
-  bool make_room(uint64_t incoming_bytes, Now now);
-  // Whether the oldest segment had to stay, because a group is owed it and when_full is "refuse".
-  bool is_blocked() const { return is_blocked_; }
-
-  void seal_if_ripe(Now now);
-  // Removes some of what has passed max_age. Returns whether more should follow.
-  bool remove_old(Now now);
-  // Deletes some of the cursors that have been idle for too long. Returns whether more should follow.
-  bool remove_idle_cursors(Now now);
-
- private:
-  enum class Cause { size, age };
-  enum class Size { small, large, unknown };  // Of a backlog, against retention.carry_over_bytes.
-
-  // What one cursor is owed of the messages that are about to go.
-  struct Claim {
-    Cursor* cursor = nullptr;
-    std::shared_ptr<const std::vector<Posting>>
-        postings;  // Those that match it; its filter's cursors share them.
-    Amount owed;
-    Amount unexpired;
-    Offset last_unexpired = 0;
-    Size size = Size::large;
-    bool is_carried = false;
-
-    void count(const Posting& posting, uint64_t unix_ms);
-    store::Gap gap() const { return {unexpired.messages, last_unexpired}; }
+  enum class Room {
+    enough,
+    soon,     // The commit should wait for the removal that is under way.
+    blocked,  // The oldest segment has to stay, because a group is owed it and when_full is "refuse".
   };
 
-  bool remove_oldest_segment(Cause cause, Now now);
-  std::vector<Claim> find_claims(const store::Segment& segment, Now now);
-  void judge_backlogs(std::vector<Claim>& claims);
-  void choose_carried(std::vector<Claim>& claims);
-  void write_carried(store::Transaction& transaction, const Claim& claim, Now now);
-  void write_loss(store::Transaction& transaction, const Claim& claim, Offset first, Offset end);
-  bool remove_old_carried(uint64_t before_unix_us, Now now);
+  Retention(store::Store& store, const Settings& settings, CursorSet& cursors, Exchange& exchange,
+            const DeadLetters& letters, messages::StorageStats& stats)
+      : store_(store),
+        settings_(settings),
+        cursors_(cursors),
+        exchange_(exchange),
+        letters_(letters),
+        stats_(stats) {}
 
-  const config::Retention& settings() const { return exchange_.config().retention; }
+  // Whether the log may grow by `bytes` now. If they do not fit within max_bytes, removing starts.
+  Room ask_for(uint64_t bytes);
+  bool is_blocked() const { return is_blocked_; }
+
+  void step(Now now, Budget& budget);
+  // In the past while a step would get further.
+  Instant next_deadline(Now now) const;
+
+ private:
+  enum class Cause {
+    size,
+    age,
+    review,  // Of a carried segment, to give back the room of what has been acknowledged.
+  };
+  enum class Stage { finding, choosing, forfeiting, saving, replacing, compacting };
+
+  struct Target {
+    store::Segment segment;
+    Cause cause;
+  };
+
+  struct Removal {
+    Target target;
+    std::optional<Claims>
+        claims;  // Null until they are looked for, and again if they have to be looked for anew.
+    Stage stage = Stage::finding;
+    bool may_carry = true;
+    std::vector<store::CursorId> unsaved;
+  };
+
+  const config::Retention& limits() const { return settings_->retention; }
+  bool is_over_size() const;
+  void close_tail_if_ripe(Now now);
+  std::optional<Target> next_target(Now now) const;
+  bool is_waiting() const;
+  bool has_cursor_entered();
+  void advance(Now now, Budget& budget);
+  bool choose(Budget& budget);
+  void decide(Now now);
+  void forfeit(Cursor& cursor, const Claims::Owed& owed, Budget& budget);
+  void replace(Now now);
+  void start_again();
+  void end(Instant next_attempt = {});
 
   store::Store& store_;
+  const Settings& settings_;
+  CursorSet& cursors_;
   Exchange& exchange_;
+  const DeadLetters& letters_;
   messages::StorageStats& stats_;
+
+  std::optional<Removal> removal_;
+  uint64_t wanted_bytes_ = 0;
+  // The log may grow a little past this while segments are being removed. It is max_bytes, or the smallest
+  // that the log has been since that was lowered.
+  uint64_t ceiling_bytes_ = UINT64_MAX;
   bool is_blocked_ = false;
-  Instant next_attempt_while_blocked_;
+  Instant next_attempt_;  // After a removal that was blocked, or that found the disk full.
+  bool is_disk_full_ = false;
+  store::SegmentId last_reviewed_ = 0;
+  Instant next_review_;
+  bool is_short_of_room_ = false;
 };
 
 }  // namespace pssp::delivery

@@ -55,7 +55,6 @@ class Subscription {
   };
 
   enum class Phase { confirming, receiving, draining };
-  enum class Origin { created, adopted, resumed };  // How it came by its cursor.
   // An isolated member gets no delivery until it has answered all that it holds.
   enum class Isolation : uint8_t { none, making_way_for_suspect, holding_suspect };
 
@@ -66,7 +65,6 @@ class Subscription {
   const uint32_t id;
   const std::string worker_id;
   Phase phase = Phase::confirming;
-  Origin origin = Origin::created;
   uint32_t drain_requests = 0;  // UNSUBSCRIBEs that await their answer.
   bool forget_after_drain = false;
   // The member let a whole timeout pass without acknowledging anything, and has acknowledged nothing since.

@@ -1,6 +1,7 @@
 #include "broker/persistence/push/cursor_inboxes.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/text.h"
 
@@ -20,9 +21,7 @@ Inboxes::Position seek_in(delivery::Cursor& cursor, store::Offset from, const No
     from = feed.scan(std::nullopt, from, kPostingsPerScan, postings, budget);
     for (const store::Posting& posting : postings) {
       if (posting.has_expired(now.unix_ms()) || !cursor.backlog().owes(posting)) continue;
-      // A damaged message wakes too: the app is owed a GAP.
-      const store::RowPtr& row = feed.row_of(posting.offset, budget);
-      return {posting.offset, row ? row->stored_unix_us() / 1000 : 0};
+      return {posting.offset, feed.stored_unix_ms(posting.offset)};
     }
   }
   return {from, std::nullopt};
@@ -49,37 +48,33 @@ Inboxes::Position CursorInboxes::seek(const Lease& lease, store::Offset from, co
   return first;
 }
 
-std::optional<wire::Error> CursorInboxes::open(store::Transaction& transaction, const Lease& lease,
-                                               const Now& now) {
-  delivery::CursorSet& cursors = exchange_.cursors();
-  const Terms& terms = lease.terms;
-  const size_t missing = std::count_if(terms.filters.begin(), terms.filters.end(), [&](const auto& filter) {
+std::optional<wire::Error> CursorInboxes::check_limit(const Lease& lease) {
+  const std::vector<std::string>& filters = lease.terms.filters;
+  const size_t missing = std::count_if(filters.begin(), filters.end(), [&](const auto& filter) {
     return find_cursor(lease, filter) == nullptr;
   });
-  const uint32_t limit = exchange_.config().limits.cursors_per_principal;
-  if (missing > 0 && cursors.of_principal(lease.principal).size() + missing > limit) {
-    return wire::make_error(wire::code::kLimitExceeded,
-                            concat("the lease needs more than limits.cursors_per_principal (", limit, ')'));
-  }
-  for (const std::string& filter : terms.filters) {
-    delivery::Cursor* cursor = find_cursor(lease, filter);
-    if (cursor == nullptr) {
-      cursor = &cursors.add(cursors.describe_new({lease.principal, filter, terms.worker_id}, end(), 0),
-                            delivery::Cursor::Kind::durable, exchange_.config());
-    } else if (cursor->key().name.empty()) {
-      cursors.rename(*cursor, terms.worker_id);
+  const uint32_t limit = settings_->limits.cursors_per_principal;
+  if (missing == 0 || cursors_.count_of_principal(lease.principal) + missing <= limit) return std::nullopt;
+  return wire::make_error(wire::code::kLimitExceeded,
+                          concat("the lease needs more than limits.cursors_per_principal (", limit, ')'));
+}
+
+void CursorInboxes::open(store::Transaction& transaction, const Lease& lease, const Now& now) {
+  const Terms& terms = lease.terms;
+  for (const std::string& filter : std::set(terms.filters.begin(), terms.filters.end())) {
+    if (delivery::Cursor* cursor = find_cursor(lease, filter)) {
+      cursors_.change(
+          transaction, *cursor,
+          {.name = terms.worker_id, .idle_since_unix_ms = cursor->members().empty() ? now.unix_ms() : 0});
+    } else {
+      cursors_.create(transaction, {lease.principal, filter, terms.worker_id}, end(), now.unix_ms());
     }
-    if (cursor->members().empty()) cursor->idle_since_unix_ms = now.unix_ms();
-    // Should the transaction fail, the next save brings the disk into line with memory.
-    cursors.mark_unsaved(*cursor);
-    cursors.write(transaction, *cursor, cursor->snapshot());
   }
-  return std::nullopt;
 }
 
 delivery::Cursor* CursorInboxes::find_cursor(const Lease& lease, const std::string& filter) {
-  delivery::Cursor* own = exchange_.cursors().find({lease.principal, filter, lease.terms.worker_id});
-  return own != nullptr ? own : exchange_.cursors().find({lease.principal, filter, ""});
+  delivery::Cursor* own = cursors_.find({lease.principal, filter, lease.terms.worker_id});
+  return own != nullptr ? own : cursors_.find({lease.principal, filter, ""});
 }
 
 }  // namespace pssp::push

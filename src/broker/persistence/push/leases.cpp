@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "broker/persistence/refusals.h"
 #include "common/base/encoding.h"
 #include "common/base/text.h"
 #include "common/crypto/primitives.h"
@@ -15,7 +16,6 @@ constexpr std::string_view kCapabilityInUse = "capability_in_use";
 
 constexpr size_t kSubjectBytes = 16;
 constexpr size_t kMaxLeaseRowBytes = 32 * kKiB;
-constexpr size_t kRowsPerTransaction = 2048;
 
 std::string_view state_of(const Lease& lease, uint64_t unix_ms) {
   if (lease.terms.is_tombstone()) return "revoked";
@@ -42,20 +42,22 @@ std::optional<wire::Error> check_among_siblings(const Terms& terms, const std::v
 
 }  // namespace
 
-Leases::Leases(store::Database& database, CursorInboxes& inboxes, Outbox& outbox, const Now& now)
-    : database_(database), table_(database), inboxes_(inboxes), outbox_(outbox) {
+Leases::Leases(store::Store& store, CursorInboxes& inboxes, Outbox& outbox, const Now& now)
+    : database_(store.database),
+      committer_(store.committer),
+      table_(store.database),
+      inboxes_(inboxes),
+      outbox_(outbox) {
   table_.for_each([&](Lease lease) { insert(std::move(lease), now); });
 }
 
-std::string Leases::subject(int64_t principal) {
+std::optional<std::string> Leases::subject(int64_t principal) {
   std::string subject = table_.subject(principal);
   if (!subject.empty()) return subject;
   subject = to_base64url(crypto::random_bytes(kSubjectBytes));
-  require_room();
-  store::Transaction transaction(database_);
-  table_.add_subject(principal, subject);
-  transaction.commit();
-  return subject;
+  const auto write = [&](store::Transaction& /*transaction*/) { table_.add_subject(principal, subject); };
+  return database_.make_room(kMaxLeaseRowBytes) && committer_.commit(write) ? std::optional(subject)
+                                                                            : std::nullopt;
 }
 
 std::optional<wire::Error> Leases::check(const auth::Principal& owner, const Terms& terms,
@@ -93,11 +95,14 @@ std::optional<wire::Error> Leases::put(const auth::Principal& owner, const Terms
   lease.wake.from = old != nullptr && old->is_active(now.unix_ms()) ? old->wake.from : inboxes_.end();
 
   // Opting out must work on a full disk, and frees space.
-  if (old == nullptr || !terms.is_tombstone()) require_room();
-  store::Transaction transaction(database_);
-  if (auto refusal = inboxes_.open(transaction, lease, now)) return refusal;
-  lease.id = table_.write(lease);
-  transaction.commit();
+  const bool needs_room = old == nullptr || !terms.is_tombstone();
+  if (needs_room && !database_.make_room(kMaxLeaseRowBytes)) return persistence::disk_full_error();
+  if (auto refusal = inboxes_.check_limit(lease)) return refusal;
+  const bool is_committed = committer_.commit([&](store::Transaction& transaction) {
+    inboxes_.open(transaction, lease, now);
+    lease.id = table_.write(lease);
+  });
+  if (!is_committed) return persistence::disk_full_error();
   if (old != nullptr) erase({owner.id, terms.installation_id});
   insert(std::move(lease), now);
   return std::nullopt;
@@ -122,32 +127,38 @@ void Leases::forget_principal(int64_t principal) {
   for (const Lease* lease : owned_by(principal)) erase({principal, lease->terms.installation_id});
 }
 
-bool Leases::save_wakes() {
+Leases::Step Leases::save_wakes(store::Budget& budget) {
   auto& unsaved = outbox_.unsaved();
-  if (unsaved.empty()) return false;
-  const auto end =
-      std::next(unsaved.begin(), static_cast<ptrdiff_t>(std::min(unsaved.size(), kRowsPerTransaction)));
-  store::Transaction transaction(database_);
-  std::for_each(unsaved.begin(), end, [&](const Lease* lease) { table_.write_wake(lease->id, lease->wake); });
-  transaction.commit();
+  if (unsaved.empty()) return Step::done;
+  auto end = unsaved.begin();
+  const bool is_committed = committer_.commit([&](store::Transaction& /*transaction*/) {
+    do {
+      table_.write_wake((*end)->id, (*end)->wake);
+      budget.spend(store::cost::kSqlWrite);
+    } while (++end != unsaved.end() && !budget.is_spent());
+  });
+  budget.spend(store::cost::kTransaction);
+  if (!is_committed) return Step::disk_full;
   unsaved.erase(unsaved.begin(), end);
-  return !unsaved.empty();
+  return unsaved.empty() ? Step::done : Step::more_remains;
 }
 
-bool Leases::sweep(const Now& now) {
+Leases::Step Leases::sweep(const Now& now, store::Budget& budget) {
   std::vector<Key> obsolete;
   auto entry = leases_.lower_bound(sweep_from_);
-  for (size_t seen = 0; entry != leases_.end() && seen < kRowsPerTransaction; ++entry, ++seen) {
-    if (entry->second.keep_until_unix_ms <= now.unix_ms()) obsolete.push_back(entry->first);
+  for (; entry != leases_.end() && !budget.is_spent(); ++entry) {
+    const bool is_obsolete = entry->second.keep_until_unix_ms <= now.unix_ms();
+    if (is_obsolete) obsolete.push_back(entry->first);
+    budget.spend(is_obsolete ? store::cost::kSqlWrite : 1);
   }
+  const auto erase_rows = [&](store::Transaction& /*transaction*/) {
+    for (const Key& key : obsolete) table_.erase(leases_.at(key).id);
+  };
+  if (!obsolete.empty() && !committer_.commit(erase_rows)) return Step::disk_full;
   const bool has_more = entry != leases_.end();
   sweep_from_ = has_more ? entry->first : Key();
-  if (obsolete.empty()) return has_more;
-  store::Transaction transaction(database_);
-  for (const Key& key : obsolete) table_.erase(leases_.at(key).id);
-  transaction.commit();
   for (const Key& key : obsolete) erase(key);
-  return has_more;
+  return has_more ? Step::more_remains : Step::done;
 }
 
 std::vector<const Lease*> Leases::owned_by(int64_t principal) const {
@@ -172,11 +183,6 @@ void Leases::insert(Lease lease, const Now& now) {
 void Leases::erase(const Key& key) {
   outbox_.remove(leases_.at(key));
   leases_.erase(key);
-}
-
-void Leases::require_room() {
-  if (!database_.make_room(kMaxLeaseRowBytes))
-    throw store::StorageFull("the disk has no room for a push lease");
 }
 
 }  // namespace pssp::push

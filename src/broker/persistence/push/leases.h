@@ -9,27 +9,29 @@
 
 namespace pssp::push {
 
-// Every lease, in memory and on disk, and the rules for replacing one. A refusal, or a store::StorageFull,
+// Every lease, in memory and on disk, and the rules for replacing one. A refusal
 // leaves everything as it was.
 class Leases {
  public:
   // Loads them into the outbox.
-  Leases(store::Database& database, CursorInboxes& inboxes, Outbox& outbox, const Now& now);
+  Leases(store::Store& store, CursorInboxes& inboxes, Outbox& outbox, const Now& now);
 
-  // What the gateway knows a principal by. The first call for a principal makes it, and stores it.
-  std::string subject(int64_t principal);
+  // What the gateway knows a principal by. The first call for a principal makes it, and stores it; null if
+  // the disk has no room for that.
+  std::optional<std::string> subject(int64_t principal);
   // Empty if it never asked for one, in which case no capability is its own.
   std::string known_subject(int64_t principal) { return table_.subject(principal); }
 
-  // A lease or a tombstone. Unless it is refused, it is on disk when this returns.
+  // A lease or a tombstone. Unless it is refused, it is committed when this returns.
   std::optional<wire::Error> put(const auth::Principal& owner, const Terms& terms, const Now& now);
   json::Array describe(int64_t principal, const Now& now) const;
   // After the principal's deletion has committed.
   void forget_principal(int64_t principal);
 
-  // Each is one transaction of bounded size, and returns whether more remains.
-  bool save_wakes();
-  bool sweep(const Now& now);
+  // Each is one transaction, as large as the budget allows.
+  enum class Step { done, more_remains, disk_full };
+  Step save_wakes(store::Budget& budget);
+  Step sweep(const Now& now, store::Budget& budget);
 
  private:
   using Key = std::pair<int64_t, std::string>;  // The principal and the installation ID.
@@ -39,9 +41,9 @@ class Leases {
   const Lease* find(int64_t principal, const std::string& installation_id) const;
   void insert(Lease lease, const Now& now);
   void erase(const Key& key);
-  void require_room();
 
   store::Database& database_;
+  store::Committer& committer_;
   LeaseTable table_;
   CursorInboxes& inboxes_;
   Outbox& outbox_;

@@ -6,9 +6,9 @@ push_lib = static_library(
     'lease_table.cpp',
     'leases.cpp',
     'matcher.cpp',
+    'notifier.cpp',
     'outbox.cpp',
     'requests.cpp',
-    'service.cpp',
   ),
   dependencies: push_deps,
 )

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <filesystem>
 #include <system_error>
 
+#include "broker/persistence/recovery/backup_file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/wire/error.h"
@@ -13,13 +15,11 @@ namespace pssp::recovery {
 namespace {
 
 constexpr size_t kMaxBackupNameBytes = 100;
-// A step copies this many and as many as the database has grown by, so it gains on any publisher.
-constexpr uint64_t kPagesGainedPerStep = 64;
-constexpr uint64_t kMaxPagesPerStep = 2048;
-// Copying waits for the disk here, long before the kernel would make a write wait.
-constexpr uint64_t kMaxUnsyncedPages = 4096;
-constexpr auto kPollInterval = std::chrono::milliseconds(2);
-constexpr int kAllPages = -1;
+// The unit of backupStatus.
+constexpr uint64_t kStatusPageBytes = 4096;
+constexpr auto kBackupPollInterval = std::chrono::milliseconds(5);
+// A folder that takes longer to say whether a name is taken fails the backup later, instead of refusing it.
+constexpr auto kLongestNameCheck = std::chrono::milliseconds(100);
 
 bool is_valid_backup_name(std::string_view name) {
   const auto is_allowed = [](char c) {
@@ -34,6 +34,8 @@ bool is_valid_backup_name(std::string_view name) {
                       [name](const char* ending) { return name.ends_with(ending); });
 }
 
+}  // namespace
+
 std::string backup_name_for(Now now) {
   const auto seconds = static_cast<time_t>(now.unix_ms() / 1000);
   tm parts{};
@@ -42,8 +44,6 @@ std::string backup_name_for(Now now) {
   const std::string_view time(text.data(), strftime(text.data(), text.size(), "%Y%m%dT%H%M%S", &parts));
   return concat("pssp-", time, '.', concat(1000 + now.unix_ms() % 1000).substr(1), "Z.db");
 }
-
-}  // namespace
 
 wire::OrError<std::string> Backup::start(const std::string& directory, const std::optional<std::string>& name,
                                          Now now) {
@@ -56,77 +56,105 @@ wire::OrError<std::string> Backup::start(const std::string& directory, const std
                           ".draft or .lock"));
   }
   if (directory.empty()) return refusal("backups are off: set storage.backup_directory");
-  if (file_) return refusal(concat("the backup ", printable(path_), " is still running"));
+  if (is_running_) return refusal(concat("the backup ", printable(path_), " is still running"));
+  if (thread_ && !thread_->state().has_ended())
+    return refusal(concat("the backup ", printable(path_), " has failed, but is still waiting for its disk"));
   const std::string path =
       concat(directory, directory.ends_with('/') ? "" : "/", name.value_or(backup_name_for(now)));
-  if (path_exists(path)) return refusal(concat(printable(path), " already exists, and is never overwritten"));
+  const uint64_t expected_bytes = expected_backup_bytes(store_);
+  std::string error;
+  try {
+    thread_ = std::make_unique<BackupThread>(path, store_.database.path(), expected_bytes);
+  } catch (const std::system_error& failure) {
+    error = concat("cannot start a thread: ", failure.what());
+  }
+  if (error.empty() && name) {
+    const BackupThread::State state = thread_->wait_for(BackupThread::Phase::creating, kLongestNameCheck);
+    if (state.is_name_taken && state.has_ended()) return refusal(state.error);
+  }
 
   path_ = path;
   error_.clear();
   pages_done_ = 0;
-  pages_total_ = database_.integer("PRAGMA page_count");
-  is_copying_ = true;
-  next_step_ = now.steady;
-  try {
-    file_.emplace(path, database_.path());
-  } catch (const std::system_error& error) {
-    conclude(concat("cannot start a thread: ", error.what()));
-  }
+  pages_total_ = expected_bytes / kStatusPageBytes;
+  is_running_ = true;
+  next_step_ = last_progress_at_ = now.steady;
+  if (!error.empty()) conclude(error);
   return path;
 }
 
 json::Object Backup::status() const {
-  const char* state = file_ ? "running" : path_.empty() ? "idle" : error_.empty() ? "done" : "failed";
+  const char* state = is_running_ ? "running" : path_.empty() ? "idle" : error_.empty() ? "done" : "failed";
   json::Object status{{"state", state}, {"pagesDone", pages_done_}, {"pagesTotal", pages_total_}};
   if (!path_.empty()) status.set("file", path_);
   if (!error_.empty()) status.set("error", error_);
   return status;
 }
 
-void Backup::step(Now now) {
-  if (!file_) return;
-  const BackupFile::State file = file_->state();
-  if (file.phase == BackupFile::Phase::published || file.phase == BackupFile::Phase::failed) {
-    return conclude(file.error);
+void Backup::step(Now now, store::Budget& budget) {
+  using Phase = BackupThread::Phase;
+  if (!is_running_ || now.steady < next_step_) return;
+  const BackupThread::State state = thread_->state();
+  pages_done_ = state.synced_bytes / kStatusPageBytes;
+  pages_total_ = std::max(pages_total_, pages_done_ + 1);
+  if (state.phase == Phase::published) {
+    pages_done_ = pages_total_;
+    if (state.lacks_rows)
+      log::error("the backup lacks messages that are damaged: salvage it", {{"file", path_}});
   }
-  const bool may_copy = is_copying_ && file.phase == BackupFile::Phase::open &&
-                        pages_done_ < file.synced_pages + kMaxUnsyncedPages;
-  next_step_ = may_copy ? now.steady : now.steady + kPollInterval;
-  if (may_copy) copy_pages(file.draft_path, pages_for_step());
+  if (state.has_ended()) return conclude(state.error);
+
+  next_step_ = now.steady + kBackupPollInterval;
+  if (state.phase == Phase::awaiting_snapshot && !pin_) {
+    next_step_ = last_progress_at_ = now.steady;
+    return take_snapshot(budget);
+  }
+  if (state.phase == Phase::publishing) pin_.reset();
+  if (const std::string reason = reason_to_give_up(now, state); !reason.empty()) give_up(reason);
 }
 
-// A failure here is the database's own, and so the broker's.
-int Backup::pages_for_step() {
-  const uint64_t total = database_.integer("PRAGMA page_count");
-  const uint64_t grown = total - std::min(total, pages_total_);
-  const uint64_t pages = std::min(kPagesGainedPerStep + grown, kMaxPagesPerStep);
-  if (pages_done_ + pages < total) return static_cast<int>(pages);
+// What is wrong with the store itself is the broker's failure too, and so passes through.
+void Backup::take_snapshot(store::Budget& budget) {
   try {
+    if (!taker_) taker_.emplace(store_);
+    if (!taker_->step(budget)) return;
     save_progress_();
-  } catch (const store::StorageFull&) {
-    log::warning("the disk is full, so the backup lacks the last acknowledgements");
+    thread_->give(taker_->finish());
+    taker_.reset();
+    pin_.emplace(store_.files);
+  } catch (const store::StorageError&) {
+    throw;
+  } catch (const Failure& failure) {
+    give_up(failure.what());
   }
-  return kAllPages;
 }
 
-void Backup::copy_pages(const std::string& draft_path, int pages) {
-  try {
-    if (!copy_) copy_.emplace(database_, draft_path);
-    is_copying_ = !copy_->step(pages);
-  } catch (const Failure& failure) {
-    is_copying_ = false;
-    copy_.reset();
-    return file_->abandon(failure.what());
+std::string Backup::reason_to_give_up(Now now, const BackupThread::State& state) {
+  if (const std::pair progress(state.phase, state.synced_bytes); progress != last_progress_) {
+    last_progress_ = progress;
+    last_progress_at_ = now.steady;
   }
-  pages_done_ = copy_->pages_done();
-  pages_total_ = copy_->pages_total();
-  if (is_copying_) return file_->note_written(pages_done_);
-  copy_.reset();
-  file_->publish();
+  if (now.steady - last_progress_at_ > kLongestStall)
+    return concat("its disk has taken nothing for ", kLongestStall.count(), " seconds");
+
+  const uint64_t pinned_bytes = pin_ ? store_.files.pinned_bytes() : 0;
+  if (pinned_bytes == 0) return {};
+  std::error_code unknown;
+  const uint64_t free_bytes = std::filesystem::space(store_.disk.folder(), unknown).available;
+  if (pinned_bytes < free_bytes && !store_.files.is_out_of_room()) return {};
+  return concat("it is too slow, and the ", pinned_bytes,
+                " bytes of old files that are kept for it would fill the database's disk");
+}
+
+void Backup::give_up(const std::string& reason) {
+  thread_->abandon(reason);
+  conclude(reason);
 }
 
 void Backup::conclude(const std::string& error) {
-  stop();
+  is_running_ = false;
+  taker_.reset();
+  pin_.reset();
   error_ = error;
   if (error.empty()) {
     log::info("a backup is done", {{"file", path_}, {"pages", pages_total_}});
@@ -136,8 +164,10 @@ void Backup::conclude(const std::string& error) {
 }
 
 void Backup::stop() {
-  copy_.reset();
-  file_.reset();
+  is_running_ = false;
+  thread_.reset();
+  taker_.reset();
+  pin_.reset();
 }
 
 }  // namespace pssp::recovery

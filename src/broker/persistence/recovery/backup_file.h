@@ -1,53 +1,45 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
+#include <functional>
 #include <string>
-#include <thread>
+
+#include "broker/persistence/recovery/snapshot.h"
+#include "broker/persistence/store/draft.h"
 
 namespace pssp::recovery {
 
-// A backup's file, and a thread for all that may wait on its disk: creating, syncing, naming and removing it.
-// The owner only writes into the page cache, and polls.
+// About as large as a backup of the store will be.
+uint64_t expected_backup_bytes(store::Store& store);
+
+// A backup in the making: one SQLite file with the database's tables, and the rows of its messages in one
+// more table. It is written afresh, so it has nothing that was removed. Everything here waits for the
+// backup's disk, and throws a Failure.
 class BackupFile {
  public:
-  enum class Phase { creating, open, published, failed };
+  // Hears the size so far whenever that much is synced. It may sleep, or throw a Failure to end the backup.
+  using Progress = std::function<void(uint64_t bytes)>;
 
-  struct State {
-    Phase phase = Phase::creating;
-    std::string draft_path;  // To write to, once it is open.
-    uint64_t synced_pages = 0;
-    std::string error;
-  };
+  explicit BackupFile(const std::string& path);
 
-  BackupFile(std::string path, std::string database_path);
-  BackupFile(const BackupFile&) = delete;
-  BackupFile& operator=(const BackupFile&) = delete;
-  // Abandons it, unless publish() was called, and waits for the thread.
-  ~BackupFile();
-
-  State state() const;
-  void note_written(uint64_t pages);
-  // For both, the owner has closed the file. The first of them counts.
+  // Filling the database's own disk would stop publishers, so that is not found out by trying.
+  void check_room_beside(const std::string& database_path, uint64_t bytes) const;
+  // All that a database needs which holds its own rows.
+  void copy_tables(sqlite3* database, const Progress& progress);
+  // The tables, then the rows. Returns whether all rows were sound; the others are left out.
+  bool copy(const Snapshot& snapshot, const Progress& progress);
+  // Syncs it and gives it its name.
   void publish();
-  void abandon(std::string reason);
 
  private:
-  enum class Order { none, publish, abandon };
+  void check(int result) const;
+  void execute(sqlite3* connection, const char* script) const;
+  // Syncs and reports, if enough has been written since the last time.
+  void sync_if_due(const Progress& progress);
 
-  void give(Order order, std::string reason);
-  void run();
-  void keep_file();
-
-  const std::string path_;
-  const std::string database_path_;
-  mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  State state_;
-  uint64_t written_pages_ = 0;
-  Order order_ = Order::none;
-  std::string reason_;
-  std::thread thread_;
+  std::string action_;
+  store::Draft draft_;
+  UniqueFd file_;  // Opened before the first write, so that a sync reports every error.
+  uint64_t synced_bytes_ = 0;
 };
 
 }  // namespace pssp::recovery

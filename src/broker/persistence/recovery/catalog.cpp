@@ -5,6 +5,7 @@
 #include "broker/persistence/store/checksum.h"
 #include "broker/persistence/store/topic_table.h"
 #include "common/base/json.h"
+#include "common/wire/frame.h"
 
 namespace pssp::recovery {
 namespace {
@@ -13,18 +14,25 @@ namespace {
 constexpr uint64_t kMaxSegmentMessages = 1 << 22;
 
 void read_segments(Source& source, Catalog& catalog, Findings& findings) {
-  store::Segment previous{.end_offset = 1};
+  store::Segment previous{.end_offset = 1, .is_carried = true};
   const auto visit = [&](const Statement& row) {
-    const store::Segment segment{static_cast<store::SegmentId>(row.integer(0)), row.integer(1),
-                                 row.integer(2)};
+    const store::Segment segment{.id = static_cast<store::SegmentId>(row.integer(0)),
+                                 .first_offset = row.integer(1),
+                                 .end_offset = row.integer(2),
+                                 .file = row.integer(3),
+                                 .file_bytes = row.integer(4),
+                                 .is_carried = row.integer(5) != 0};
     if (segment.id <= previous.id || segment.first_offset < previous.end_offset ||
         segment.end_offset <= segment.first_offset || segment.end_offset > json::kMaxInteger ||
-        segment.end_offset - segment.first_offset > kMaxSegmentMessages) {
+        (segment.is_carried ? !previous.is_carried
+                            : segment.end_offset - segment.first_offset > kMaxSegmentMessages)) {
       return findings.add("segment ", row.integer(0), ": its bounds are damaged");
     }
     catalog.segments.push_back(previous = segment);
   };
-  source.scan("segments", "first_offset, end_offset", visit,
+  const char* columns = source.is_schema_two() ? "first_offset, end_offset, 0, 0, 0"
+                                               : "first_offset, end_offset, file, file_bytes, is_carried";
+  source.scan("segments", columns, visit,
               [&] { findings.add("segments: those after ", previous.id, " cannot all be read"); });
 }
 
@@ -46,18 +54,44 @@ void read_state(Source& source, Catalog& catalog, Findings& findings) {
   if (!catalog.tail_offset) findings.add("the log's state is missing, or disagrees with its segments");
 }
 
+// A damaged copy of the key would make every row look damaged, so the copy that checks itself comes first.
+void read_key(Source& source, Catalog& catalog, Findings& findings) {
+  std::optional<uint64_t> copy;
+  std::optional<uint64_t> original;
+  source.read("SELECT log_key FROM log_key_copy WHERE complement = ~log_key",
+              [&](const Statement& row) { copy = row.integer(0); });
+  source.read("SELECT log_key FROM log_state", [&](const Statement& row) { original = row.integer(0); });
+  if (!copy || copy != original) findings.add("the log's key or its copy is damaged");
+  catalog.key = store::LogKey{copy.value_or(original.value_or(0))};
+}
+
+void read_folder_state(Source& source, Catalog& catalog, Findings& findings) {
+  source.read("SELECT has_folder, commits, durable_end FROM log_state", [&](const Statement& row) {
+    catalog.has_folder = row.integer(0) != 0;
+    catalog.commits = row.integer(1);
+    if (!catalog.tail_offset) return;
+    if (row.integer(2) > *catalog.tail_offset + kMaxSegmentMessages)
+      return findings.add("the log's state has a damaged end");
+    catalog.durable_end = row.integer(2);
+  });
+  const auto visit = [&](const Statement& row) {
+    catalog.tails.push_back({static_cast<store::SegmentId>(row.integer(0)), row.integer(1)});
+  };
+  source.scan("tails", "file", visit, [&] { findings.add("tails: some cannot be read"); });
+}
+
 void read_topics(Source& source, Catalog& catalog, Findings& findings) {
-  std::vector<std::string>& names = catalog.topic_names;
+  const std::vector<std::string>& names = catalog.topic_names;
   const auto visit = [&](const Statement& row) {
     const uint64_t id = row.integer(0);
     if (store::checksum(row.bytes(1), id) != row.integer(2)) {
       return findings.add("topic ", id, ": its name fails its checksum");
     }
     if (id > names.size()) findings.add("topics ", names.size(), " to ", id - 1, " have no name");
-    names.resize(std::max<size_t>(names.size(), id + 1));
-    names[id] = row.bytes(1);
+    catalog.add_topic(
+        {static_cast<store::TopicId>(id), static_cast<int64_t>(row.integer(3)), std::string(row.bytes(1))});
   };
-  source.scan("topics", "name, checksum", visit,
+  source.scan("topics", source.is_schema_two() ? "name, checksum, 0" : "name, checksum, creator", visit,
               [&] { findings.add("topics: those from ", names.size(), " on cannot all be read"); });
 }
 
@@ -83,10 +117,32 @@ void read_counters(Source& source, Catalog& catalog, Findings& findings) {
 }  // namespace
 
 Catalog::Catalog(Source& source, Findings& findings) {
+  const size_t findings_before = findings.count();
   read_segments(source, *this, findings);
   read_state(source, *this, findings);
+  if (!source.is_schema_two()) {
+    read_key(source, *this, findings);
+    read_folder_state(source, *this, findings);
+  }
+  is_outline_sound = findings.count() == findings_before;
   read_topics(source, *this, findings);
   read_counters(source, *this, findings);
+}
+
+void Catalog::add_topic(store::TopicNote topic) {
+  topic_names.resize(std::max<size_t>(topic_names.size(), size_t{topic.topic} + 1));
+  topic_creators.resize(topic_names.size());
+  topic_names[topic.topic] = std::move(topic.name);
+  topic_creators[topic.topic] = topic.creator;
+}
+
+bool Catalog::confirm_topic(const store::Record& record) {
+  const std::optional<wire::Content> content = wire::parse_content(record.content, record.has_headers);
+  const std::string_view name = content ? content->topic : "";
+  if (record.topic < topic_names.size() && (!content || topic_names[record.topic] == name))
+    return content.has_value();
+  add_topic({record.topic, 0, std::string(name)});
+  return false;
 }
 
 }  // namespace pssp::recovery

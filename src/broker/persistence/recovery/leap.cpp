@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "broker/persistence/store/store.h"
-#include "common/base/text.h"
+#include "common/base/json.h"
 
 namespace pssp::recovery {
 namespace {
@@ -26,18 +25,6 @@ Leap plan_leap(store::Offset known_end, uint64_t known_unix_ms, uint64_t now_uni
     throw Failure("offsets would come too close to 2^53: check that the clock is not far in the future");
   }
   return {offset, is_clock_behind};
-}
-
-Leap leap_and_close(const std::string& path, store::Offset at_least, store::AuditEntry entry) {
-  store::Store store(path, {});
-  const std::vector<store::AuditEntry> newest = store.audit.newest_before(INT64_MAX, 1);
-  const Leap leap = plan_leap(std::max(store.log.end(), at_least),
-                              newest.empty() ? 0 : newest.front().unix_ms, entry.unix_ms);
-  store.log.skip_to(leap.offset);
-  entry.detail += concat("offsets and sequences go on from ", leap.offset);
-  store.audit.add(entry);
-  if (!store.database.finish()) throw Failure(concat("the disk that holds ", printable(path), " is full"));
-  return leap;
 }
 
 }  // namespace pssp::recovery

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <string>
-
-#include "broker/persistence/store/audit_trail.h"
+#include "broker/persistence/store/types.h"
 
 namespace pssp::recovery {
 
@@ -19,9 +17,5 @@ struct Leap {
 // `known_end` is past the last offset that is known to have been given, and `known_unix_ms` is a time that is
 // known to have passed. Throws a Failure if no numbers would be left.
 Leap plan_leap(store::Offset known_end, uint64_t known_unix_ms, uint64_t now_unix_ms);
-
-// Makes a database that no broker has open ready to serve: leaps at least to `at_least`, adds `entry` to the
-// audit trail, and leaves the file synced and without need of its WAL.
-Leap leap_and_close(const std::string& path, store::Offset at_least, store::AuditEntry entry);
 
 }  // namespace pssp::recovery

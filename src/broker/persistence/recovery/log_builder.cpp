@@ -1,75 +1,88 @@
 #include "broker/persistence/recovery/log_builder.h"
 
-#include <algorithm>
-#include <tuple>
-
 #include "broker/persistence/store/topic_table.h"
 #include "common/base/text.h"
 
 namespace pssp::recovery {
 
-void LogBuilder::add(const store::Row& row) {
-  constexpr store::Options kSizes;
-  if (row.first_offset() != segment_.end_offset || segment_.bytes >= kSizes.segment_bytes ||
-      postings_.size() >= kSizes.segment_messages) {
-    seal();
+LogBuilder::LogBuilder(store::Database& database, store::Disk* disk)
+    : database_(database),
+      disk_(disk),
+      key_(store::LogKey{database.integer("SELECT log_key FROM log_state")}) {
+  if (disk_ == nullptr) {
+    database_.execute(kCreateRowTable);
+    return;
   }
-  if (!transaction_) {
-    transaction_.emplace(database_);
-    segment_ = {.id = segment_.id + 1, .first_offset = row.first_offset()};
+  if (!disk_->create_folder(store::make_stamp(key_, 0)))
+    throw store::StorageFull(concat("the disk that holds ", printable(database_.path()), " is full"));
+  database_.run("UPDATE log_state SET has_folder = 1");
+}
+
+void LogBuilder::add(const store::Row& row, bool is_carried) {
+  is_carried &= !has_whole_segment_;
+  if (builder_) {
+    const store::Segment& segment = builder_->segment();
+    const bool follows = is_carried || (!segment.is_carried && row.first_offset() == segment.end_offset);
+    if (!follows || builder_->is_full()) close_segment();
   }
-  rows_.insert(row);
-  marks_.note(row);
-  segment_.end_offset = row.end_offset();
-  segment_.last_stored_unix_us = row.stored_unix_us();
-  segment_.bytes += row.blob().size();
+  if (!builder_) begin_segment(is_carried);
+  const std::string_view stored = builder_->add(row);
+  if (disk_ == nullptr)
+    database_.run("INSERT INTO log VALUES (?, ?)", row.first_offset(), store::Blob{stored});
   for (store::Offset offset = row.first_offset(); offset < row.end_offset(); ++offset) {
     const store::Record record = row.record(offset);
-    postings_.push_back(record.posting());
     if (record.topic >= topics_.size()) topics_.resize(size_t{record.topic} + 1);
     topics_[record.topic].last_sequence = record.sequence;
   }
 }
 
-void LogBuilder::seal() {
-  if (!transaction_) return;
-  std::sort(postings_.begin(), postings_.end(), [](const store::Posting& a, const store::Posting& b) {
-    return std::tie(a.topic, a.offset) < std::tie(b.topic, b.offset);
+void LogBuilder::begin_segment(bool is_carried) {
+  has_whole_segment_ |= !is_carried;
+  transaction_.emplace(database_);
+  builder_.emplace(store::Segment{.id = ++last_segment_, .is_carried = is_carried}, key_, sizes_);
+}
+
+void LogBuilder::close_segment() {
+  if (!builder_) return;
+  builder_->write_postings(database_, [this](store::TopicId topic) {
+    const store::SegmentBuilder::RunEnd end = topics_[topic];
+    topics_[topic].previous_segment = last_segment_;
+    return end;
   });
-  store::PostingsWriter writer(database_, segment_);
-  for (size_t i = 0; i < postings_.size(); ++i) {
-    const store::TopicId id = postings_[i].topic;
-    writer.add_posting(postings_[i]);
-    if (i + 1 < postings_.size() && postings_[i + 1].topic == id) continue;
-    writer.end_topic(id, topics_[id].last_sequence, std::exchange(topics_[id].last_segment, segment_.id));
-  }
-  segment_.bytes += writer.finish();
-  database_.run("INSERT INTO segments VALUES (?, ?, ?, ?, ?)", segment_.id, segment_.first_offset,
-                segment_.end_offset, segment_.last_stored_unix_us, segment_.bytes);
-  marks_.write_tail(*transaction_);
+  if (disk_ != nullptr) builder_->write_file(database_, *disk_, last_segment_);
+  builder_->write_segment(database_);
+  builder_.reset();
   transaction_->commit();
   transaction_.reset();
-  postings_.clear();
   database_.checkpoint_if_due();
 }
 
-void LogBuilder::finish(const std::vector<std::string>& names, store::Offset end) {
-  seal();
-  const store::SegmentId next_segment = segment_.id + 1;
+// The floor stands in for the counters of topics that have no message left, since no sequence exceeds its
+// message's offset.
+void LogBuilder::finish(const Catalog& catalog, store::Offset next_offset) {
+  close_segment();
+  const store::SegmentId next_segment = last_segment_ + 1;
+  const std::vector<std::string>& names = catalog.topic_names;
   topics_.resize(names.size());
   store::TopicTable table(database_);
+  store::Transaction names_first(database_);  // The table writes counters only for names that are committed.
   for (size_t i = 0; i < names.size(); ++i) {
     // IDs have no holes. No client can publish to the stand-in, and no message has it.
-    const store::TopicId id = table.add(names[i].empty() ? concat("$lost/", i) : names[i]);
-    table[id].sealed_sequence = topics_[id].last_sequence;
-    table[id].last_segment = topics_[id].last_segment;
+    const store::TopicId id =
+        table.add(names[i].empty() ? concat("$lost/", i) : names[i], catalog.topic_creators[i]);
+    table.write(names_first, id, catalog.topic_creators[i]);
+    table[id].closed_sequence = topics_[id].last_sequence;
+    table[id].last_segment = topics_[id].previous_segment;
     table.note_lag(id, next_segment);
   }
+  names_first.commit();
+
   store::Transaction transaction(database_);
-  table.write_from(0);
   table.write_counters(transaction, next_segment, SIZE_MAX, std::nullopt);
-  database_.run("UPDATE log_state SET tail_offset = ?1, next_segment = ?2, counters_from_segment = ?2", end,
-                next_segment);
+  database_.run(
+      "UPDATE log_state SET tail_offset = ?1, durable_end = ?1, sequence_floor = ?1 - 1, next_segment = ?2, "
+      "counters_from_segment = ?2, next_tail = ?2",
+      next_offset, next_segment);
   transaction.commit();
 }
 

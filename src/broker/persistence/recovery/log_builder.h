@@ -3,38 +3,42 @@
 #include <optional>
 #include <vector>
 
-#include "broker/persistence/store/postings.h"
-#include "broker/persistence/store/producer_marks.h"
-#include "broker/persistence/store/row_table.h"
+#include "broker/persistence/recovery/catalog.h"
+#include "broker/persistence/store/segment_builder.h"
 
 namespace pssp::recovery {
 
-// Fills an empty log from rows that keep their offsets, and derives the index, counters and producer marks
-// from them. A segment ends at every hole, so what was lost is simply not retained.
+// The table in which a backup or a salvaged file holds its rows. Having it is what makes a file one of those.
+inline constexpr const char* kCreateRowTable =
+    "CREATE TABLE log (first_offset INTEGER PRIMARY KEY, data BLOB NOT NULL)";
+
+// Fills an empty log from rows that keep their offsets, and derives the index and the counters from them. A
+// whole segment ends at every hole, so what was lost is simply not retained.
 class LogBuilder {
  public:
-  explicit LogBuilder(store::Database& database) : database_(database) {}
+  // The rows go into files on `disk`, or if that is null into the database itself.
+  LogBuilder(store::Database& database, store::Disk* disk);
 
-  // In offset order.
-  void add(const store::Row& row);
-  // Seals what was added. Other transactions may follow.
-  void seal();
-  // `names` is by topic ID, and empty where a name is lost.
-  void finish(const std::vector<std::string>& names, store::Offset end);
+  // In offset order. A row that follows a whole segment is not carried, whatever `is_carried` says.
+  void add(const store::Row& row, bool is_carried);
+  // Closes what was added. Other transactions may follow.
+  void close_segment();
+  // New offsets and sequences will start at `next_offset`.
+  void finish(const Catalog& catalog, store::Offset next_offset);
 
  private:
-  struct Topic {
-    uint64_t last_sequence = 0;
-    store::SegmentId last_segment = 0;
-  };
+  void begin_segment(bool is_carried);
 
+  const store::Options sizes_{};
   store::Database& database_;
-  store::RowTable rows_{database_, 0};
-  store::ProducerMarks marks_{database_};
+  store::Disk* disk_;
+  store::LogKey key_;
   std::optional<store::Transaction> transaction_;  // One for each segment.
-  store::Segment segment_;
-  std::vector<store::Posting> postings_;
-  std::vector<Topic> topics_;
+  std::optional<store::SegmentBuilder> builder_;
+  store::SegmentId last_segment_ = 0;
+  bool has_whole_segment_ = false;
+  // By topic: its last sequence, and the last closed segment that has it.
+  std::vector<store::SegmentBuilder::RunEnd> topics_;
 };
 
 }  // namespace pssp::recovery

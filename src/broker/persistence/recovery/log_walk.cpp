@@ -2,36 +2,75 @@
 
 #include <algorithm>
 
-#include "common/wire/frame.h"
+#include "broker/persistence/recovery/folder_walk.h"
+#include "broker/persistence/store/schema_two.h"
 
 namespace pssp::recovery {
 
 using store::Offset;
 
-LogWalk::LogWalk(Source& source, Findings& findings, const Visitor& visit)
-    : source_(source), findings_(findings), catalog_(source, findings) {
-  const auto read_row = [&](const Statement& stored) {
-    const store::RowPtr row = store::Row::parse(stored.integer(0), stored.bytes(1));
-    if (!row || row->first_offset() < end_) {
-      met_unreadable_ = true;
-      return;
-    }
-    pass_over(row->first_offset());
-    take(*row);
-    visit(*row);
-  };
-  source.scan("log", "data", read_row, [this] { met_unreadable_ = true; });
+LogWalk::LogWalk(Source& source, Catalog& catalog, Findings& findings, Visitor visit)
+    : source_(source), catalog_(catalog), findings_(findings), visit_(std::move(visit)) {
+  if (source.uses_folder()) {
+    read_folder();
+  } else {
+    read_table();
+  }
+}
 
-  const Offset sealed_end = catalog_.segments.empty() ? 1 : catalog_.segments.back().end_offset;
-  const bool ends_unreadable = std::exchange(met_unreadable_, false);
+void LogWalk::read_folder() {
+  const FolderWalk folder(
+      source_, catalog_, findings_,
+      {.row = [this](const store::Row& row) { offer(row); },
+       .trailer = [this](std::string_view trailer) { notes_.add_trailer(trailer, catalog_); }});
+  lost_commits_ = folder.lost_commits();
+  pass_over_to_known_end(folder.durable_end());
+  if (folder.may_lack_last_messages()) lose(end_, end_ + 1, true);
+}
+
+void LogWalk::read_table() {
+  const auto read_row = [this](const Statement& stored) {
+    const store::RowPtr row = parse_table_row(stored.integer(0), stored.bytes(1));
+    if (!row || row->first_offset() != stored.integer(0) || !offer(*row)) met_unreadable_ = true;
+  };
+  source_.scan("log", "data", read_row, [this] { met_unreadable_ = true; });
+
+  const bool ends_unreadable = met_unreadable_;
+  met_unreadable_ = false;
   const size_t losses_before = losses_.size();
-  pass_over(std::max(end_, catalog_.tail_offset.value_or(sealed_end)));
-  if (!ends_unreadable) return;
-  // Only a segment says where it ends, so what could not be read may have been any number of messages.
+  pass_over_to_known_end(catalog_.durable_end);
+  // Unless something says where the log ends, what could not be read may have been any number of messages.
   const std::string later_rows = concat("SELECT 1 FROM log WHERE first_offset >= ", end_);
-  const bool was_all_sealed =
-      losses_.size() > losses_before && Statement(source.database(), later_rows).step() == SQLITE_DONE;
-  if (!was_all_sealed) lose(end_, end_ + 1, true);
+  const bool is_end_known =
+      losses_.size() > losses_before &&
+      (catalog_.durable_end != 0 || Statement(source_.database(), later_rows).step() == SQLITE_DONE);
+  if (source_.is_schema_two() && store::schema_two::has_lost_commits(source_.database())) {
+    findings_.add("the write-ahead log has a damaged frame, and SQLite does not read the commits behind it");
+    lost_commits_ = true;
+  }
+  if (lost_commits_ || (ends_unreadable && !is_end_known)) lose(end_, end_ + 1, true);
+}
+
+store::RowPtr LogWalk::parse_table_row(Offset first_offset, std::string_view data) {
+  if (!source_.is_schema_two()) return store::Row::parse(data, catalog_.key);
+  store::schema_two::ParsedRow parsed = store::schema_two::parse_row(first_offset, data);
+  for (const auto& [producer, publish_id] : parsed.marks)
+    notes_.add_mark({producer.packed(), store::Mark(publish_id)}, parsed.row->stored_unix_us());
+  return std::move(parsed.row);
+}
+
+bool LogWalk::offer(const store::Row& row) {
+  if (row.first_offset() < end_) return false;
+  pass_over(row.first_offset());
+  take(row);
+  const store::Segment* segment = segment_of(row.first_offset());
+  visit_(row, segment != nullptr && segment->is_carried);
+  return true;
+}
+
+void LogWalk::pass_over_to_known_end(Offset durable_end) {
+  const Offset closed_end = catalog_.segments.empty() ? 1 : catalog_.segments.back().end_offset;
+  pass_over(std::max({end_, catalog_.tail_offset.value_or(closed_end), durable_end}));
 }
 
 void LogWalk::take(const store::Row& row) {
@@ -40,7 +79,7 @@ void LogWalk::take(const store::Row& row) {
   bool is_indexed = true;
   for (Offset offset = row.first_offset(); offset < row.end_offset(); ++offset) {
     const store::Record record = row.record(offset);
-    is_named &= confirm_topic(record);
+    is_named &= catalog_.confirm_topic(record);
     is_in_order &= check_sequence(record);
     is_indexed &= agrees_with_index(record);
   }
@@ -52,16 +91,6 @@ void LogWalk::take(const store::Row& row) {
   if (!is_indexed) report("the index disagrees with the messages");
   messages_ += row.end_offset() - row.first_offset();
   end_ = row.end_offset();
-}
-
-bool LogWalk::confirm_topic(const store::Record& record) {
-  std::vector<std::string>& names = catalog_.topic_names;
-  names.resize(std::max<size_t>(names.size(), size_t{record.topic} + 1));
-  const std::optional<wire::Content> content = wire::parse_content(record.content, record.has_headers);
-  if (!content) return false;
-  if (names[record.topic] == content->topic) return true;
-  names[record.topic] = content->topic;
-  return false;
 }
 
 // Sequences jump only where offsets do, and never pass them.
@@ -81,12 +110,20 @@ bool LogWalk::check_sequence(const store::Record& record) {
 bool LogWalk::agrees_with_index(const store::Record& record) {
   const store::Segment* segment = segment_of(record.offset);
   if (segment == nullptr) return record.offset >= catalog_.tail_offset.value_or(0);
-  const auto& [posting, sequence] = index_[record.offset - segment->first_offset];
+  const std::span<const Indexed> found = indexed_in(record.offset, record.offset + 1);
+  if (found.empty()) return !is_index_sound_;  // A damaged index was reported when it was loaded.
+  const auto& [posting, sequence] = found.front();
   const store::Posting actual = record.posting();
-  // A hole in the index was reported when it was loaded.
-  return sequence == 0 ||
-         (sequence == record.sequence && posting.topic == actual.topic && posting.bytes == actual.bytes &&
-          posting.expires_unix_ms == actual.expires_unix_ms);
+  return (segment->is_carried || sequence == record.sequence) && posting.topic == actual.topic &&
+         posting.bytes == actual.bytes && posting.expires_unix_ms == actual.expires_unix_ms;
+}
+
+std::span<const LogWalk::Indexed> LogWalk::indexed_in(Offset first, Offset end) const {
+  const auto from = [this](Offset offset) {
+    return std::partition_point(index_.begin(), index_.end(),
+                                [offset](const Indexed& each) { return each.posting.offset < offset; });
+  };
+  return {from(first), from(end)};
 }
 
 // Offsets that neither a segment nor the tail claims were removed by retention, or skipped.
@@ -102,7 +139,12 @@ void LogWalk::pass_over(Offset offset) {
        next < catalog_.segments.size() && catalog_.segments[next].first_offset < offset; ++next) {
     const store::Segment& segment = catalog_.segments[next];
     const Offset first = std::max(from, segment.first_offset);
-    if (first < segment.end_offset) lose(first, std::min(offset, segment.end_offset), false);
+    if (first >= segment.end_offset) continue;
+    if (segment.is_carried) {
+      lose_carried(first, std::min(offset, segment.end_offset));
+    } else {
+      lose(first, std::min(offset, segment.end_offset), false);
+    }
   }
   const Offset first_in_tail = std::max(from, catalog_.tail_offset.value_or(offset));
   if (first_in_tail < offset) lose(first_in_tail, offset, false);
@@ -110,13 +152,22 @@ void LogWalk::pass_over(Offset offset) {
   unbroken_since_ = end_ = offset;
 }
 
+// Only the index says which offsets a carried segment had.
+void LogWalk::lose_carried(Offset first, Offset end) {
+  const store::Segment& segment = *segment_of(first);
+  const std::span<const Indexed> lost = indexed_in(first, end);
+  if (!lost.empty()) {
+    lose(lost.front().posting.offset, lost.back().posting.offset + 1, false);
+    losses_.back().is_sparse = true;
+  } else if (!is_index_sound_ && (first == segment.first_offset || end == segment.end_offset)) {
+    lose(end - 1, end, true);
+  }
+}
+
 void LogWalk::lose(Offset first, Offset end, bool is_open_ended) {
   Loss loss{first, end, is_open_ended};
-  if (const store::Segment* segment = segment_of(first)) {
-    for (Offset offset = first; offset < std::min(end, segment->end_offset); ++offset) {
-      const Indexed& indexed = index_[offset - segment->first_offset];
-      if (indexed.sequence != 0) loss.postings.push_back(indexed.posting);
-    }
+  if (segment_of(first) != nullptr) {
+    for (const Indexed& indexed : indexed_in(first, end)) loss.postings.push_back(indexed.posting);
   }
   findings_.add(describe_offsets(first, end), is_open_ended ? " and perhaps later ones" : "",
                 ": the messages are damaged or missing");
@@ -139,27 +190,29 @@ const store::Segment* LogWalk::segment_of(Offset offset) {
 }
 
 void LogWalk::load_index(const store::Segment& segment) {
-  index_.assign(segment.end_offset - segment.first_offset, {});
-  bool is_sound = true;
+  index_.clear();
+  is_index_sound_ = true;
+  if (first_whole_segment_ == 0 && !segment.is_carried) first_whole_segment_ = segment.id;
   std::vector<store::Posting> postings;
   try {
     store::PostingsTable(source_.database()).for_each_run(segment.id, [&](const store::TopicRun& run) {
-      check_run(segment, run);
+      if (!segment.is_carried) check_run(segment, run);
       postings.clear();
       run.unpack(segment, 0, SIZE_MAX, postings);
       uint64_t sequence = run.last_sequence - postings.size();
       for (const store::Posting& posting : postings) {
         if (posting.offset >= segment.end_offset) throw store::Damage("a posting is outside its segment");
-        index_[posting.offset - segment.first_offset] = {posting, ++sequence};
+        index_.push_back({posting, ++sequence});
       }
     });
   } catch (const store::StorageError&) {
-    is_sound = false;
+    is_index_sound_ = false;
   }
-  if (is_sound &&
-      std::none_of(index_.begin(), index_.end(), [](const Indexed& i) { return i.sequence == 0; })) {
-    return;
-  }
+  std::sort(index_.begin(), index_.end(),
+            [](const Indexed& a, const Indexed& b) { return a.posting.offset < b.posting.offset; });
+  is_index_sound_ &=
+      segment.is_carried ? !index_.empty() : index_.size() == segment.end_offset - segment.first_offset;
+  if (is_index_sound_) return;
   are_chains_whole_ = false;
   findings_.add("segment ", segment.id, ": the index of ",
                 describe_offsets(segment.first_offset, segment.end_offset), " is damaged");
@@ -168,7 +221,7 @@ void LogWalk::load_index(const store::Segment& segment) {
 void LogWalk::check_run(const store::Segment& segment, const store::TopicRun& run) {
   const store::SegmentId before = std::exchange(so_far(run.topic).segment, segment.id);
   const bool is_chained =
-      before != 0 ? run.previous_segment == before : run.previous_segment < catalog_.segments.front().id;
+      before != 0 ? run.previous_segment == before : run.previous_segment < first_whole_segment_;
   if (are_chains_whole_ && !is_chained) {
     findings_.add("segment ", segment.id, ": the index of topic ", run.topic, " follows segment ",
                   run.previous_segment, ", which does not have it");

@@ -2,32 +2,30 @@
 
 #include <string>
 
-#include "broker/persistence/recovery/leap.h"
-#include "broker/persistence/recovery/source.h"
+#include "broker/persistence/recovery/rebuild.h"
 #include "broker/persistence/store/draft.h"
 
 namespace pssp::recovery {
 
-// Puts a copy of a verified file in the database's place. The caller holds the database's Lock.
+// Puts a database that is built from a verified source in the place of another, or of the file that a
+// symbolic link there leads to. The caller holds the database's Lock.
 class Restore {
  public:
-  // Copies the file, and changes nothing else.
-  Restore(Source& backup, std::string sqlite_path);
+  // Builds the database beside that place, and changes nothing else. `actor` is for the audit trail.
+  Restore(Source& backup, const std::string& sqlite_path, const std::string& actor);
 
-  struct Result {
-    Leap leap;
-    std::string kept_path;  // Where the database that was there is now; empty if there was none.
-  };
+  const Leap& leap() const { return leap_; }
 
-  // The Source is closed by now, since it may be the database itself. `actor` is for the audit trail.
-  Result finish(const std::string& actor);
+  // The Source is closed by now, since it may be the database itself. Returns where the database that was
+  // there is now; empty if there was none.
+  std::string finish();
 
  private:
-  std::string set_aside(uint64_t unix_ms) const;
+  std::string set_aside() const;
 
-  std::string backup_path_;
-  std::string sqlite_path_;
+  std::string path_;
   store::Draft draft_;
+  Leap leap_;
 };
 
 }  // namespace pssp::recovery

@@ -1,9 +1,9 @@
 #include "broker/persistence/recovery/source.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <optional>
 
-#include "broker/persistence/store/schema.h"
 #include "common/base/text.h"
 
 namespace pssp::recovery {
@@ -53,11 +53,24 @@ std::string_view Statement::bytes(int column) const {
   return {data, static_cast<size_t>(sqlite3_column_bytes(get(), column))};
 }
 
-Source::Source(const std::string& path) : database_(path, {}) {
+std::string follow_links(const std::string& path) {
+  constexpr int kMaxLinks = 40;  // As many as the kernel follows.
+  std::string followed = path;
+  for (int links = 0; links < kMaxLinks; ++links) {
+    std::error_code is_no_link;
+    const std::string target = std::filesystem::read_symlink(followed, is_no_link);
+    if (is_no_link) return followed;
+    followed = resolve_beside(followed, target);
+  }
+  throw_system_failure("cannot open " + printable(path), ELOOP);
+}
+
+Source::Source(const std::string& path) : path_(path), database_(follow_links(path), {}) {
   // Despite its name, writable_schema is what lets SQLite read a file that was cut short.
   database_.execute("PRAGMA query_only=ON; PRAGMA writable_schema=ON; PRAGMA cell_size_check=ON");
   store::check_schema(database_);
   version_ = database_.integer("PRAGMA user_version");
+  uses_folder_ = version_ >= store::kFirstVersionWithFolder && !store::has_table(database_, "log");
 }
 
 void Source::scan(std::string_view table, std::string_view columns, const Visitor& visit,

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "broker/persistence/store/database.h"
+#include "broker/persistence/store/schema.h"
 
 // Checking, salvaging, backing up and restoring a database (docs/recovery.md).
 namespace pssp::recovery {
@@ -27,7 +27,12 @@ class Statement {
   std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement_{nullptr, sqlite3_finalize};
 };
 
-// A database file that may be damaged, and is only read. Its WAL is read with it, and stays as it is.
+// The file that `path` leads to through any symbolic links, which need not exist. A database's WAL and folder
+// lie beside that file.
+std::string follow_links(const std::string& path);
+
+// A database or a backup that may be damaged, and is only read. A database's WAL and folder are read with it,
+// and stay as they are.
 class Source {
  public:
   using Visitor = std::function<void(const Statement&)>;
@@ -36,9 +41,14 @@ class Source {
   explicit Source(const std::string& path);
 
   store::Database& database() { return database_; }
+  // As it was given.
+  const std::string& path() const { return path_; }
   uint64_t version() const { return version_; }
   // The first schema had principals alone.
-  bool has_log() const { return version_ >= 2; }
+  bool has_log() const { return version_ >= store::kFirstVersionWithLog; }
+  bool is_schema_two() const { return version_ == store::kFirstVersionWithLog; }
+  // Otherwise its messages are in its table `log`, as in every backup and in schema 2.
+  bool uses_folder() const { return uses_folder_; }
 
   // Visits `rowid, columns` of each row that can be read, in order, and reads on beyond broken pages.
   // `on_break` is called wherever rows were passed over.
@@ -49,8 +59,10 @@ class Source {
   bool read(const std::string& sql, const Visitor& visit);
 
  private:
+  std::string path_;
   store::Database database_;
   uint64_t version_ = 0;
+  bool uses_folder_ = false;
 };
 
 }  // namespace pssp::recovery

@@ -20,7 +20,8 @@ std::vector<PlainTable> plain_tables(store::Database& output) {
             FROM (SELECT name FROM pragma_table_info(tables.name) WHERE pk ORDER BY pk))
     FROM sqlite_schema AS tables JOIN pragma_table_list USING (name, type)
     WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name NOT IN
-      ('log', 'log_state', 'segments', 'postings', 'topics', 'topic_counters', 'cursors', 'carried')
+      ('log', 'log_state', 'segments', 'postings', 'topics', 'topic_counters', 'cursors', 'layouts', 'tails',
+       'log_key_copy', 'recent_marks')
     ORDER BY tables.rowid)sql");
   std::vector<PlainTable> tables;
   while (query.next())

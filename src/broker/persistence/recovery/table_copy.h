@@ -5,8 +5,8 @@
 
 namespace pssp::recovery {
 
-// Copies what can be read of every table that salvage does not rebuild, into an empty database of the same
-// version. A row that breaks a constraint, such as a grant whose principal is lost, is left out.
+// Copies what can be read of every table that is not rebuilt from the messages, into an empty database of the
+// same version. A row that breaks a constraint, such as a grant whose principal is lost, is left out.
 void copy_plain_tables(Source& source, store::Database& output, Findings& lost);
 
 }  // namespace pssp::recovery

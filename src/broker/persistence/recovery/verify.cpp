@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "broker/persistence/recovery/cursor_walk.h"
+#include "broker/persistence/store/checksum.h"
 
 namespace pssp::recovery {
 namespace {
@@ -25,16 +26,27 @@ void check_structure(Source& source, Findings& findings) {
   }
 }
 
+void check_marks(Source& source, Findings& findings) {
+  source.read("SELECT id, data FROM recent_marks", [&](const Statement& row) {
+    if (!store::open_blob(row.bytes(1), row.integer(0)))
+      findings.add("the producers' marks fail their checksum");
+  });
+}
+
 }  // namespace
 
 Verdict verify(Source& source) {
   Verdict verdict;
   check_structure(source, verdict.damage);
   if (!source.has_log()) return verdict;
-  LogWalk log(source, verdict.damage, [](const store::Row&) {});
-  const CursorWalk cursors(source, log, verdict.damage, [](store::CursorId, const store::Record&) {});
+  Catalog catalog(source, verdict.damage);
+  CursorWalk cursors(source, catalog, verdict.damage);
+  LogWalk log(source, catalog, verdict.damage, [](const store::Row&, bool) {});
+  cursors.check_against(log);
+  check_marks(source, verdict.damage);
   verdict.messages = log.messages();
-  verdict.topics = log.topic_names().size();
+  for (const auto& [offset, copy] : cursors.copies().messages()) verdict.messages += copy.sound_copy ? 1 : 0;
+  verdict.topics = catalog.topic_names.size();
   verdict.cursors = cursors.cursors().size();
   return verdict;
 }

@@ -35,13 +35,11 @@ void AuditTrail::add(const AuditEntry& entry) {
                 entry.outcome, bounded_field(entry.detail));
 }
 
-void AuditTrail::add_if_room(const AuditEntry& entry) {
-  try {
-    if (!database_.make_room(4 * kMaxFieldBytes)) throw StorageFull("the reserve is all that is left");
-    add(entry);
-  } catch (const StorageFull&) {
-    log::warning("the disk is full, so this audit entry was not stored", entry.to_json());
-  }
+void AuditTrail::add_if_room(Committer& committer, const AuditEntry& entry) {
+  if (database_.make_room(4 * kMaxFieldBytes) &&
+      committer.commit([&](Transaction& /*transaction*/) { add(entry); }))
+    return;
+  log::warning("the disk is full, so this audit entry was not stored", entry.to_json());
 }
 
 std::vector<AuditEntry> AuditTrail::oldest_after(uint64_t id, size_t limit) {
@@ -54,17 +52,20 @@ std::vector<AuditEntry> AuditTrail::newest_before(uint64_t id, size_t limit) {
       database_.query("SELECT * FROM audit WHERE id < ? ORDER BY id DESC LIMIT ?", id, limit));
 }
 
-void AuditTrail::trim(uint64_t before_unix_ms, uint64_t max_rows) {
+void AuditTrail::trim(Committer& committer, uint64_t before_unix_ms, uint64_t max_rows) {
   // Looking at the oldest alone keeps the usual case, where nothing is due, to one row.
   const bool is_due =
       database_.integer(
           "SELECT at_ms < ? OR id <= (SELECT max(id) FROM audit) - ? FROM audit ORDER BY id LIMIT 1",
           before_unix_ms, max_rows) != 0;
   if (!is_due) return;
-  database_.run(
-      "DELETE FROM audit WHERE id < (SELECT min(id) FROM audit) + 10000 "
-      "AND (at_ms < ? OR id <= (SELECT max(id) FROM audit) - ?)",
-      before_unix_ms, max_rows);
+  // On a full disk they stay until the next call.
+  std::ignore = committer.commit([&](Transaction& /*transaction*/) {
+    database_.run(
+        "DELETE FROM audit WHERE id < (SELECT min(id) FROM audit) + 2000 "
+        "AND (at_ms < ? OR id <= (SELECT max(id) FROM audit) - ?)",
+        before_unix_ms, max_rows);
+  });
 }
 
 }  // namespace pssp::store

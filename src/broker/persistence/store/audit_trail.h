@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "broker/persistence/store/database.h"
+#include "broker/persistence/store/committer.h"
 #include "common/base/json.h"
 
 namespace pssp::store {
@@ -30,13 +30,13 @@ class AuditTrail {
   void add(const AuditEntry& entry);
   // For a request that changed nothing, in a transaction of its own. While the disk is full it goes to the
   // log instead, so that such requests cannot use up the reserve.
-  void add_if_room(const AuditEntry& entry);
+  void add_if_room(Committer& committer, const AuditEntry& entry);
 
   std::vector<AuditEntry> oldest_after(uint64_t id, size_t limit);
   std::vector<AuditEntry> newest_before(uint64_t id, size_t limit);
 
   // Deletes some of the entries that are too old or too many.
-  void trim(uint64_t before_unix_ms, uint64_t max_rows);
+  void trim(Committer& committer, uint64_t before_unix_ms, uint64_t max_rows);
 
  private:
   Database& database_;

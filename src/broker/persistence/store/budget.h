@@ -15,7 +15,7 @@ inline constexpr int64_t kPostingsPerOperation = 8;  // Looking at a posting is 
 inline constexpr int64_t kCursorVisit =
     2;                                    // Turning to a cursor or a session that is not in the CPU's cache.
 inline constexpr int64_t kSearch = 32;    // One look-up in SQLite.
-inline constexpr int64_t kSqlWrite = 32;  // Writing one small row in a transaction.
+inline constexpr int64_t kSqlWrite = 16;  // Writing one small row in a transaction.
 inline constexpr int64_t kDiskRequest = 64;
 inline constexpr int64_t kTransaction = 256;
 }  // namespace cost
@@ -34,6 +34,7 @@ class Budget {
     bytes_ -= bytes;
     if (whole_ != nullptr) whole_->spend(operations, bytes);
   }
+  int64_t operations_left() const { return operations_; }
   bool is_spent() const { return operations_ <= 0 || bytes_ <= 0; }
 
   // One of `parts` equal parts of what is left. Spending from it also spends from this budget, which must

@@ -4,10 +4,11 @@
 #include "common/base/text.h"
 
 // All varints:
-// body       next ‖ sentBefore ‖ gapMessages ‖ gapThrough ‖ gapIsDamage ‖ carriedBytes
-//            ‖ n ‖ n unsettled ‖ m ‖ m lanes ‖ n suspicions, which older blobs lack
+// body       next ‖ sentBefore ‖ gapMessages ‖ gapThrough ‖ gapIsDamage ‖ unused
+//            ‖ n ‖ n unsettled ‖ m ‖ m lanes ‖ [n suspicions ‖ k ‖ k forfeited], which schema 2 lacks
 // unsettled  offset − the one before ‖ topic ‖ bytes ‖ expiresUnixMilliseconds ‖ failedAttempts × 2 + wasSent
 // lane       topic ‖ next
+// forfeited  first ‖ end
 namespace pssp::store {
 namespace {
 
@@ -16,7 +17,7 @@ ByteBuffer pack_progress(CursorId id, const Progress& progress) {
   const auto put = [&blob](auto... values) { (blob.append_varint(static_cast<uint64_t>(values)), ...); };
   begin_blob(blob);
   put(progress.next, progress.sent_before, progress.gap.messages, progress.gap.through,
-      progress.gap.is_damage, progress.carried_bytes);
+      progress.gap.is_damage, 0);
   put(progress.unsettled.size());
   Offset previous = 0;
   for (const auto& [posting, failed_attempts, was_sent, suspicion] : progress.unsettled) {
@@ -26,11 +27,25 @@ ByteBuffer pack_progress(CursorId id, const Progress& progress) {
   put(progress.lanes.size());
   for (const Progress::Lane& lane : progress.lanes) put(lane.topic, lane.next);
   for (const Progress::Unsettled& entry : progress.unsettled) put(entry.suspicion);
+  put(progress.forfeited.size());
+  for (const OffsetRange& range : progress.forfeited) put(range.first, range.end);
   finish_blob(blob, id);
   return blob;
 }
 
 }  // namespace
+
+// A cursor that was moved back since may have the same offset anew, but then with fewer attempts.
+bool Progress::settle(const DeadLetterNote& note) {
+  const auto is_original = [&](const Unsettled& entry) {
+    const auto found =
+        std::partition_point(note.originals.begin(), note.originals.end(),
+                             [&](const auto& original) { return original.offset < entry.posting.offset; });
+    return found != note.originals.end() && found->offset == entry.posting.offset &&
+           found->failed_attempts <= entry.failed_attempts;
+  };
+  return std::erase_if(unsettled, is_original) > 0;
+}
 
 std::optional<Progress> CursorTable::parse_progress(CursorId id, std::string_view blob) {
   Progress progress;
@@ -41,7 +56,7 @@ std::optional<Progress> CursorTable::parse_progress(CursorId id, std::string_vie
   progress.next = reader.read_varint();
   progress.sent_before = reader.read_varint();
   progress.gap = {reader.read_varint(), reader.read_varint(), reader.read_varint() != 0};
-  progress.carried_bytes = reader.read_varint();
+  reader.read_varint();  // Schema 2 kept a count of bytes here.
   Offset offset = 0;
   for (uint64_t count = reader.read_varint(); count > 0 && reader.ok(); --count) {
     offset += reader.read_varint();
@@ -55,6 +70,9 @@ std::optional<Progress> CursorTable::parse_progress(CursorId id, std::string_vie
   }
   if (!reader.at_end()) {
     for (Progress::Unsettled& entry : progress.unsettled) entry.suspicion = Suspicion{reader.read<uint8_t>()};
+  }
+  for (uint64_t count = reader.at_end() ? 0 : reader.read_varint(); count > 0 && reader.ok(); --count) {
+    progress.forfeited.push_back({reader.read_varint(), reader.read_varint()});
   }
   return reader.ok() ? std::optional(std::move(progress)) : std::nullopt;
 }
@@ -80,6 +98,18 @@ void CursorTable::write(const SavedCursor& cursor) {
   const ByteBuffer state = pack_progress(cursor.id, cursor.progress);
   database_.run("INSERT OR REPLACE INTO cursors VALUES (?, ?, ?, ?, ?, ?)", cursor.id, cursor.key.principal,
                 cursor.key.filter, cursor.key.name, cursor.idle_since_unix_ms, Blob{state.view()});
+}
+
+void CursorTable::settle(const DeadLetterNote& note) {
+  std::optional<Progress> progress;
+  if (Query query = database_.query("SELECT state FROM cursors WHERE id = ?", note.cursor); query.next()) {
+    progress = parse_progress(note.cursor, query.bytes(0));
+    if (!progress) throw Damage(concat("cursor ", note.cursor));
+  }
+  if (progress && progress->settle(note)) {
+    database_.run("UPDATE cursors SET state = ? WHERE id = ?",
+                  Blob{pack_progress(note.cursor, *progress).view()}, note.cursor);
+  }
 }
 
 void CursorTable::erase(CursorId id) {

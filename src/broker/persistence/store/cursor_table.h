@@ -7,15 +7,18 @@
 #include <vector>
 
 #include "broker/persistence/store/database.h"
+#include "broker/persistence/store/notes.h"
 
 namespace pssp::store {
 
 struct CursorKey {
-  int64_t principal = 0;  // 0 for a group.
+  static constexpr int64_t kGroup = 0;  // A group's cursor has this in place of a principal.
+
+  int64_t principal = kGroup;
   std::string filter;
   std::string name;  // The worker ID or the group. Empty while the cursor waits for its device.
 
-  bool is_group() const { return principal == 0; }
+  bool is_group() const { return principal == kGroup; }
   auto operator<=>(const CursorKey&) const = default;
 };
 
@@ -58,7 +61,12 @@ struct Progress {
   std::vector<Unsettled> unsettled;  // In offset order.
   std::vector<Lane> lanes;
   Gap gap;
-  uint64_t carried_bytes = 0;
+  // Stretches of the log in which the cursor is owed nothing, whatever `next` and the lanes say. Retention
+  // took them from it, while it kept older messages that were carried over. In offset order.
+  std::vector<OffsetRange> forfeited;
+
+  // Takes out the messages that have become dead letters. Returns whether it had any.
+  bool settle(const DeadLetterNote& note);
 };
 
 struct SavedCursor {
@@ -80,6 +88,7 @@ class CursorTable {
   // Inside a transaction.
   void write(const SavedCursor& cursor);
   void erase(CursorId id);
+  void settle(const DeadLetterNote& note);
 
   // Null if it is damaged.
   static std::optional<Progress> parse_progress(CursorId id, std::string_view blob);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <system_error>
 
+#include "broker/persistence/store/disk.h"
 #include "common/base/text.h"
 
 namespace pssp::store {
@@ -49,7 +50,7 @@ void Query::bind(int index, Blob blob) {
 
 Database::Database(std::string path, const Options& options)
     : path_(std::move(path)), options_(options), vfs_(options.vfs) {
-  const bool has_wal = path_exists(path_ + "-wal");
+  const bool has_wal = path_exists(resolved_path(path_) + "-wal");
   sqlite3* connection = nullptr;
   const int result =
       sqlite3_open_v2(path_.c_str(), &connection,
@@ -74,7 +75,7 @@ void Database::start_writing() {
   set_pragma("secure_delete", "OFF", "0");
   set_pragma("foreign_keys", "ON", "1");
   set_pragma("temp_store", "MEMORY", "2");
-  // Enough for an ordinary commit; a larger one spills to the WAL. Rows have a cache of their own.
+  // Enough for an ordinary commit; a larger one spills to the WAL. Messages have a cache of their own.
   set_pragma("cache_size", "-2560", "-2560");
   page_bytes_ = integer("PRAGMA page_size");
   sync_size();
@@ -236,6 +237,16 @@ bool Database::checkpoint() {
   return true;
 }
 
+void Database::rewrite() {
+  execute("VACUUM");
+  check(sqlite3_wal_checkpoint_v2(handle(), "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr));
+  sqlite3_file& wal = file(SQLITE_FCNTL_JOURNAL_POINTER);
+  check(wal.pMethods->xSync(&wal, SQLITE_SYNC_NORMAL));
+  check(Vfs::truncate(file(SQLITE_FCNTL_FILE_POINTER), integer("PRAGMA page_count") * page_bytes_));
+  sync_size();
+  wal_pages_ = free_bytes_at_least_ = 0;
+}
+
 bool Database::finish() {
   if (!checkpoint()) return false;
   // Without its header the WAL is inert, so it cannot harm a database file that is put in this one's place.
@@ -261,6 +272,19 @@ Transaction::~Transaction() {
 
 void Transaction::commit() {
   database_.run("COMMIT");
+  run_actions();
+}
+
+void Transaction::commit_without_sync(std::function<void()> first) {
+  actions_.insert(actions_.begin(), std::move(first));
+  {
+    const Vfs::PostponedSync postponed(database_.vfs_);
+    database_.run("COMMIT");
+  }
+  run_actions();
+}
+
+void Transaction::run_actions() {
   for (const auto& action : std::exchange(actions_, {})) action();
 }
 

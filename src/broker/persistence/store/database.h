@@ -98,7 +98,11 @@ class Database {
   bool checkpoint();
   void checkpoint_if_due();
 
-  // A clean stop. Returns whether the database file alone now holds everything, which only a full disk
+  // Rewrites the file with its rows alone, and cuts it and the WAL down, so that nothing deleted is left in
+  // either. It takes as long as the database is large, and gives up the reserve.
+  void rewrite();
+
+  // A clean stop. Returns whether the database file now needs nothing from its WAL, which only a full disk
   // prevents. Only destruction may follow.
   bool finish();
 
@@ -148,10 +152,14 @@ class Transaction {
   // They run in the order given.
   void after_commit(std::function<void()> action) { actions_.push_back(std::move(action)); }
 
-  // When it returns, all of the transaction is on disk.
+  // When it returns, all of the transaction is on disk. A serving broker uses the Committer instead.
   void commit();
+  // For the Committer, which syncs later. `first` runs ahead of the other actions.
+  void commit_without_sync(std::function<void()> first);
 
  private:
+  void run_actions();
+
   Database& database_;
   std::vector<std::function<void()>> actions_;
 };

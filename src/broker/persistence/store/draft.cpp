@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "common/base/failure.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
@@ -32,6 +34,8 @@ void Draft::publish() {
 
 void Draft::remove_files() const {
   for (const char* suffix : {"", "-wal", "-journal"}) unlink((path_ + suffix).c_str());
+  std::error_code ignored;
+  std::filesystem::remove_all(path_ + "-log", ignored);
 }
 
 }  // namespace pssp::store

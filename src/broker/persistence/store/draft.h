@@ -16,7 +16,7 @@ class Draft {
 
   const std::string& path() const { return path_; }
 
-  // The file is synced and closed, and needs nothing from its WAL.
+  // The file is synced and closed, and needs nothing from its WAL or from a log's folder.
   void publish();
 
  private:

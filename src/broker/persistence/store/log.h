@@ -1,78 +1,82 @@
 #pragma once
 
 #include <deque>
+#include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "broker/persistence/store/layout.h"
+#include "broker/persistence/store/log_files.h"
 #include "broker/persistence/store/postings.h"
-#include "broker/persistence/store/producer_marks.h"
-#include "broker/persistence/store/row_table.h"
 #include "broker/persistence/store/topic_table.h"
 
 namespace pssp::store {
 
-// Every retained QoS 1 message, in offset order: sealed segments that are indexed on disk, then a tail that
-// is indexed in memory. Writing is in log.cpp and searching in log_search.cpp.
+// The index of every retained QoS 1 message, in offset order: carried segments, then whole segments, which
+// are both indexed in SQLite, then a tail that is indexed in memory. It speaks only of durable messages, and
+// reads none of them: see RowCache for that, and LogWriter for adding to it.
+//
+// Changes are in log.cpp, and searches in log_search.cpp.
 class Log {
  public:
-  // The messages of one commit. They are numbered as they are added; unless their transaction commits, the
-  // numbers are taken back when this dies. There is one at a time.
-  class Append {
-   public:
-    // What a record adds to its content, at most.
-    static constexpr size_t kRecordOverheadBytes = 32;
-
-    // `expected_bytes` only sizes the buffers.
-    Append(Log& log, uint64_t unix_us, size_t expected_bytes);
-    Append(const Append&) = delete;
-    Append& operator=(const Append&) = delete;
-    ~Append();
-
-    // Finds or adds it. Null if it is new and there are `max_topics` already.
-    std::optional<TopicId> topic(std::string_view name, size_t max_topics = UINT32_MAX);
-    // Returns the message's sequence.
-    uint64_t add(TopicId topic, std::string_view content, bool has_headers, uint32_t expiry_seconds);
-    // After all the messages, of which there is at least one.
-    void add(const Mark& mark) { rows_.back()->add(mark); }
-
-    // Once the transaction has committed, the log has the messages. This must live until then.
-    void write(Transaction& transaction);
-
-    std::span<const Posting> postings() const { return postings_; }
-
-   private:
-    Log& log_;
-    uint64_t unix_us_;
-    size_t expected_bytes_;
-    size_t topics_before_;
-    std::vector<std::shared_ptr<Row>> rows_;
-    std::vector<Posting> postings_;
-    bool committed_ = false;
+  // Where a message's row is.
+  struct Place {
+    FileId file;
+    Chunk chunk;
   };
 
-  // Replays the tail. Throws Damage if that, or what numbers new messages, is damaged.
-  Log(Database& database, const Options& options);
+  // Loads the segments; the tail is empty until it is replayed. Throws Damage.
+  Log(Database& database, LogFiles& files, const Options& options);
 
-  // The first offset that is retained, and the next that will be given.
-  Offset begin() const { return segments_.empty() ? state_.tail_offset : segments_.front().first_offset; }
+  // From begin() on, no message is missing, and new cursors start no earlier. Before it there are only
+  // carried messages. end() is the offset after the last.
+  Offset begin() const;
   Offset end() const { return state_.tail_offset + tail_.size(); }
-  uint64_t bytes() const { return sealed_bytes_ + tail_bytes_; }
+  // What retention.max_bytes bounds, and the part of it that is carried.
+  uint64_t bytes() const { return segment_bytes_ + tail_segment_.row_bytes; }
+  uint64_t carried_bytes() const { return carried_bytes_; }
+  TopicTable& topics() { return topics_; }
   const TopicTable& topics() const { return topics_; }
   const std::deque<Segment>& segments() const { return segments_; }
-  ProducerMarks& marks() { return marks_; }
+  // Null if there is none.
+  const Segment* find_segment(SegmentId id) const;
+  const Segment* segment_before(SegmentId id) const;
+  const Segment* oldest_whole_segment() const;
 
-  // ---- Writing
+  // ---- The tail
 
-  // Whether the tail has reached a segment's size or `max_bytes`, or has a message from before
-  // `stored_before`.
-  bool is_tail_ripe(uint64_t max_bytes, uint64_t stored_before_unix_us) const;
-  // Makes a segment of the tail, if there is one, in a transaction of its own.
-  void seal();
-  void drop_oldest_segment(Transaction& transaction);
-  // Makes new offsets and sequences start at `offset`. A sequence never exceeds its message's offset, so
-  // this passes every number that a log which had not reached `offset` can have given.
-  void skip_to(Offset offset);
+  // The tail, described as the segment that it would be if it were closed now, but without its index's size.
+  const Segment& tail() const { return tail_segment_; }
+  const Layout& tail_layout() const { return tail_layout_; }
+  std::span<const Posting> tail_postings() const { return tail_; }
+  size_t tail_messages() const { return tail_.size(); }
+  uint64_t last_stored_unix_us() const { return last_stored_unix_us_; }
+  // New sequences are above it.
+  uint64_t sequence_floor() const { return state_.sequence_floor; }
+
+  // `row` follows end(), and is durable at `position` of the tail's file.
+  void add_to_tail(const TailFile& file, const Row& row, uint64_t position);
+  // Makes a segment of the tail, which is not empty. SQLite must have all of its topics.
+  void close_tail(Transaction& transaction, uint64_t file_bytes);
+  // Makes new offsets and sequences start at `offset`. The tail is empty. A sequence never exceeds its
+  // message's offset, so this passes every number that a log which had not reached `offset` can have given.
+  void skip_to(Transaction& transaction, Offset offset);
+
+  // ---- Removing and compacting segments. The caller releases the files that these stop naming.
+
+  // While retention works on the oldest whole segment, begin() is at its end, so that no new cursor enters
+  // it.
+  void set_oldest_condemned(bool is_condemned) { is_oldest_condemned_ = is_condemned; }
+  // The segment is a carried one, or the oldest whole one.
+  void remove(Transaction& transaction, SegmentId id);
+  // The same rows, in another file.
+  void move_to_file(Transaction& transaction, SegmentId id, FileId file, uint64_t file_bytes,
+                    const Layout& layout);
+  // Takes the place of segments that this transaction has removed. `postings` are in any order.
+  void add_carried(Transaction& transaction, Segment segment, std::vector<Posting> postings,
+                   const Layout& layout);
 
   // ---- Searching
 
@@ -82,42 +86,41 @@ class Log {
   Offset scan(std::string_view filter, Offset from, size_t limit, std::vector<Posting>& out);
   // The same for one topic. It stops only at `limit` or the end.
   Offset scan(TopicId topic, Offset from, size_t limit, std::vector<Posting>& out);
-
   // Valid until the next search.
   std::span<const Posting> postings_of(const Segment& segment) { return postings_.all(segment); }
-
-  // The row that holds a retained offset, valid until the next call; null if it is damaged.
-  const RowPtr& row_of(Offset offset) { return rows_.find(offset); }
-
-  // Totals of the work done, for callers that pace themselves.
-  uint64_t rows_loaded() const { return rows_.loads(); }
+  // A total of the work done, for callers that spend from a budget.
   uint64_t postings_examined() const { return postings_examined_ + postings_.examined(); }
 
+  // Null if the message is not retained, or its row was lost to damage.
+  std::optional<Place> place_of(Offset offset);
+  // Of a retained message.
+  uint64_t stored_unix_us(Offset offset);
   // The first retained message that was stored at or after this time, or end().
   Offset find_time(uint64_t unix_us);
-  // Null if it is not retained, or was never given.
+  // Null if it is in no whole segment nor in the tail.
   std::optional<Posting> find_sequence(TopicId id, uint64_t sequence);
 
  private:
   struct State {
     Offset tail_offset = 0;
-    SegmentId next_segment = 0;
+    SegmentId next_segment = 0;  // Above every segment's ID, and no higher than the tail's.
     SegmentId counters_from_segment = 0;
     uint64_t sequence_floor = 0;
   };
 
   using SegmentIterator = std::deque<Segment>::const_iterator;
 
-  void load_segments();
-  void replay_tail();
+  void load_segments(LogFiles& files);
   void write_state(Transaction& transaction, const State& state);
-  void add_to_tail(const Posting& posting);
-  void add_to_tail(const RowPtr& row);
-  uint64_t write_postings(const Segment& segment);
-  void clear_tail(const Segment& sealed_as);
+  uint64_t write_tail_postings(const Segment& segment);
+  void write_segment(Transaction& transaction, Segment segment, const Layout& layout);
+  void insert_in_memory(const Segment& segment);
+  void clear_tail(SegmentId closed_as);
+  const Layout& layout_of(const Segment& segment);
 
+  SegmentIterator first_whole_segment() const;
   SegmentIterator first_segment_ending_after(Offset offset) const;
-  SegmentIterator find_segment(SegmentId id) const;
+  const Segment& chained_segment(SegmentId id) const;
   std::optional<std::vector<TopicId>> few_topics_matching(std::string_view filter, Offset from);
   Offset scan_topics(std::span<const TopicId> topics, Offset from, size_t limit, std::vector<Posting>& out);
   Offset scan_every_topic(std::string_view filter, Offset from, size_t limit, std::vector<Posting>& out);
@@ -125,21 +128,25 @@ class Log {
   TopicRun chained_run(SegmentId segment, TopicId topic);
 
   Database& database_;
-  Options options_;
+  const Options& options_;
   TopicTable topics_;
-  RowTable rows_;
   PostingsTable postings_;
-  ProducerMarks marks_;
   State state_;
   std::deque<Segment> segments_;
-  uint64_t sealed_bytes_ = 0;
+  uint64_t segment_bytes_ = 0;
+  uint64_t carried_bytes_ = 0;
+  bool is_oldest_condemned_ = false;
+  // A cache. Compaction gives a segment another file, and a file is reused for another segment.
+  using LayoutKey = std::pair<SegmentId, FileId>;
+  std::map<LayoutKey, Layout> layouts_;
+  std::deque<LayoutKey> layouts_by_age_;
   uint64_t postings_examined_ = 0;
 
+  Segment tail_segment_;
+  Layout tail_layout_;
   std::vector<Posting> tail_;
   std::vector<uint32_t> next_of_topic_;  // For each of tail_, the index of its topic's next.
   std::vector<TopicId> tail_topics_;
-  uint64_t tail_bytes_ = 0;
-  uint64_t tail_since_unix_us_ = 0;
   uint64_t last_stored_unix_us_ = 0;
 };
 

@@ -16,6 +16,8 @@ constexpr size_t kMinNamesTried = 256;
 constexpr size_t kMaxNamesTried = 65'536;
 // Up to here, testing each message is cheaper than looking for the topics.
 constexpr size_t kShortStretch = 256;
+// Each takes up to about 30 KiB.
+constexpr size_t kCachedLayouts = 128;
 
 }  // namespace
 
@@ -24,11 +26,32 @@ Log::SegmentIterator Log::first_segment_ending_after(Offset offset) const {
                               [offset](const Segment& segment) { return segment.end_offset <= offset; });
 }
 
-Log::SegmentIterator Log::find_segment(SegmentId id) const {
+Log::SegmentIterator Log::first_whole_segment() const {
+  return std::partition_point(segments_.begin(), segments_.end(),
+                              [](const Segment& segment) { return segment.is_carried; });
+}
+
+const Segment* Log::oldest_whole_segment() const {
+  const auto oldest = first_whole_segment();
+  return oldest == segments_.end() ? nullptr : &*oldest;
+}
+
+const Segment* Log::find_segment(SegmentId id) const {
   const auto found = std::partition_point(segments_.begin(), segments_.end(),
                                           [id](const Segment& segment) { return segment.id < id; });
-  if (found == segments_.end() || found->id != id) throw Damage(concat("segment ", id, " is missing"));
-  return found;
+  return found == segments_.end() || found->id != id ? nullptr : &*found;
+}
+
+const Segment* Log::segment_before(SegmentId id) const {
+  const auto found = std::partition_point(segments_.begin(), segments_.end(),
+                                          [id](const Segment& segment) { return segment.id < id; });
+  return found == segments_.begin() ? nullptr : &*std::prev(found);
+}
+
+const Segment& Log::chained_segment(SegmentId id) const {
+  const Segment* segment = find_segment(id);
+  if (segment == nullptr) throw Damage(concat("segment ", id, " is missing"));
+  return *segment;
 }
 
 TopicRun Log::chained_run(SegmentId segment, TopicId topic) {
@@ -38,7 +61,7 @@ TopicRun Log::chained_run(SegmentId segment, TopicId topic) {
 }
 
 Offset Log::scan(std::string_view filter, Offset from, size_t limit, std::vector<Posting>& out) {
-  from = std::max(from, begin());
+  from = std::max(from, segments_.empty() ? state_.tail_offset : segments_.front().first_offset);
   if (from >= end()) return end();
   if (from < state_.tail_offset || end() - from > kShortStretch) {
     if (const auto topics = few_topics_matching(filter, from)) return scan_topics(*topics, from, limit, out);
@@ -58,7 +81,10 @@ std::optional<std::vector<TopicId>> Log::few_topics_matching(std::string_view fi
     if (const std::optional<TopicId> id = topics_.find(filter.substr(0, wildcard - 1))) found.push_back(*id);
   }
   const auto segment = first_segment_ending_after(from);
-  const SegmentId first_segment = segment == segments_.end() ? state_.next_segment : segment->id;
+  // Any topic may be in a carried segment, whatever the head of its chain says.
+  const SegmentId first_segment = segment == segments_.end() ? state_.next_segment
+                                  : segment->is_carried      ? 0
+                                                             : segment->id;
   const size_t max_tried = std::clamp((end() - from) / kMessagesPerNameTried, kMinNamesTried, kMaxNamesTried);
   size_t tried = 0;
   const bool complete = topics_.for_each_starting_with(filter.substr(0, wildcard), [&](TopicId id) {
@@ -91,28 +117,33 @@ Offset Log::scan_topics(std::span<const TopicId> topics, Offset from, size_t lim
 Offset Log::scan_every_topic(std::string_view filter, Offset from, size_t limit, std::vector<Posting>& out) {
   const auto segment = first_segment_ending_after(from);
   const bool in_tail = segment == segments_.end();
-  const Offset first = in_tail ? state_.tail_offset : segment->first_offset;
   const std::span<const Posting> postings = in_tail ? tail_ : postings_.all(*segment);
 
   TopicId last_topic = UINT32_MAX;
   bool matched = false;
-  for (const Posting& posting : postings.subspan(std::max(from, first) - first)) {
+  const auto start = std::partition_point(postings.begin(), postings.end(),
+                                          [from](const Posting& posting) { return posting.offset < from; });
+  for (const Posting& posting : std::span(start, postings.end())) {
     ++postings_examined_;
-    if (std::exchange(last_topic, posting.topic) != posting.topic) {
-      matched = wire::matches(filter, topics_[posting.topic].name);
-    }
+    if (posting.topic != last_topic) matched = wire::matches(filter, topics_[posting.topic].name);
+    last_topic = posting.topic;
     if (!matched) continue;
     if (limit-- == 0) return posting.offset;
     out.push_back(posting);
   }
-  return first + postings.size();
+  return in_tail ? end() : segment->end_offset;
 }
 
 Offset Log::scan(TopicId topic, Offset from, size_t limit, std::vector<Posting>& out) {
   const size_t max_size = out.size() + limit;
   scan_segments(topic, from, max_size, out);
-  for (uint32_t index = topics_[topic].first_in_tail; index != Topic::kNotInTail && out.size() < max_size;
-       index = next_of_topic_[index]) {
+  // A reader that goes on from its last message need not follow the topic's chain from its start.
+  const Offset last_read = from - 1 - state_.tail_offset;
+  const bool goes_on =
+      from > state_.tail_offset && last_read < tail_.size() && tail_[last_read].topic == topic;
+  for (uint32_t index = goes_on ? last_read : topics_[topic].first_in_tail;
+       index != Topic::kNotInTail && out.size() < max_size; index = next_of_topic_[index]) {
+    ++postings_examined_;
     if (tail_[index].offset >= from) out.push_back(tail_[index]);
   }
   return out.size() == max_size ? out.back().offset + 1 : end();
@@ -124,6 +155,10 @@ void Log::scan_segments(TopicId topic, Offset from, size_t max_size, std::vector
   constexpr int kMaxMisses = 2;
   const SegmentId head = topics_[topic].last_segment;
   auto segment = first_segment_ending_after(from);
+  for (; segment != segments_.end() && segment->is_carried && out.size() < max_size; ++segment) {
+    if (const std::optional<TopicRun> run = postings_.find(segment->id, topic))
+      run->unpack(*segment, from, max_size, out);
+  }
   const auto has_more = [&] {
     return segment != segments_.end() && segment->id <= head && out.size() < max_size;
   };
@@ -139,27 +174,47 @@ void Log::scan_segments(TopicId topic, Offset from, size_t max_size, std::vector
   for (SegmentId id = head; id >= segment->id; id = chained_run(id, topic).previous_segment)
     chain.push_back(id);
   for (auto id = chain.rbegin(); id != chain.rend() && out.size() < max_size; ++id) {
-    chained_run(*id, topic).unpack(*find_segment(*id), from, max_size, out);
+    chained_run(*id, topic).unpack(chained_segment(*id), from, max_size, out);
   }
+}
+
+const Layout& Log::layout_of(const Segment& segment) {
+  const LayoutKey key(segment.id, segment.file);
+  if (const auto cached = layouts_.find(key); cached != layouts_.end()) return cached->second;
+  Query query = database_.query("SELECT data FROM layouts WHERE segment = ?", segment.id);
+  std::optional<Layout> layout = query.next() ? Layout::parse(segment.id, query.bytes(0)) : std::nullopt;
+  if (!layout) throw Damage(concat("the layout of segment ", segment.id));
+  if (layouts_.size() == kCachedLayouts) {
+    layouts_.erase(layouts_by_age_.front());
+    layouts_by_age_.pop_front();
+  }
+  layouts_by_age_.push_back(key);
+  return layouts_.emplace(key, std::move(*layout)).first->second;
+}
+
+std::optional<Log::Place> Log::place_of(Offset offset) {
+  const auto segment = first_segment_ending_after(offset);
+  const bool in_tail = segment == segments_.end();
+  const Chunk* chunk = (in_tail ? tail_layout_ : layout_of(*segment)).chunk_of(offset);
+  if (chunk == nullptr) return std::nullopt;
+  return Place{in_tail ? tail_segment_.file : segment->file, *chunk};
+}
+
+uint64_t Log::stored_unix_us(Offset offset) {
+  const auto segment = first_segment_ending_after(offset);
+  return (segment == segments_.end() ? tail_layout_ : layout_of(*segment)).stored_unix_us(offset);
 }
 
 Offset Log::find_time(uint64_t unix_us) {
   const auto segment = std::partition_point(segments_.begin(), segments_.end(), [unix_us](const Segment& s) {
     return s.last_stored_unix_us < unix_us;
   });
-  Offset low = segment == segments_.end() ? state_.tail_offset : segment->first_offset;
-  Offset high = segment == segments_.end() ? end() : segment->end_offset;
-  while (low < high) {
-    const Offset middle = low + (high - low) / 2;
-    const RowPtr& row = row_of(middle);
-    // A damaged row has no time. Counting it as late enough starts too early at worst.
-    if (row && row->stored_unix_us() < unix_us) {
-      low = row->end_offset();
-    } else {
-      high = row ? row->first_offset() : middle;
-    }
-  }
-  return low;
+  if (segment == segments_.end()) return tail_layout_.find_time(unix_us).value_or(end());
+  // Rows that were lost to damage have no time. Counting them as late enough starts too early at worst.
+  if (unix_us <= segment->first_stored_unix_us) return segment->first_offset;
+  const Layout& layout = layout_of(*segment);
+  return layout.find_time(unix_us).value_or(layout.chunks().empty() ? segment->first_offset
+                                                                    : layout.chunks().back().offsets.end);
 }
 
 std::optional<Posting> Log::find_sequence(TopicId id, uint64_t sequence) {
@@ -171,17 +226,18 @@ std::optional<Posting> Log::find_sequence(TopicId id, uint64_t sequence) {
     return postings[postings.size() - 1 - (last_sequence - sequence)];
   };
 
-  if (sequence > topic.sealed_sequence) {
+  if (sequence > topic.closed_sequence) {
     scan(id, state_.tail_offset, tail_.size() + 1, postings);
     return pick(topic.last_sequence);
   }
-  for (SegmentId segment = topic.last_segment; !segments_.empty() && segment >= segments_.front().id;) {
+  const Segment* oldest = oldest_whole_segment();
+  for (SegmentId segment = topic.last_segment; oldest != nullptr && segment >= oldest->id;) {
     const TopicRun run = chained_run(segment, id);
     if (run.last_sequence < sequence) break;
     // A run has fewer postings than bytes, which rules most of them out without unpacking.
     if (run.last_sequence - sequence < run.packed.size()) {
       postings.clear();
-      run.unpack(*find_segment(segment), 0, SIZE_MAX, postings);
+      run.unpack(chained_segment(segment), 0, SIZE_MAX, postings);
       if (const std::optional<Posting> posting = pick(run.last_sequence)) return posting;
     }
     segment = run.previous_segment;

@@ -1,23 +1,26 @@
 #include "broker/persistence/store/postings.h"
 
+#include <algorithm>
+
+#include "broker/persistence/store/budget.h"
 #include "broker/persistence/store/checksum.h"
 #include "common/base/text.h"
 
+// All varints:
 // body     runs, in topic order
-// run      varint topic − the one before ‖ varint lastSequence ‖ varint previousSegment ‖ varint n ‖
-// postings[n] posting  varint offset − the one before ‖ varint (bytes × 2 + expires) ‖ [varint
-// expiresUnixMilliseconds]
+// run      topic − the one before ‖ lastSequence ‖ previousSegment ‖ n ‖ n bytes of postings
+// posting  offset − the one before ‖ bytes × 2 + expires ‖ [expiresUnixMilliseconds]
 namespace pssp::store {
 namespace {
 
 // Two fit in a page.
-constexpr size_t kChunkBytes = 1900;
+constexpr size_t kPostingsBlobBytes = 1900;
 
-uint64_t chunk_key(SegmentId segment, TopicId topic) {
+uint64_t postings_key(SegmentId segment, TopicId topic) {
   return uint64_t{segment} << 32 | topic;
 }
 
-// Yields the runs of a chunk.
+// Yields the runs of a blob.
 class RunReader {
  public:
   RunReader(uint64_t key, std::string_view blob) : reader_(body_of(key, blob)), topic_(key & UINT32_MAX) {}
@@ -61,44 +64,45 @@ void PostingsWriter::add_posting(const Posting& posting) {
 }
 
 void PostingsWriter::end_topic(TopicId topic, uint64_t last_sequence, SegmentId previous_segment) {
-  // A busy topic gets a chunk to itself, so that looking up its neighbours stays cheap.
-  if (chunk_.size() + run_.size() > kChunkBytes) write_chunk();
-  if (chunk_.empty()) {
-    begin_blob(chunk_);
+  // A busy topic gets a blob to itself, so that looking up its neighbours stays cheap.
+  if (blob_.size() + run_.size() > kPostingsBlobBytes) write_blob();
+  if (blob_.empty()) {
+    begin_blob(blob_);
     first_topic_ = last_topic_ = topic;
   }
-  chunk_.append_varint(topic - std::exchange(last_topic_, topic));
-  chunk_.append_varint(last_sequence);
-  chunk_.append_varint(previous_segment);
-  chunk_.append_varint(run_.size());
-  chunk_.append(run_.view());
+  blob_.append_varint(topic - std::exchange(last_topic_, topic));
+  blob_.append_varint(last_sequence);
+  blob_.append_varint(previous_segment);
+  blob_.append_varint(run_.size());
+  blob_.append(run_.view());
   run_.clear();
   last_offset_ = segment_.first_offset;
 }
 
 uint64_t PostingsWriter::finish() {
-  write_chunk();
+  write_blob();
   return bytes_;
 }
 
-void PostingsWriter::write_chunk() {
-  if (chunk_.empty()) return;
-  const uint64_t key = chunk_key(segment_.id, first_topic_);
-  finish_blob(chunk_, key);
-  database_.run("INSERT INTO postings VALUES (?, ?)", key, Blob{chunk_.view()});
-  bytes_ += chunk_.size();
-  chunk_.clear();
+void PostingsWriter::write_blob() {
+  if (blob_.empty()) return;
+  const uint64_t key = postings_key(segment_.id, first_topic_);
+  finish_blob(blob_, key);
+  database_.run("INSERT INTO postings VALUES (?, ?)", key, Blob{blob_.view()});
+  bytes_ += blob_.size();
+  blob_.clear();
 }
 
 std::optional<TopicRun> PostingsTable::find(SegmentId segment, TopicId topic) {
+  examined_ += cost::kSearch * cost::kPostingsPerOperation / 2;
   Query query = database_.query(
       "SELECT segment_and_topic, data FROM postings WHERE segment_and_topic BETWEEN ? AND ? "
       "ORDER BY segment_and_topic DESC LIMIT 1",
-      chunk_key(segment, 0), chunk_key(segment, topic));
+      postings_key(segment, 0), postings_key(segment, topic));
   if (!query.next()) return std::nullopt;
-  chunk_.clear();
-  chunk_.append(query.bytes(1));
-  RunReader runs(query.integer(0), chunk_.view());
+  blob_.clear();
+  blob_.append(query.bytes(1));
+  RunReader runs(query.integer(0), blob_.view());
   while (const std::optional<TopicRun> run = runs.next()) {
     ++examined_;
     if (run->topic >= topic) return run->topic == topic ? run : std::nullopt;
@@ -109,7 +113,7 @@ std::optional<TopicRun> PostingsTable::find(SegmentId segment, TopicId topic) {
 void PostingsTable::for_each_run(SegmentId segment, const std::function<void(const TopicRun&)>& visit) {
   Query query =
       database_.query("SELECT segment_and_topic, data FROM postings WHERE segment_and_topic BETWEEN ? AND ?",
-                      chunk_key(segment, 0), chunk_key(segment, UINT32_MAX));
+                      postings_key(segment, 0), postings_key(segment, UINT32_MAX));
   while (query.next()) {
     RunReader runs(query.integer(0), query.bytes(1));
     while (const std::optional<TopicRun> run = runs.next()) visit(*run);
@@ -122,27 +126,35 @@ std::span<const Posting> PostingsTable::all(const Segment& segment) {
   }
   Unpacked& unpacked = recent_[next_to_replace_++ % recent_.size()];
   unpacked.segment = 0;
-  unpacked.postings.resize(segment.end_offset - segment.first_offset);
-  size_t found = 0;
-  std::vector<Posting> of_topic;
-  for_each_run(segment.id, [&](const TopicRun& run) {
-    of_topic.clear();
-    run.unpack(segment, 0, SIZE_MAX, of_topic);
-    for (const Posting& posting : of_topic) {
-      if (posting.offset >= segment.end_offset) throw Damage(concat("the bounds of segment ", segment.id));
-      unpacked.postings[posting.offset - segment.first_offset] = posting;
-    }
-    found += of_topic.size();
-  });
-  if (found != unpacked.postings.size()) throw Damage(concat("the index of segment ", segment.id));
+  std::vector<Posting>& postings = unpacked.postings;
+  postings.clear();
+  for_each_run(segment.id, [&](const TopicRun& run) { run.unpack(segment, 0, SIZE_MAX, postings); });
+  const auto is_outside = [&](const Posting& posting) { return !segment.offsets().holds(posting.offset); };
+  if (std::any_of(postings.begin(), postings.end(), is_outside))
+    throw Damage(concat("the bounds of segment ", segment.id));
+
+  if (segment.is_carried) {
+    std::sort(postings.begin(), postings.end(),
+              [](const Posting& a, const Posting& b) { return a.offset < b.offset; });
+  } else {
+    // No offset is missing, so each posting's place is known.
+    if (postings.size() != segment.end_offset - segment.first_offset)
+      throw Damage(concat("the index of segment ", segment.id));
+    std::vector<Posting> in_order(postings.size());
+    for (const Posting& posting : postings) in_order[posting.offset - segment.first_offset] = posting;
+    postings = std::move(in_order);
+  }
   unpacked.segment = segment.id;
-  examined_ += found;
-  return unpacked.postings;
+  examined_ += postings.size();
+  return postings;
 }
 
 void PostingsTable::erase(SegmentId segment) {
-  database_.run("DELETE FROM postings WHERE segment_and_topic BETWEEN ? AND ?", chunk_key(segment, 0),
-                chunk_key(segment, UINT32_MAX));
+  for (Unpacked& recent : recent_) {
+    if (recent.segment == segment) recent.segment = 0;
+  }
+  database_.run("DELETE FROM postings WHERE segment_and_topic BETWEEN ? AND ?", postings_key(segment, 0),
+                postings_key(segment, UINT32_MAX));
 }
 
 }  // namespace pssp::store

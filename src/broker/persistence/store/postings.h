@@ -8,17 +8,27 @@
 #include "broker/persistence/store/database.h"
 #include "common/base/byte_buffer.h"
 
-// The index of sealed segments: for each segment and topic, where the topic's messages are. Entries are
-// packed into small chunks keyed by segment and first topic, so a seal appends a few dozen rows and a look-up
-// reads one.
+// The index of closed segments: for each segment and topic, where the topic's messages are. Entries are
+// packed into small blobs keyed by segment and first topic, so closing a segment appends a few dozen rows and
+// a look-up reads one.
 namespace pssp::store {
 
+// A closed stretch of the log: one file, and its index.
 struct Segment {
   SegmentId id = 0;
   Offset first_offset = 0;
   Offset end_offset = 0;
   uint64_t last_stored_unix_us = 0;
-  uint64_t bytes = 0;
+  uint64_t bytes = 0;  // Its rows and its index, which is what counts towards retention.max_bytes.
+  uint64_t first_stored_unix_us = 0;
+  FileId file = 0;
+  uint64_t file_bytes = 0;  // With trailers and padding.
+  uint64_t row_bytes = 0;
+  // It holds only what was carried over when its time had come, so its offsets are sparse. Carried segments
+  // come before all others. They are in no topic's chain, and their runs have no sequence.
+  bool is_carried = false;
+
+  OffsetRange offsets() const { return {first_offset, end_offset}; }
 };
 
 // One topic in one segment.
@@ -45,11 +55,11 @@ class PostingsWriter {
   uint64_t finish();
 
  private:
-  void write_chunk();
+  void write_blob();
 
   Database& database_;
   const Segment& segment_;
-  ByteBuffer chunk_;
+  ByteBuffer blob_;
   ByteBuffer run_;
   TopicId first_topic_ = 0;
   TopicId last_topic_ = 0;
@@ -70,7 +80,7 @@ class PostingsTable {
 
   void erase(SegmentId segment);
 
-  // Roughly how many entries have been read.
+  // Roughly how many entries have been read, with each look-up counted as the entries that it is worth.
   uint64_t examined() const { return examined_; }
 
  private:
@@ -80,7 +90,7 @@ class PostingsTable {
   };
 
   Database& database_;
-  ByteBuffer chunk_;
+  ByteBuffer blob_;
   std::array<Unpacked, 4> recent_;
   size_t next_to_replace_ = 0;
   uint64_t examined_ = 0;

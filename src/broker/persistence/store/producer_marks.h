@@ -1,38 +1,75 @@
 #pragma once
 
-#include <absl/container/btree_map.h>
+#include <absl/container/flat_hash_map.h>
 
-#include "broker/persistence/store/database.h"
-#include "broker/persistence/store/row.h"
+#include <deque>
+#include <set>
+
+#include "broker/persistence/store/budget.h"
+#include "broker/persistence/store/committer.h"
+#include "broker/persistence/store/mark.h"
+#include "broker/persistence/store/notes.h"
+#include "common/base/hashing.h"
 
 namespace pssp::store {
 
-// Each producer's highest stored publishId. A mark commits inside the row of its messages, which costs no
-// page of its own, and moves into the table when the tail is sealed.
+// Each producer's mark. It is stored in a note of every commit that changes it, and so costs no write of its
+// own.
+//
+// The marks of connected and recent producers are in memory. Closing a segment saves all those that the table
+// lacks as one blob. A mark moves to its row in the table when its producer leaves or falls silent.
 class ProducerMarks {
  public:
-  static constexpr size_t kMaxPerPrincipal = 1024;
+  // How many marks a principal keeps at least, besides those of its connected producers.
+  static constexpr size_t kMinPerPrincipal = 1024;
   static constexpr uint64_t kMaxIdleMs = uint64_t{7} * 24 * 3600 * 1000;
 
-  explicit ProducerMarks(Database& database) : database_(database) {}
+  ProducerMarks(Database& database, Committer& committer);
 
-  // 0 if there is none.
-  uint64_t find(int64_t principal, std::string_view producer_id);
+  // Between these two, a producer's mark is never forgotten.
+  void connect(const ProducerKey& producer);
+  void disconnect(const ProducerKey& producer);
+  // As far as it is durable.
+  Mark find(const ProducerKey& producer);
 
-  // For each committed row of the tail.
-  void note(const Row& row);
-  void write_tail(Transaction& transaction);
+  // For each commit that has become durable.
+  void note(MarkNote note, uint64_t stored_unix_ms);
+  // In the transaction that closes the tail.
+  void write_recent();
 
+  // Now and then: finds the marks of producers that have fallen silent.
+  void find_silent(uint64_t unix_ms);
+  bool has_marks_to_file() const { return !to_file_.empty() || !to_trim_.empty(); }
+  // Moves some marks to the table, where each principal keeps its `max_per_principal` most recent ones. False
+  // if the disk is full.
+  bool file_some(size_t max_per_principal, Budget& budget);
+  // Forgets the marks that have not been used for kMaxIdleMs.
   void forget_idle(uint64_t unix_ms);
 
  private:
-  struct Unsealed {
-    uint64_t publish_id;
-    uint64_t used_unix_ms;
+  struct Entry {
+    Mark mark;
+    uint64_t used_unix_ms = 0;
+    uint32_t connections = 0;
+    bool is_filed = true;  // The table has it as it is here.
+    bool is_queued = false;
   };
 
+  struct KeyHash {
+    using is_transparent = void;
+    size_t operator()(std::string_view packed) const { return absl::HashOf(for_hashing(packed)); }
+  };
+
+  Entry load(const ProducerKey& producer);
+  void queue(const std::string& packed, Entry& entry);
+  bool write_queued(Budget& budget);
+  void trim(int64_t principal, size_t max_marks, Budget& budget);
+
   Database& database_;
-  absl::btree_map<std::pair<int64_t, std::string>, Unsealed> in_tail_;
+  Committer& committer_;
+  absl::flat_hash_map<std::string, Entry, KeyHash, std::equal_to<>> recent_;
+  std::deque<std::string> to_file_;
+  std::set<int64_t> to_trim_;  // Principals that may have too many marks in the table.
 };
 
 }  // namespace pssp::store

@@ -2,17 +2,26 @@
 
 #include "broker/persistence/store/checksum.h"
 
-// body    u64 storedUnixMicroseconds ‖ u32 count ‖ count records ‖ marks
+// row     b7 "ROW" ‖ u64 checksum ‖ u32 bytes ‖ u32 segment ‖ u32 count ‖ u64 firstOffset
+//         ‖ u64 storedUnixMicroseconds ‖ count records
 // record  u8 flags ‖ varint topic ‖ varint sequence ‖ [varint expirySeconds] ‖ varint n ‖ content[n]
-// mark    varint principal ‖ u8 n ‖ producerId[n] ‖ varint publishId
+//
+// The checksum is XXH3-64 of all that follows it, seeded with the log's key.
 namespace pssp::store {
 namespace {
+
+constexpr std::string_view kRowMagic = "\xb7ROW";
+constexpr size_t kRowChecksumAt = kRowMagic.size();
+constexpr size_t kRowFieldsAt = kRowChecksumAt + sizeof(uint64_t);
 
 constexpr uint8_t kRecordHasHeaders = 0x01;
 constexpr uint8_t kRecordHasExpiry = 0x02;
 // 0x04 is kept for a record whose payload lies outside the row.
 constexpr uint8_t kKnownRecordFlags = kRecordHasHeaders | kRecordHasExpiry;
-constexpr size_t kCountPosition = kBlobHeaderBytes + sizeof(uint64_t);
+
+uint64_t checksum_of_row(std::string_view row, LogKey key) {
+  return checksum(row.substr(kRowFieldsAt), static_cast<uint64_t>(key));
+}
 
 Record read_record(ByteReader& reader) {
   Record record;
@@ -27,71 +36,90 @@ Record read_record(ByteReader& reader) {
 
 }  // namespace
 
-Row::Row(Offset first_offset, uint64_t stored_unix_us, size_t capacity_bytes)
-    : first_offset_(first_offset), stored_unix_us_(stored_unix_us) {
-  blob_.reserve(kCountPosition + sizeof(uint32_t) + capacity_bytes);
-  begin_blob(blob_);
-  blob_.append_be(stored_unix_us);
-  blob_.append_be<uint32_t>(0);
-  records_end_ = blob_.size();
+std::optional<RowHeader> RowHeader::read(std::string_view bytes) {
+  if (bytes.size() < kBytes || !bytes.starts_with(kRowMagic)) return std::nullopt;
+  ByteReader reader(bytes.substr(kRowFieldsAt));
+  const RowHeader header{reader.read<uint32_t>(), reader.read<uint32_t>(), reader.read<uint32_t>(),
+                         reader.read<uint64_t>(), reader.read<uint64_t>()};
+  return header.bytes >= kBytes ? std::optional(header) : std::nullopt;
 }
 
-RowPtr Row::parse(Offset first_offset, std::string_view blob) {
-  const std::optional<std::string_view> body = open_blob(blob, first_offset);
-  if (!body) return nullptr;
-  ByteReader reader(*body);
-  auto row = std::make_shared<Row>(first_offset, reader.read<uint64_t>(), blob.size());
-  for (auto count = reader.read<uint32_t>(); count > 0; --count) {
+void RowHeader::write(ByteBuffer& row, LogKey key) const {
+  kRowMagic.copy(row.data(), kRowMagic.size());
+  char* at = store_be(store_be(store_be(row.data() + kRowFieldsAt, bytes), segment), records);
+  store_be(store_be(at, first_offset), stored_unix_us);
+  store_be(row.data() + kRowChecksumAt, checksum_of_row(row.view(), key));
+}
+
+bool is_sound_row(std::string_view row, LogKey key) {
+  return row.size() >= RowHeader::kBytes &&
+         ByteReader(row.substr(kRowChecksumAt)).read<uint64_t>() == checksum_of_row(row, key);
+}
+
+size_t find_row_start(std::string_view bytes, size_t from) {
+  return bytes.find(kRowMagic, from);
+}
+
+Row::Row(Offset first_offset, uint64_t stored_unix_us, size_t capacity_bytes)
+    : first_offset_(first_offset), stored_unix_us_(stored_unix_us) {
+  bytes_.reserve(RowHeader::kBytes + capacity_bytes);
+  bytes_.extend(RowHeader::kBytes);
+}
+
+RowPtr Row::parse(std::string_view bytes, LogKey key) {
+  const std::optional<RowHeader> header = RowHeader::read(bytes);
+  if (!header || header->is_trailer() || header->bytes > bytes.size()) return nullptr;
+  bytes = bytes.substr(0, header->bytes);
+  if (!is_sound_row(bytes, key)) return nullptr;
+
+  auto row =
+      std::make_shared<Row>(header->first_offset, header->stored_unix_us, bytes.size() - RowHeader::kBytes);
+  ByteReader reader(bytes.substr(RowHeader::kBytes));
+  for (uint32_t count = header->records; count > 0; --count) {
     if (reader.at_end() || (reader.rest().front() & ~kKnownRecordFlags) != 0) return nullptr;
-    row->starts_.push_back(blob.size() - reader.rest().size());
+    row->starts_.push_back(bytes.size() - reader.rest().size());
     read_record(reader);
   }
   if (!reader.ok()) return nullptr;
-  row->records_end_ = blob.size() - reader.rest().size();
-  row->blob_.clear();
-  row->blob_.append(blob);
+  row->bytes_.clear();
+  row->bytes_.append(bytes);
   return row;
 }
 
+std::vector<RowPtr> Row::parse_all(std::string_view bytes, LogKey key) {
+  std::vector<RowPtr> rows;
+  for (size_t at = find_row_start(bytes, 0); at != std::string_view::npos;) {
+    RowPtr row = parse(bytes.substr(at), key);
+    at = find_row_start(bytes, at + (row ? row->bytes().size() : 1));
+    if (row) rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
 void Row::add(const Record& record) {
-  starts_.push_back(blob_.size());
+  starts_.push_back(bytes_.size());
   const bool expires = record.expiry_seconds != 0;
-  blob_.append_be<uint8_t>((record.has_headers ? kRecordHasHeaders : 0) | (expires ? kRecordHasExpiry : 0));
-  blob_.append_varint(record.topic);
-  blob_.append_varint(record.sequence);
-  if (expires) blob_.append_varint(record.expiry_seconds);
-  blob_.append_varint(record.content.size());
-  blob_.append(record.content);
-  records_end_ = blob_.size();
+  bytes_.append_be<uint8_t>((record.has_headers ? kRecordHasHeaders : 0) | (expires ? kRecordHasExpiry : 0));
+  bytes_.append_varint(record.topic);
+  bytes_.append_varint(record.sequence);
+  if (expires) bytes_.append_varint(record.expiry_seconds);
+  bytes_.append_varint(record.content.size());
+  bytes_.append(record.content);
 }
 
-void Row::add(const Mark& mark) {
-  blob_.append_varint(mark.principal);
-  blob_.append_sized<uint8_t>(mark.producer_id);
-  blob_.append_varint(mark.publish_id);
-}
-
-void Row::finish() {
-  store_be(blob_.data() + kCountPosition, static_cast<uint32_t>(starts_.size()));
-  finish_blob(blob_, first_offset_);
+void Row::finish(SegmentId segment, LogKey key) {
+  RowHeader{static_cast<uint32_t>(bytes_.size()), segment, static_cast<uint32_t>(starts_.size()),
+            first_offset_, stored_unix_us_}
+      .write(bytes_, key);
 }
 
 Record Row::record(Offset offset) const {
   PSSP_CHECK(holds(offset));
-  ByteReader reader(blob().substr(starts_[offset - first_offset_]));
+  ByteReader reader(bytes().substr(starts_[offset - first_offset_]));
   Record record = read_record(reader);
   record.offset = offset;
   record.stored_unix_us = stored_unix_us_;
   return record;
-}
-
-std::vector<Mark> Row::marks() const {
-  std::vector<Mark> marks;
-  for (ByteReader reader(blob().substr(records_end_)); !reader.at_end();) {
-    marks.push_back(
-        {static_cast<int64_t>(reader.read_varint()), reader.take_sized<uint8_t>(), reader.read_varint()});
-  }
-  return marks;
 }
 
 }  // namespace pssp::store

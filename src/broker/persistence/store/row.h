@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "broker/persistence/store/types.h"
@@ -25,54 +26,72 @@ struct Record {
   }
 };
 
-// The highest publishId that a producer has stored.
-struct Mark {
-  int64_t principal = 0;
-  std::string_view producer_id;
-  uint64_t publish_id = 0;
+// A secret number of one database, which seeds the checksum of each of its rows. So neither another
+// database's files nor anything in a payload can pass for them.
+enum class LogKey : uint64_t {};
+
+// The start of every row in a file. A row without records is a trailer, which ends a commit (notes.h).
+struct RowHeader {
+  static constexpr size_t kBytes = 40;
+
+  uint32_t bytes = 0;     // Of the whole row.
+  SegmentId segment = 0;  // It was written for this one, which tells it from rows left in a reused file.
+  uint32_t records = 0;
+  Offset first_offset = 0;
+  uint64_t stored_unix_us = 0;
+
+  bool is_trailer() const { return records == 0; }
+
+  // Null unless `bytes` start with something that looks like a header. Only is_sound_row() tells for sure.
+  static std::optional<RowHeader> read(std::string_view bytes);
+  // Fills in the first kBytes of `row`, whose body is complete.
+  void write(ByteBuffer& row, LogKey key) const;
 };
 
-// Consecutive messages of one commit, packed into one blob. Once finished it is immutable, and the cores
-// share it.
+// `row` is as long as its header says.
+bool is_sound_row(std::string_view row, LogKey key);
+// Where the next header may start, at or after `from`; npos if nowhere.
+size_t find_row_start(std::string_view bytes, size_t from);
+
+class Row;
+using RowPtr = std::shared_ptr<const Row>;
+
+// Messages with consecutive offsets and one stored time, under one checksum. Once it is finished it is
+// immutable, and the cores share it.
 class Row {
  public:
-  // Starts an empty row with room for `capacity_bytes`.
+  // What a record adds to its content, at most.
+  static constexpr size_t kRecordOverheadBytes = 32;
+
+  // Starts an empty row with room for `capacity_bytes` of records.
   Row(Offset first_offset, uint64_t stored_unix_us, size_t capacity_bytes);
 
-  // Null if the blob is damaged.
-  static std::shared_ptr<const Row> parse(Offset first_offset, std::string_view blob);
+  // The row that `bytes` start with. Null if it is damaged, cut short or a trailer.
+  static RowPtr parse(std::string_view bytes, LogKey key);
+  // Every sound row of messages in `bytes`, whatever lies between them.
+  static std::vector<RowPtr> parse_all(std::string_view bytes, LogKey key);
 
-  // Records come first, then marks, then finish(). A record's offset and time are the row's to give.
+  // A record's offset and time are the row's to give.
   void add(const Record& record);
-  void add(const Mark& mark);
-  void finish();
+  void finish(SegmentId segment, LogKey key);
 
   Offset first_offset() const { return first_offset_; }
   Offset end_offset() const { return first_offset_ + starts_.size(); }
   bool holds(Offset offset) const { return offset - first_offset_ < starts_.size(); }
   uint64_t stored_unix_us() const { return stored_unix_us_; }
-  std::string_view blob() const { return blob_.view(); }
+  // As in a file, header included.
+  std::string_view bytes() const { return bytes_.view(); }
   size_t memory_bytes() const {
-    return sizeof(Row) + blob_.capacity() + starts_.capacity() * sizeof(uint32_t);
+    return sizeof(Row) + bytes_.capacity() + starts_.capacity() * sizeof(uint32_t);
   }
 
   Record record(Offset offset) const;
-  std::vector<Mark> marks() const;
 
  private:
   Offset first_offset_;
   uint64_t stored_unix_us_;
-  ByteBuffer blob_;
-  std::vector<uint32_t> starts_;  // Of each record in the blob.
-  size_t records_end_ = 0;
-};
-
-using RowPtr = std::shared_ptr<const Row>;
-
-// A record and what keeps it alive.
-struct Message {
-  RowPtr row;
-  Record record;
+  ByteBuffer bytes_;
+  std::vector<uint32_t> starts_;  // Of each record in bytes_.
 };
 
 }  // namespace pssp::store

@@ -122,6 +122,31 @@ CREATE TABLE push_wakes (
   token_dead INTEGER NOT NULL
 );
 )sql",
+    R"sql(
+ALTER TABLE log_state ADD COLUMN log_key INTEGER NOT NULL DEFAULT 0;      -- Seeds the checksums in the folder.
+ALTER TABLE log_state ADD COLUMN has_folder INTEGER NOT NULL DEFAULT 0;   -- 0 until the first file is made.
+ALTER TABLE log_state ADD COLUMN commits INTEGER NOT NULL DEFAULT 1;      -- The folder's stamp never has more.
+ALTER TABLE log_state ADD COLUMN durable_end INTEGER NOT NULL DEFAULT 0;  -- The log reaches at least here.
+ALTER TABLE log_state ADD COLUMN next_tail INTEGER NOT NULL DEFAULT 0;    -- The next ID for a row of tails.
+UPDATE log_state SET log_key = (SELECT log_key FROM log_key_copy), next_tail = next_segment;
+
+ALTER TABLE segments ADD COLUMN first_stored_us INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE segments ADD COLUMN file INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE segments ADD COLUMN file_bytes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE segments ADD COLUMN row_bytes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE segments ADD COLUMN is_carried INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE layouts (segment INTEGER PRIMARY KEY, data BLOB NOT NULL);
+-- The tail's file and the spare ones after it, each with the ID that it will have as a segment.
+CREATE TABLE tails (
+  segment INTEGER PRIMARY KEY,
+  file INTEGER NOT NULL,
+  stale_from INTEGER NOT NULL  -- It is reused, and may still have copies of messages from here on. 0: it is new.
+);
+
+ALTER TABLE topics ADD COLUMN creator INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE producers ADD COLUMN mark BLOB;  -- NULL: all up to last_publish_id are stored.
+CREATE TABLE recent_marks (id INTEGER PRIMARY KEY CHECK (id = 1), data BLOB NOT NULL);
+)sql",
 };
 
 }  // namespace
@@ -139,10 +164,30 @@ void check_schema(Database& database) {
   }
 }
 
-void migrate(Database& database, uint64_t version) {
+bool has_table(Database& database, std::string_view name) {
+  return database.integer("SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ?", name) != 0;
+}
+
+// No message can be read without the key, so it is on a second page too. The complement tells which is sound.
+LogKey choose_log_key(Database& database) {
+  database.execute(R"sql(
+CREATE TABLE IF NOT EXISTS log_key_copy (log_key INTEGER NOT NULL, complement INTEGER NOT NULL);
+INSERT INTO log_key_copy SELECT random(), 0 WHERE NOT EXISTS (SELECT 1 FROM log_key_copy);
+UPDATE log_key_copy SET complement = ~log_key;
+)sql");
+  return LogKey{database.integer("SELECT log_key FROM log_key_copy")};
+}
+
+void migrate(Database& database, uint64_t version, const std::function<void()>& move_messages) {
   for (uint64_t current = database.integer("PRAGMA user_version"); current < version; ++current) {
+    const bool brings_folder = current + 1 == kFirstVersionWithFolder;
     Transaction transaction(database);
+    if (brings_folder) choose_log_key(database);
     database.execute(kMigrations.at(current));
+    if (brings_folder) {
+      if (move_messages) move_messages();
+      database.execute("DROP TABLE log; DROP TABLE carried");
+    }
     database.execute(concat("PRAGMA application_id=", kApplicationId, "; PRAGMA user_version=", current + 1));
     transaction.commit();
   }

@@ -1,15 +1,17 @@
 #include "broker/persistence/store/store.h"
 
+#include "broker/persistence/store/migration.h"
 #include "broker/persistence/store/schema.h"
+#include "broker/persistence/store/system_disk.h"
 
 namespace pssp::store {
 namespace {
 
-Database& brought_up_to_date(Database& database) {
-  check_schema(database);
-  database.start_writing();
-  migrate(database);
-  return database;
+// Returns the real folder, unless the options have a stand-in for it.
+std::unique_ptr<Disk> open_up_to_date(Database& database, const Options& options) {
+  auto real = options.disk == nullptr ? std::make_unique<SystemDisk>(database.path(), options) : nullptr;
+  bring_up_to_date(database, real ? *real : *options.disk, options);
+  return real;
 }
 
 }  // namespace
@@ -21,7 +23,16 @@ void Store::initialize(const std::string& path, const Options& options) {
   database.finish();
 }
 
-Store::Store(const std::string& path, const Options& options)
-    : database(path, options), log(brought_up_to_date(database), options) {}
+Store::Store(const std::string& path, const Options& given)
+    : options(given),
+      database(path, options),
+      system_disk_(open_up_to_date(database, options)),
+      disk(system_disk_ ? *system_disk_ : *options.disk) {
+  writer.recover();
+}
+
+void Store::wait_until_idle() {
+  for (committer.wait_until_durable(); !disk.is_idle(); committer.wait_until_durable()) disk.wait();
+}
 
 }  // namespace pssp::store

@@ -1,29 +1,44 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "broker/persistence/store/audit_trail.h"
-#include "broker/persistence/store/carried_messages.h"
+#include "broker/persistence/store/compactor.h"
 #include "broker/persistence/store/cursor_table.h"
-#include "broker/persistence/store/database.h"
-#include "broker/persistence/store/log.h"
 #include "broker/persistence/store/principal_table.h"
 
 namespace pssp::store {
 
-// An open database and its tables. The caller holds the Lock.
+// An open database, its log's folder and all their parts. The caller holds the Lock.
 class Store {
  public:
-  // Writes the schema into an empty file.
+  // Writes the schema into an empty file. The folder is made when the broker first serves.
   static void initialize(const std::string& path, const Options& options);
 
   // Checks, migrates and recovers it.
-  Store(const std::string& path, const Options& options);
+  Store(const std::string& path, const Options& given);
 
+  // Stands still until the disk has done all that it was given, and that follows from it.
+  void wait_until_idle();
+
+  const Options options;
   Database database;
-  Log log;
+
+ private:
+  std::unique_ptr<Disk> system_disk_;
+
+ public:
+  Disk& disk;
+  Committer committer{database, disk};
+  LogFiles files{database, disk, committer, options};
+  Log log{database, files, options};
+  RowCache rows{log, disk, committer.key(), options.row_cache_bytes};
+  ProducerMarks marks{database, committer};
+  NoteFiler notes{database, committer, log.topics(), marks};
+  LogWriter writer{{disk, committer, files, log, rows, marks, notes}, options};
+  Compactor compactor{disk, committer, files, log, rows, options};
   CursorTable cursors{database};
-  CarriedMessages carried{database};
   PrincipalTable principals{database};
   AuditTrail audit{database};
 };

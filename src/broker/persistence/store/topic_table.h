@@ -15,8 +15,9 @@ struct Topic {
   static constexpr uint32_t kNotInTail = UINT32_MAX;
 
   std::string_view name;
-  uint64_t last_sequence = 0;
-  uint64_t sealed_sequence = 0;  // The last one that is in a segment.
+  uint64_t given_sequence = 0;   // The last one that was given, which may still be on its way to the disk.
+  uint64_t last_sequence = 0;    // The last one that is durable.
+  uint64_t closed_sequence = 0;  // The last one that is in a segment.
   SegmentId last_segment = 0;    // The head of the topic's chain of postings; 0 for none.
   uint32_t first_in_tail = kNotInTail;
   uint32_t last_in_tail = kNotInTail;
@@ -26,8 +27,9 @@ struct Topic {
 
 // Every topic that was ever stored, with its counters. It is all in memory, and limits.max_topics bounds it.
 //
-// Counters are saved in pages of 256 topics, a few pages with each seal. A page may lag, since the postings
-// of the segments that it lacks hold the same numbers; it is caught up before one of those is deleted.
+// Counters are saved in pages of 256 topics, a few pages with each segment that is closed. A page may lag,
+// since the postings of the segments that it lacks hold the same numbers; it is caught up before one of those
+// is deleted.
 class TopicTable {
  public:
   static constexpr size_t kTopicsPerPage = 256;
@@ -56,19 +58,21 @@ class TopicTable {
     return true;
   }
 
-  // A new topic is in memory at once, and either written by write_from() or taken back by truncate().
-  TopicId add(std::string_view name);
-  void write_from(TopicId first);
-  void truncate(size_t size);
+  // A new topic is in memory at once. If its commit fails, take_back_last() removes it again; otherwise it is
+  // written, in the order of the IDs. `creator` is a principal, or 0 for the broker.
+  TopicId add(std::string_view name, int64_t creator);
+  void take_back_last(int64_t creator);
+  void write(Transaction& transaction, TopicId id, int64_t creator);
+  size_t created_by(int64_t principal) const;
 
   // Notes that the topic's page lacks `segment`.
   void note_lag(TopicId id, SegmentId segment);
 
   // Writes the `limit` pages that lag most, of those that lack `through` or an earlier segment. With
-  // `sealing`, the tail counts as that segment. Returns the first segment that a page will still lack, if
+  // `closing`, the tail counts as that segment. Returns the first segment that a page will still lack, if
   // any.
   std::optional<SegmentId> write_counters(Transaction& transaction, SegmentId through, size_t limit,
-                                          std::optional<SegmentId> sealing);
+                                          std::optional<SegmentId> closing);
 
  private:
   struct NameHash {
@@ -76,11 +80,13 @@ class TopicTable {
   };
 
   void load_counters();
-  void write_page(size_t page, std::optional<SegmentId> sealing);
+  void write_page(size_t page, std::optional<SegmentId> closing);
 
   Database& database_;
   std::vector<Topic> topics_;
+  size_t written_ = 0;  // How many of them SQLite has.
   std::deque<std::string> names_;
+  absl::flat_hash_map<int64_t, uint32_t> created_by_;
   absl::flat_hash_map<std::string_view, TopicId, NameHash> by_name_;
   absl::btree_map<std::string_view, TopicId> in_order_;
   std::vector<SegmentId> page_lacks_from_;  // 0: it is up to date.

@@ -1,13 +1,10 @@
 #include "broker/persistence/store/vfs.h"
 
-#include <fcntl.h>
-
 #include <new>
 #include <type_traits>
 
 #include "common/base/byte_buffer.h"
 #include "common/base/failure.h"
-#include "common/base/file.h"
 #include "common/base/text.h"
 
 namespace pssp::store {
@@ -15,16 +12,15 @@ namespace {
 
 // The Unix VFS takes less than 128 KiB in one write.
 constexpr size_t kMaxGatheredBytes = 128 * kKiB - 1;
-constexpr size_t kWriteBackBytes = 200 * kKiB;
 
 // SQLite allocates this, with the parent's file straight after it.
 struct GatheringFile {
   sqlite3_file base;
   bool is_database;
+  const bool* postpones_sync;  // The Vfs's.
+  bool has_unsynced_header;
   sqlite3_int64 gathered_at;
   ByteBuffer gathered;
-  UniqueFd for_write_back;  // SQLite does not share its own descriptor.
-  size_t bytes_in_cache;    // Written since the disk was last set to work.
 
   static GatheringFile& of(sqlite3_file* file) { return *reinterpret_cast<GatheringFile*>(file); }
   sqlite3_file* parent() { return reinterpret_cast<sqlite3_file*>(this + 1); }
@@ -32,16 +28,8 @@ struct GatheringFile {
   int flush() {
     if (gathered.empty()) return SQLITE_OK;
     const int result = parent()->pMethods->xWrite(parent(), gathered.data(), gathered.size(), gathered_at);
-    bytes_in_cache += gathered.size();
     gathered.clear();
     return result;
-  }
-
-  // Only a hint. It waits for nothing and consumes no error, so the sync that follows still reports any.
-  void start_write_back_if_due() {
-    if (bytes_in_cache < kWriteBackBytes || !for_write_back) return;
-    bytes_in_cache = 0;
-    sync_file_range(for_write_back.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   }
 };
 
@@ -62,17 +50,20 @@ int gather_write(sqlite3_file* file, const void* data, int bytes, sqlite3_int64 
   const bool is_adjacent = at == self.gathered_at + static_cast<sqlite3_int64>(self.gathered.size());
   if (!is_adjacent || self.gathered.size() + bytes > kMaxGatheredBytes) {
     if (const int result = self.flush(); result != SQLITE_OK) return result;
-    self.start_write_back_if_due();
   }
+  if (at == 0) self.has_unsynced_header = true;
   if (self.gathered.empty()) self.gathered_at = at;
   self.gathered.append({static_cast<const char*>(data), static_cast<size_t>(bytes)});
   return SQLITE_OK;
 }
 
+// The sync of a new WAL header is never postponed. Otherwise a power loss could leave the old header in front
+// of a part of the old frames, and recovery would copy those over newer pages.
 int flush_and_sync(sqlite3_file* file, int flags) {
-  const int result = flush_and_pass_on<&sqlite3_io_methods::xSync>(file, flags);
-  GatheringFile::of(file).bytes_in_cache = 0;
-  return result;
+  GatheringFile& self = GatheringFile::of(file);
+  if (*self.postpones_sync && !self.is_database && !self.has_unsynced_header) return self.flush();
+  self.has_unsynced_header = false;
+  return flush_and_pass_on<&sqlite3_io_methods::xSync>(file, flags);
 }
 
 int truncate_unless_database(sqlite3_file* file, sqlite3_int64 size) {
@@ -120,19 +111,21 @@ Vfs::~Vfs() {
   sqlite3_vfs_unregister(&vfs_);
 }
 
+int Vfs::truncate(sqlite3_file& file, sqlite3_int64 bytes) {
+  return flush_and_pass_on<&sqlite3_io_methods::xTruncate>(&file, bytes);
+}
+
 int Vfs::open(sqlite3_vfs* vfs, const char* path, sqlite3_file* file, int flags, int* out_flags) {
   static_assert(std::is_standard_layout_v<Vfs>);
-  sqlite3_vfs* parent = reinterpret_cast<Vfs*>(vfs)->parent_;
+  const Vfs& owner = *reinterpret_cast<Vfs*>(vfs);
+  sqlite3_vfs* parent = owner.parent_;
   if ((flags & (SQLITE_OPEN_MAIN_DB | SQLITE_OPEN_WAL)) == 0) {
     return parent->xOpen(parent, path, file, flags, out_flags);
   }
-  auto* self = new (file) GatheringFile{.is_database = (flags & SQLITE_OPEN_MAIN_DB) != 0};
+  auto* self = new (file) GatheringFile{.is_database = (flags & SQLITE_OPEN_MAIN_DB) != 0,
+                                        .postpones_sync = &owner.postpones_sync_};
   const int result = parent->xOpen(parent, path, self->parent(), flags, out_flags);
   if (self->parent()->pMethods != nullptr) file->pMethods = &kGatheringMethods;
-  // Closing any descriptor of a file drops the process's locks on it, so this one stays until SQLite's goes.
-  if (result == SQLITE_OK && parent == sqlite3_vfs_find(nullptr)) {
-    self->for_write_back.reset(::open(path, O_RDONLY | O_CLOEXEC));
-  }
   return result;
 }
 

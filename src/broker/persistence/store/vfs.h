@@ -10,10 +10,22 @@ namespace pssp::store {
 //
 // - Adjacent writes to the database and its WAL are gathered until the next sync or read, where SQLite would
 //   make two system calls for each page. It relies on nothing before a sync, so no guarantee is touched.
-// - The disk starts on a large commit or checkpoint while the rest of it is still being written.
+// - A commit's sync can be left to the caller.
 // - The database file never shrinks, so that room reserved at its end survives a checkpoint.
 class Vfs {
  public:
+  // While this lives, a commit's frames are handed to the kernel but not synced.
+  class PostponedSync {
+   public:
+    explicit PostponedSync(Vfs& vfs) : vfs_(vfs) { vfs_.postpones_sync_ = true; }
+    PostponedSync(const PostponedSync&) = delete;
+    PostponedSync& operator=(const PostponedSync&) = delete;
+    ~PostponedSync() { vfs_.postpones_sync_ = false; }
+
+   private:
+    Vfs& vfs_;
+  };
+
   // `parent` is the name of the VFS underneath, or null for the default.
   explicit Vfs(const char* parent);
   Vfs(const Vfs&) = delete;
@@ -21,6 +33,9 @@ class Vfs {
   ~Vfs();
 
   const char* name() const { return name_.c_str(); }
+
+  // Shrinks a database file after all. Returns SQLite's result code.
+  static int truncate(sqlite3_file& file, sqlite3_int64 bytes);
 
  private:
   static int open(sqlite3_vfs* vfs, const char* path, sqlite3_file* file, int flags, int* out_flags);
@@ -30,6 +45,7 @@ class Vfs {
   sqlite3_vfs vfs_{};
   sqlite3_vfs* parent_;
   std::string name_;
+  bool postpones_sync_ = false;
 };
 
 }  // namespace pssp::store

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import shutil
 import sqlite3
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from support import Feed, Gap, payloads, run, wait_until
 
 PAGE_BYTES = 4096
-# With this limit the tail is sealed into a segment at 1 MiB, which the large message fills.
+# With this limit the tail becomes a segment at 1 MiB, which the large message fills.
 SMALL_SEGMENTS = {"max_bytes": 16 << 20}
 LARGE = 120
 
@@ -25,11 +26,26 @@ def query(path, sql, *arguments):
         return connection.execute(sql, arguments).fetchall()
 
 
+def folder_of(path):
+    return path.with_name(path.name + "-log")
+
+
+def contents(path):
+    """Of a database, its WAL and the files in its folder."""
+    files = [path, path.with_name(path.name + "-wal"), *folder_of(path).glob("*")]
+    return {file: file.read_bytes() for file in files if file.exists()}
+
+
+def files_with(path, marker):
+    files = [file for file, content in contents(path).items() if marker in content]
+    assert files
+    return files
+
+
 def flip(path, marker):
-    """Changes one bit wherever the file has these bytes."""
-    content = path.read_bytes()
-    assert marker in content
-    path.write_bytes(content.replace(marker, marker[:-1] + bytes([marker[-1] ^ 1])))
+    """Changes one bit wherever the database or its folder has these bytes."""
+    for file in files_with(path, marker):
+        file.write_bytes(file.read_bytes().replace(marker, marker[:-1] + bytes([marker[-1] ^ 1])))
 
 
 def flip_blob(path, table, column):
@@ -65,7 +81,7 @@ def marker(number):
 
 class Scene:
     """A stopped broker with COUNT messages, one a row, whose offsets are their numbers. Those up to LARGE
-    are sealed, and the rest are the tail. Odd ones are on the topic `a`. A group has acknowledged ten."""
+    are in a segment, and the rest are the tail. Odd ones are on the topic `a`. A group has acknowledged ten."""
 
     COUNT = 160
 
@@ -75,31 +91,46 @@ class Scene:
         self.group = self.feed.group()
         for number in range(1, self.COUNT + 1):
             self.feed.publish(body(number), level="a" if number % 2 else "b")
+            if number == LARGE:
+                self.feed.wait_for_cursor(backlog=LARGE)  # The tail is closed before the next message comes.
         member = self.group.join(maxInflight=10)
         member.consume(10)
         self.feed.wait_for_cursor(backlog=self.COUNT - 10)
+        broker.call("startBackup", name="backup.db")
+        wait_until(lambda: broker.call("backupStatus")["state"] == "done", "the backup")
         broker.stop()
         assert query(self.path, "SELECT tail_offset FROM log_state") == [(LARGE + 1,)]
 
+    def turn_to_backup(self):
+        """From here on its backup is examined, which has the rows in its table `log`."""
+        self.path = self.path.with_name("backup.db")
+
     def verify(self):
-        before = self.path.read_bytes()
-        result = self.broker.offline("verify", status=1)
-        assert self.path.read_bytes() == before
+        before = contents(self.path)
+        result = self.broker.offline("verify", "--file", self.path, status=1)
+        assert contents(self.path) == before
         return result.stdout
 
     def salvage(self):
-        """Puts the salvaged file in place, starts the broker on it, and returns what was printed."""
-        before, output = self.path.read_bytes(), self.path.with_name("salvaged.db")
-        printed = self.broker.offline("salvage", "--output", output).stdout
-        assert self.path.read_bytes() == before
+        """Restores the salvaged file, starts the broker on it, and returns what salvage printed."""
+        before, output = contents(self.path), self.path.with_name("salvaged.db")
+        printed = self.broker.offline("salvage", "--file", self.path, "--output", output).stdout
+        assert contents(self.path) == before
         assert output.stat().st_mode & 0o777 == 0o600
         assert "is sound" in self.broker.offline("verify", "--file", output).stdout
-        # Not by `restore`, whose own leap would hide a number that salvage let be reused.
-        self.path.with_name(self.path.name + "-wal").unlink(missing_ok=True)
-        output.replace(self.path)
+        # The leap of `restore` would hide a number that salvage let be reused.
+        assert query(output, "SELECT min(tail_offset, sequence_floor) FROM log_state")[0][0] > self.COUNT
+        self.broker.offline("restore", "--from", output)
         self.broker.start()
         assert self.broker.connect(self.broker.admin).publish("elsewhere") > self.COUNT
         return printed
+
+    def refusal(self):
+        """What the broker says when it does not start. It leaves the messages as they are."""
+        before = {file: content for file, content in contents(self.path).items() if file.suffix == ".log"}
+        result = self.broker.offline("serve", status=None)
+        assert result.returncode > 0 and before.items() <= contents(self.path).items()
+        return result.stderr
 
     def drain(self):
         """The numbers of the messages that the group is still owed, and how many it is told that it lost."""
@@ -123,20 +154,19 @@ class Scene:
 
 @pytest.fixture
 def scene(make_broker):
-    return Scene(make_broker(retention=SMALL_SEGMENTS))
+    return Scene(make_broker(retention=SMALL_SEGMENTS, storage={"backup_directory": "."}))
 
 
 def test_a_sound_database_passes_after_a_stop_and_after_a_crash(scene):
     assert "is sound (readable: 160 messages, 2 topics, 1 cursors)" in scene.broker.offline("verify").stdout
     scene.broker.start()
-    scene.feed.publish("only in the WAL")
+    scene.feed.publish("only in the tail")
     assert "in use" in scene.broker.offline("verify", status=1).stderr
     assert "another program" in scene.broker.offline("verify", "--file", scene.path, status=1).stderr
     scene.broker.kill()
-    files = [scene.path, scene.path.with_name(scene.path.name + "-wal")]
-    before = [file.read_bytes() for file in files]
+    before = contents(scene.path)
     assert "161 messages" in scene.broker.offline("verify").stdout
-    assert [file.read_bytes() for file in files] == before
+    assert contents(scene.path) == before
 
 
 def test_flipped_bytes_are_reported_and_never_delivered(scene):
@@ -169,7 +199,7 @@ def test_salvage_of_the_tail_and_its_edges(scene, number):
     flip(scene.path, marker(number))
     assert f"offset {number}" in scene.verify()
     if number > LARGE:
-        assert "run pssp-broker verify" in scene.broker.offline("serve", status=None).stderr
+        assert "run pssp-broker verify" in scene.refusal()
     scene.salvage()
     assert scene.drain() == (scene.owed_without(number), 1)
 
@@ -179,6 +209,7 @@ def test_salvage_of_the_tail_and_its_edges(scene, number):
     [
         ("postings", "data", "the index of offsets 1 to 120 is damaged"),
         ("topic_counters", "data", "page 0 fails its checksum"),
+        ("layouts", "data", "the layout of its file is damaged"),
     ],
 )
 def test_salvage_rebuilds_what_the_rows_can_tell(scene, table, column, finding):
@@ -198,9 +229,17 @@ def test_salvage_rebuilds_what_the_rows_can_tell(scene, table, column, finding):
         ("UPDATE segments SET end_offset = 100", "the index disagrees", ()),
         ("DELETE FROM topic_counters", "disagrees with segment 1", ()),
         ("DELETE FROM log_state", "the log's state is missing", ()),
+        ("DELETE FROM segments", "segment 1 is missing", ()),
+        ("UPDATE segments SET file = 999", "0000000999.log is missing", ()),
+        ("UPDATE segments SET file_bytes = 5000", "the layout of its file is damaged", ()),
+        ("UPDATE log_state SET log_key = 1", "key or its copy is damaged", ()),
+        ("UPDATE log_key_copy SET log_key = 1", "key or its copy is damaged", ()),
+        ("DELETE FROM tails", "cannot be replayed from offset 121", ()),
     ],
 )
 def test_tables_that_disagree(scene, change, finding, lost):
+    if "FROM log " in change:
+        scene.turn_to_backup()
     query(scene.path, change)
     assert finding in scene.verify()
     scene.salvage()
@@ -212,7 +251,11 @@ def test_a_cursor_beyond_the_log_reveals_a_lost_tail(scene):
     scene.group.join().consume(140)
     scene.feed.wait_for_cursor(backlog=10)
     scene.broker.stop()
+    (state,) = query(scene.path, "SELECT state FROM cursors")
+    scene.turn_to_backup()
+    query(scene.path, "UPDATE cursors SET state = ?", *state)
     query(scene.path, "DELETE FROM log WHERE first_offset > 145")
+    query(scene.path, "UPDATE log_state SET durable_end = 0")
     assert "beyond what can be read" in scene.verify()
     scene.salvage()
     assert scene.drain() == ([], 10)
@@ -230,6 +273,7 @@ def test_a_damaged_cursor_starts_again_at_the_earliest_message(scene, damage):
 
 
 def test_salvage_reads_around_broken_pages(scene):
+    scene.turn_to_backup()
     pages = [page_with(scene.path, marker(number)) for number in (30, 42, 135)]
     content = scene.path.read_bytes()
     wiped = b"".join(content[(page - 1) * PAGE_BYTES : page * PAGE_BYTES] for page in pages)
@@ -245,8 +289,9 @@ def test_salvage_keeps_every_table_and_overwrites_nothing(scene):
     query(scene.path, "INSERT INTO push_subjects VALUES (1, 'a subject')")
     output = scene.path.with_name("salvaged.db")
     scene.broker.offline("salvage", "--output", output)
-    for table in ("principals", "filters", "grants", "cursors", "log", "topics", "push_subjects"):
+    for table in ("principals", "filters", "grants", "cursors", "topics", "push_subjects"):
         assert query(output, f"SELECT * FROM {table}") == query(scene.path, f"SELECT * FROM {table}") != []
+    assert query(output, "SELECT count(*) FROM log") == [(scene.COUNT,)]
     *earlier, newest = query(output, "SELECT id, action FROM audit")
     assert earlier == query(scene.path, "SELECT id, action FROM audit") and newest[1] == "salvage"
     for existing in (output, scene.path):
@@ -257,13 +302,14 @@ def test_a_damaged_carried_message_becomes_a_gap(make_broker):
     broker = make_broker(retention=SMALL_SEGMENTS)
     quiet, busy = Feed(broker), Feed(broker)
     group = quiet.group()
-    quiet.publish("first", "second", "third")
+    for payload in ("the first one", "second", "third"):
+        quiet.publish(payload)
     busy.publish(*[bytes(256 * 1024)] * 72)
-    wait_until(lambda: not broker.call("trace", topic=quiet.topic, sequence=3)["retained"], "retention")
+    wait_until(lambda: not broker.call("trace", topic=busy.topic, sequence=1)["retained"], "retention")
     broker.stop()
     broker.offline("verify")
-    flip_blob(broker.database, "carried", "data")
-    assert "offset 1: the copy carried for cursor" in broker.offline("verify", status=1).stdout
+    flip(broker.database, b"the first one")
+    assert "offset 1: the messages are damaged" in broker.offline("verify", status=1).stdout
 
     output = broker.database.with_name("salvaged.db")
     broker.offline("salvage", "--output", output)
@@ -275,16 +321,73 @@ def test_a_damaged_carried_message_becomes_a_gap(make_broker):
     assert payloads(member.take(2)) == ["second", "third"]
 
 
-def test_whatever_page_is_overwritten_salvage_gives_a_sound_file(scene, tmp_path):
+def test_a_missing_file_costs_its_own_messages(scene):
+    for file in files_with(scene.path, marker(LARGE)):
+        file.unlink()
+    assert ".log is missing" in scene.verify() and ".log is missing" in scene.refusal()
+    scene.salvage()
+    numbers, lost = scene.drain()
+    # The file that the segment was packed from may have become a spare tail, whose loss counts as one more.
+    assert numbers == scene.owed_without(first=LARGE + 1) and lost - (LARGE - 10) in (0, 1)
+
+
+def test_a_damaged_stamp_costs_nothing(scene):
+    (folder_of(scene.path) / "stamp").write_bytes(b"garbage")
+    assert "its stamp is damaged" in scene.verify() and "its stamp is damaged" in scene.refusal()
+    assert "no loss was found" in scene.salvage()
+    assert scene.drain() == (scene.owed_without(), 0)
+
+
+@pytest.mark.parametrize("finding", ["is missing", "another database"])
+def test_without_its_own_folder_salvage_keeps_the_principals(scene, make_broker, finding):
+    shutil.rmtree(folder_of(scene.path))
+    if finding == "another database":
+        other = make_broker()
+        Feed(other).publish(*map(body, range(1, 20)))
+        other.stop()
+        folder_of(other.database).rename(folder_of(scene.path))
+    assert finding in scene.verify() and str(folder_of(scene.path)) in scene.refusal()
+    scene.salvage()
+    assert scene.drain() == ([], scene.COUNT - 10 + 1)
+
+
+@pytest.mark.parametrize("damage", ["a frame", "an older file"])
+def test_lost_commits_are_reported_and_their_messages_found_in_the_folder(scene, damage):
+    wal, older = scene.path.with_name(scene.path.name + "-wal"), scene.path.read_bytes()
+    scene.broker.start()
+    more = range(scene.COUNT + 1, scene.COUNT + 1301)  # They fill one more segment.
+    for first in more[::100]:
+        scene.feed.publish(*map(body, range(first, first + 100)), level="new")
+    scene.broker.provision()
+    scene.broker.kill()
+    if damage == "a frame":
+        with wal.open("r+b") as file:
+            file.seek(100)
+            file.write(b"garbage")
+    else:
+        wal.unlink()
+        scene.path.write_bytes(older)
+    assert "commits that its folder has seen" in scene.verify() and "has lost" in scene.refusal()
+    assert "lost: the last changes to principals" in scene.salvage()
+    assert scene.drain() == (scene.owed_without() + list(more), 0)
+
+
+@pytest.mark.parametrize("is_backup", [False, True])
+def test_whatever_page_is_overwritten_salvage_gives_a_sound_file(scene, tmp_path, is_backup):
     """The first pages hold the schema, without which nothing can be found."""
+    if is_backup:
+        scene.turn_to_backup()
+    else:
+        folder_of(scene.path).rename(folder_of(tmp_path / "damaged.db"))
     content, generator = scene.path.read_bytes(), random.Random(1)
-    one_of_each_kind = "SELECT min(pageno) FROM dbstat WHERE name != 'sqlite_schema' GROUP BY name, pagetype"
-    pages = query(scene.path, one_of_each_kind)
+    tables = "name = 'log'" if is_backup else "name != 'sqlite_schema'"
+    pages = query(scene.path, f"SELECT min(pageno) FROM dbstat WHERE {tables} GROUP BY name, pagetype")
     damaged, output = tmp_path / "damaged.db", tmp_path / "output.db"
     for (page,) in pages:
         start = (page - 1) * PAGE_BYTES
         damaged.write_bytes(content[:start] + generator.randbytes(PAGE_BYTES) + content[start + PAGE_BYTES :])
         assert "is damaged" in run("pssp-broker", "verify", "--file", damaged, status=1).stdout
         run("pssp-broker", "salvage", "--file", damaged, "--output", output)
-        run("pssp-broker", "verify", "--file", output)
+        verdict = run("pssp-broker", "verify", "--file", output).stdout
+        assert is_backup or f"{scene.COUNT} messages" in verdict
         output.unlink()

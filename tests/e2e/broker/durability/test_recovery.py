@@ -1,15 +1,17 @@
 """Backups that fail or are cut short, and what a restore keeps."""
 
 import contextlib
+import itertools
 import json
 import os
+import shutil
 import sqlite3
 from pathlib import Path
 
 import pytest
 
 from support import Feed, payloads, run, wait_until
-from support.disks import SmallDisk
+from support.disks import FaultyDisk, SmallDisk
 
 CHUNK = bytes(256 * 1024)
 
@@ -40,7 +42,7 @@ def back_up(broker, **members):
 
 def remove_database(broker):
     for file in broker.database.parent.glob(broker.database.name + "*"):
-        file.unlink()
+        shutil.rmtree(file) if file.is_dir() else file.unlink()
 
 
 def overwrite_database(broker):
@@ -139,10 +141,10 @@ def test_a_stop_during_a_backup_leaves_all_of_it_or_nothing(feed):
     feed.broker.offline("verify")
 
 
-def test_restore_keeps_the_database_and_its_wal_and_can_go_back(feed):
+def test_restore_keeps_the_database_with_its_folder_and_can_go_back(feed):
     file = back_up(feed.broker)
     content = file.read_bytes()
-    feed.publish("only in the WAL")
+    feed.publish("only in the tail")
     assert "in use" in feed.broker.offline("restore", "--from", file, status=1).stderr
     feed.broker.kill()
     feed.broker.offline("restore", "--from", file)
@@ -155,7 +157,7 @@ def test_restore_keeps_the_database_and_its_wal_and_can_go_back(feed):
     (kept,) = feed.broker.database.parent.glob("*.before-restore-*[0-9]")
     feed.broker.offline("restore", "--from", kept)
     feed.broker.start()
-    assert payloads(feed.watch(start="earliest").take(1)) == ["only in the WAL"]
+    assert payloads(feed.watch(start="earliest").take(1)) == ["only in the tail"]
 
 
 def test_no_sequence_returns_even_when_the_database_is_gone_or_garbage(feed):
@@ -185,3 +187,153 @@ def test_a_log_with_a_leap_in_it_is_sound_and_goes_through_retention(make_broker
     member = group.join()
     lost = member.next_gap().messages
     assert lost > 20 and member.consume(90 - lost)[-1].sequence == last
+
+
+def test_a_backup_that_hangs_stops_neither_publishers_nor_a_stop(make_broker):
+    broker = with_backups(make_broker)
+    disk = FaultyDisk(broker)
+    feed = Feed(broker.start())
+    feed.publish(*[CHUNK] * 4)
+    with disk.syncs("stall-backup"):
+        broker.call("startBackup", name="hanging.db")
+        disk.wait_for_stall()
+        assert feed.publish(*[CHUNK] * 10)[-1] == 14
+        assert broker.call("backupStatus")["state"] == "running"
+        broker.stop()
+    assert not (broker.folder / "backups/hanging.db").exists()
+
+
+def test_a_backup_that_hangs_is_given_up_before_its_files_fill_the_disk(make_broker):
+    broker = make_broker(setup=False, retention={"max_bytes": 16 << 20})
+    with small_disk(broker, 160 << 20) as database_disk:
+        broker.settings["storage"]["backup_directory"] = "."
+        disk = FaultyDisk(broker)
+        feed = Feed(broker.setup().start())
+        feed.publish(*[CHUNK] * 64)
+        management = broker.manage()
+        with disk.syncs("stall-backup"):
+            management.call("startBackup", name="hanging.db")
+            disk.wait_for_stall()
+            feed.publish(*[CHUNK] * 128)
+            assert management.call("backupStatus")["state"] == "running"
+            database_disk.fill()
+            error = wait_until(lambda: management.call("backupStatus").get("error"), "the backup to fail")
+            assert "would fill the database's disk" in error
+            wait_until(lambda: feed.publisher.try_publish(feed.topic, CHUNK), "room for a message")
+            assert "still waiting" in management.expect_refused("invalid_request", "startBackup")["message"]
+        wait_until(lambda: not list(broker.folder.glob("hanging*")), "the draft to go")
+        broker.stop()
+
+
+def test_removed_messages_leave_no_bytes_anywhere(make_broker):
+    feed = Feed(with_backups(make_broker, retention={"max_age_seconds": 1}).start())
+    broker, secret = feed.broker, b"a secret that has grown old"
+    feed.group()
+    for _ in range(50):
+        feed.publish(secret * 20)
+    feed.publish(secret * 10_000)
+
+    def files_with_it():
+        files = [file for file in broker.folder.rglob("*") if file.is_file()]
+        with contextlib.suppress(FileNotFoundError):
+            return [file for file in files if secret in file.read_bytes()]
+        return files
+
+    assert files_with_it()
+    wait_until(lambda: not files_with_it(), "retention")
+    file = back_up(broker)
+    assert " 0 messages" in run("pssp-broker", "verify", "--file", file).stdout
+    broker.stop()
+    assert not files_with_it()
+    with contextlib.closing(sqlite3.connect(file)) as connection:
+        assert connection.execute("PRAGMA freelist_count").fetchone() == (0,)
+
+
+def test_an_offline_backup_has_what_a_killed_broker_stored(feed):
+    feed.connect(producerId="p").publish(feed.topic, "only in the tail", publish_id=7)
+    assert "in use" in feed.broker.offline("backup", status=1).stderr
+    feed.broker.kill()
+    feed.broker.offline("backup")
+    (file,) = (feed.broker.folder / "backups").iterdir()
+    assert "already exists" in feed.broker.offline("backup", "--output", file, status=1).stderr
+    remove_database(feed.broker)
+    feed.broker.offline("restore", "--from", file)
+    feed.broker.start()
+    assert feed.connect(producerId="p").connack["lastPublishId"] == 7
+    assert payloads(feed.watch(start="earliest").take(1)) == ["only in the tail"]
+
+
+def test_a_backup_in_the_place_of_the_database_is_refused_with_the_remedy(feed):
+    feed.publish("kept")
+    file = back_up(feed.broker)
+    feed.broker.stop()
+    shutil.copy(file, feed.broker.database)
+    assert "pssp-broker restore" in feed.broker.offline("serve", status=None).stderr
+    assert feed.broker.database.read_bytes() == file.read_bytes()
+    feed.broker.offline("restore", "--from", feed.broker.database)
+    feed.broker.start()
+    assert payloads(feed.watch(start="earliest").take(1)) == ["kept"]
+
+
+def test_restore_through_a_symbolic_link_replaces_its_target_under_a_new_key(feed, tmp_path):
+    def log_key():
+        with contextlib.closing(sqlite3.connect(target)) as connection:
+            return connection.execute("SELECT log_key FROM log_state").fetchone()
+
+    broker, target = feed.broker, tmp_path / "other-disk/real.db"
+    feed.publish("kept")
+    file = back_up(broker)
+    broker.stop()
+    remove_database(broker)
+    target.parent.mkdir()
+    broker.database.symlink_to(os.path.relpath(target, broker.folder))
+    keys = set()
+    for _ in range(2):  # The first time, the link leads nowhere.
+        broker.offline("restore", "--from", file)
+        keys.add(log_key())
+    assert len(keys) == 2 and broker.database.is_symlink()
+    assert sorted(file.name for file in broker.folder.glob("pssp.db*")) == ["pssp.db", "pssp.db.lock"]
+    broker.start()
+    assert payloads(feed.watch(start="earliest").take(1)) == ["kept"]
+    broker.kill()
+    before = target.read_bytes()
+    broker.offline("verify")
+    assert target.read_bytes() == before
+
+
+def test_a_restore_that_is_killed_at_any_sync_can_be_run_again_and_loses_neither_database(make_broker):
+    broker = with_backups(make_broker)
+    feed = Feed(broker.start())
+    feed.publish("in both")
+    file = back_up(broker)
+    feed.publish("only in the old one")
+    broker.kill()
+    data, pristine = broker.folder / "data", broker.folder / "pristine"
+    pristine.mkdir()
+    for path in broker.folder.glob("pssp.db*"):
+        path.rename(pristine / path.name)
+    broker.settings["storage"]["sqlite_path"] = "data/pssp.db"
+    FaultyDisk(broker)
+
+    # Only a folder's syncs are counted: there is one after each step that changes a name.
+    for step in itertools.count(1):
+        shutil.rmtree(data, ignore_errors=True)
+        shutil.copytree(pristine, data)
+        environment = {**os.environ, **broker.environment, "PSSP_DIE_AT_FOLDER_SYNC": str(step)}
+        if broker.offline("restore", "--from", file, status=None, env=environment).returncode == 0:
+            break
+        broker.offline("restore", "--from", file)
+        assert " 1 messages" in broker.offline("verify").stdout
+        kept = [run("pssp-broker", "verify", "--file", old, status=None) for old in data.glob("*-restore-*[0-9]")]
+        assert any("is sound (readable: 2 messages" in result.stdout for result in kept)
+    assert step > 7
+
+
+def test_setup_refuses_the_folder_of_a_database_that_is_gone(feed):
+    feed.publish("kept")
+    feed.broker.stop()
+    feed.broker.database.unlink()
+    assert "pssp.db-log holds the messages" in feed.broker.offline("setup", status=1).stderr
+    assert not feed.broker.database.exists()
+    report = feed.broker.offline("doctor").stdout
+    assert "its database is missing" in report and "direct I/O" in report

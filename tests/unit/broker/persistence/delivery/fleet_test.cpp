@@ -72,10 +72,10 @@ TEST_CASE_FIXTURE(DeliveryRig, "a turn reads few large messages, but shares one 
   for (size_t i = 0; i < 12; ++i) publish(concat("large/", i), 1, kMiB);
   for (size_t i = 0; i < kCursors; ++i) subscribe(connect(), concat("large/", i % 12), {.from_start = true});
   for (size_t delivered = 0; delivered < kCursors;) {
-    const uint64_t loaded = store.log.rows_loaded();
+    const uint64_t read_before = store.rows.bytes_read();
     const size_t count = turn();
-    REQUIRE(count > 0);
-    REQUIRE(store.log.rows_loaded() - loaded <= 3);
+    REQUIRE(count + (store.rows.bytes_read() - read_before) > 0);
+    REQUIRE(store.rows.bytes_read() - read_before <= 3 * kMiB);
     delivered += count;
   }
 
@@ -119,7 +119,9 @@ TEST_CASE_FIXTURE(DeliveryRig, "credit wakes only as many of a session's subscri
   Client& client = connect();
   for (size_t i = 0; i < kSubscriptions; ++i) {
     wire::Subscribe request{static_cast<uint32_t>(i + 1), "large", 1, concat("worker", i)};
-    exchange->subscribe(client, request, now);
+    store::Budget unlimited = store::Budget::unlimited();
+    exchange->subscribe(client, request, now, unlimited);
+    store.database.checkpoint_if_due();
   }
   settle();
   publish("large", 1, kMiB);

@@ -57,16 +57,21 @@ class DeliveryRig : public TestStore {
 
   void configure(const config::Group& group) {
     config_.groups = {group};
-    exchange->reconfigure(std::make_shared<config::Config>(config_));
+    settings_ = std::make_shared<config::Config>(config_);
+    exchange->reconfigure();
   }
 
   // As after a clean stop.
   void restart() {
     if (exchange) {
       for (Client& client : clients) exchange->end_all(client, false, now);
-      exchange->cursors().save();
+      REQUIRE(cursors->save_all());
+      store.wait_until_idle();
     }
-    exchange.emplace(store, std::make_shared<config::Config>(config_), outbox_, stats, now);
+    exchange.reset();
+    settings_ = std::make_shared<config::Config>(config_);
+    cursors.emplace(store, settings_, now);
+    exchange.emplace(store, settings_, *cursors, outbox_, stats, now);
   }
 
   Client& connect(uint32_t core = 0) {
@@ -85,7 +90,9 @@ class DeliveryRig : public TestStore {
     request.earliest_if_new = wish.from_start;
     request.max_inflight = wish.window;
     request.max_inflight_bytes = wish.window_bytes;
-    exchange->subscribe(client, request, now);
+    store::Budget unlimited = store::Budget::unlimited();
+    exchange->subscribe(client, request, now, unlimited);
+    store.database.checkpoint_if_due();
     return client;
   }
 
@@ -130,8 +137,9 @@ class DeliveryRig : public TestStore {
   size_t turn() {
     store::Budget budget(kTurnOperations, kTurnBytes);
     exchange->run_timers(now, budget);
-    exchange->confirm_subscriptions(now);
+    store.wait_until_idle();
     exchange->dispatch(now, budget);
+    finish_reads();
     size_t deliveries = 0;
     outbox_.flush();
     for (uint32_t core = 0; core < links_.cores.size(); ++core) {
@@ -163,10 +171,20 @@ class DeliveryRig : public TestStore {
     while (!outbox_.is_backed_up(core)) links_.cores[core]->events.send({});
   }
 
-  delivery::Backlog& group_backlog() { return exchange->cursors().find({0, "jobs/+", "g"})->backlog(); }
+  delivery::Backlog& group_backlog() { return cursors->find({0, "jobs/+", "g"})->backlog(); }
   Offsets dead() { return {group_backlog().dead().begin(), group_backlog().dead().end()}; }
 
  private:
+  // As between two turns of the engine, on a disk that is quick.
+  void finish_reads() {
+    store.rows.trim();
+    store.rows.start_reads();
+    store.wait_until_idle();
+    for (const store::CursorId id : store.rows.take_woken()) {
+      if (delivery::Cursor* cursor = cursors->find(id)) exchange->wake(*cursor);
+    }
+  }
+
   static Client::Held take(Client& client, size_t index) {
     const Client::Held held = client.held.at(index);
     client.held.erase(client.held.begin() + static_cast<ptrdiff_t>(index));
@@ -189,14 +207,16 @@ class DeliveryRig : public TestStore {
   }
 
   config::Config config_;
+  delivery::Settings settings_;
   io::Doorbell doorbell_;
   messages::StorageLinks links_{doorbell_, std::vector(2, &doorbell_)};
-  delivery::Outbox outbox_{links_.cores};
+  delivery::Outbox outbox_{links_.cores, store.committer};
 
  public:
   Now now{Instant(std::chrono::hours(1)), 1};
   messages::StorageStats stats;
   std::set<uint32_t> stalled_cores;
+  std::optional<delivery::CursorSet> cursors;
   std::optional<delivery::Exchange> exchange;
   std::deque<Client> clients;  // They die before the exchange, as sessions do.
 };

@@ -6,24 +6,24 @@
 #include "broker/persistence/store/store.h"
 #include "common/base/file.h"
 #include "common/wire/frame.h"
+#include "unit/broker/persistence/store/waiting.h"
 #include "unit/support/files.h"
 
 namespace pssp::test {
 
 // A real store in a temporary directory. The tests of delivery fill it through this alone.
 struct TestStore {
-  // Commits one message on each of `topics`, all in one transaction.
+  // Commits one message on each of `topics`, all in one commit.
   std::vector<store::Posting> append(const std::vector<std::string>& topics, std::string_view payload) {
-    store::Log::Append append(store.log, 1, 0);
-    for (const std::string& topic : topics) {
-      ByteBuffer content;
-      wire::append_content(content, topic, {}, payload);
-      append.add(append.topic(topic).value(), content.view(), false, 0);
-    }
-    store::Transaction transaction(store.database);
-    append.write(transaction);
-    transaction.commit();
-    return {append.postings().begin(), append.postings().end()};
+    return commit_and_wait(store, 1, 0,
+                           [&](store::Append& append) {
+                             for (const std::string& topic : topics) {
+                               ByteBuffer content;
+                               wire::append_content(content, topic, {}, payload);
+                               append.add(append.own_topic(topic), content.view(), false, 0);
+                             }
+                           })
+        .value();
   }
 
   static std::string initialized(const std::string& path) {

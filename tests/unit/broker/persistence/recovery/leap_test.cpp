@@ -2,6 +2,8 @@
 
 #include <doctest/doctest.h>
 
+#include "common/base/json.h"
+
 namespace pssp::recovery {
 namespace {
 

@@ -1,12 +1,16 @@
 #include <doctest/doctest.h>
 
+#include <filesystem>
+#include <fstream>
 #include <random>
+#include <set>
 
 #include "broker/persistence/store/store.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/wire/frame.h"
 #include "common/wire/topic.h"
+#include "unit/broker/persistence/store/waiting.h"
 #include "unit/support/files.h"
 
 namespace pssp::store {
@@ -25,26 +29,28 @@ struct LogFixture {
   }
 
   // Returns the last sequence.
-  uint64_t commit(const std::vector<std::string>& topics, bool succeeds = true) {
-    Log::Append append(store->log, ++unix_us, 0);
+  uint64_t commit(const std::vector<std::string>& topics) {
     uint64_t sequence = 0;
-    for (const std::string& topic : topics) {
-      ByteBuffer content;
-      wire::append_content(content, topic, {}, "payload");
-      sequence = append.add(append.topic(topic).value(), content.view(), false, 0);
-    }
-    Transaction transaction(store->database);
-    append.write(transaction);
-    if (!succeeds) return sequence;
-    transaction.commit();
+    REQUIRE(test::commit_and_wait(*store, ++unix_us, 0, [&](Append& append) {
+      for (const std::string& topic : topics) {
+        ByteBuffer content;
+        wire::append_content(content, topic, {}, "payload");
+        sequence = append.add(append.own_topic(topic), content.view(), false, 0);
+      }
+    }));
     written.insert(written.end(), topics.begin(), topics.end());
     return sequence;
   }
 
-  void drop_oldest_segment() const {
-    Transaction transaction(store->database);
-    store->log.drop_oldest_segment(transaction);
-    transaction.commit();
+  void drop_oldest_segment() const { test::remove_oldest_segment(*store); }
+
+  // Returns what overwrites a byte in the message's row.
+  std::function<void()> damage_to(Offset offset) const {
+    const Log::Place place = store->log.place_of(offset).value();
+    return [path = concat(log_folder_of(path), '/', log_file_name(place.file)),
+            at = place.chunk.position + RowHeader::kBytes + 8] {
+      REQUIRE(std::fstream(path).seekp(static_cast<std::streamoff>(at)).put('!').good());
+    };
   }
 
   std::vector<Offset> scan_all(std::string_view filter, Offset from, size_t limit) const {
@@ -60,7 +66,8 @@ struct LogFixture {
 
   test::TemporaryDirectory directory;
   std::string path = directory.file("pssp.db");
-  Options options{.row_bytes = 1024, .row_cache_bytes = 4096, .counter_pages_per_seal = 1};
+  Options options{
+      .row_bytes = 1024, .row_cache_bytes = 4096, .min_file_bytes = 256 * kKiB, .counter_pages_per_close = 1};
   std::unique_ptr<Store> store;
   std::vector<std::string> written;  // The topic of each offset, from 1.
   uint64_t unix_us = 1000;
@@ -80,7 +87,7 @@ TEST_CASE_FIXTURE(LogFixture, "every way of searching finds what a plain pass fi
                                     : concat("rare", std::string(random() % 3, '/')));
     }
     commit(topics);
-    if (round < 29) store->log.seal();
+    if (round < 29) store->writer.close_soon();
     if (round % 10 == 5) drop_oldest_segment();
     if (round % 7 == 0) reopen();
   }
@@ -114,7 +121,7 @@ TEST_CASE_FIXTURE(LogFixture, "sequences outlive their messages, even where the 
   for (int i = 0; i < 1000; ++i) topics.push_back(concat("t/", i));
   for (uint64_t round = 1; round <= 3; ++round) {
     CHECK(commit(topics) == round);
-    store->log.seal();
+    store->writer.close_soon();
     if (round > 1) drop_oldest_segment();
     reopen();
   }
@@ -124,17 +131,10 @@ TEST_CASE_FIXTURE(LogFixture, "sequences outlive their messages, even where the 
   for (const char* topic : {"t/0", "t/500", "t/999"}) CHECK(commit({topic}) == 4);
 }
 
-TEST_CASE_FIXTURE(LogFixture, "a commit that fails gives its numbers back") {
-  commit({"a"});
-  commit({"a", "b"}, false);
-  CHECK_FALSE(store->log.topics().find("b"));
-  CHECK(commit({"a"}) == 2);
-  CHECK(store->log.end() == 3);
-}
-
 TEST_CASE_FIXTURE(LogFixture, "skipping ahead passes every number that could have been given") {
   commit({"a"});
-  store->log.skip_to(1000);
+  store->writer.close_soon();
+  REQUIRE(store->committer.commit([&](Transaction& transaction) { store->log.skip_to(transaction, 1000); }));
   reopen();
   CHECK(commit({"a"}) == 1000);
   CHECK(commit({"new"}) == 1000);
@@ -144,58 +144,150 @@ TEST_CASE_FIXTURE(LogFixture, "skipping ahead passes every number that could hav
 TEST_CASE_FIXTURE(LogFixture, "a damaged row is never returned") {
   commit({"a"});
   commit({"a"});
-  store->log.seal();
+  store->writer.close_soon();
   commit({"a"});
-  const auto damage = [&](Offset offset) {
-    store->database.run("UPDATE log SET data = substr(data, 1, length(data) - 1) WHERE first_offset = ?",
-                        offset);
-  };
-  damage(1);
+  damage_to(1)();
   reopen();
-  CHECK(store->log.row_of(1) == nullptr);
-  CHECK(store->log.row_of(2)->record(2).sequence == 2);
-  // In the tail it would leave the next sequence unknown.
-  damage(3);
+  CHECK(store->rows.read_now(1) == nullptr);
+  CHECK(store->rows.read_now(2)->record(2).sequence == 2);
+}
+
+TEST_CASE_FIXTURE(LogFixture,
+                  "a bad commit in the tail is its end only if nothing says that it was durable") {
+  commit({"a"});
+  commit({"a"});
+  const std::function<void()> damage = damage_to(2);
+  SUBCASE("a crash may have cut it short") {
+    damage();
+    reopen();
+    CHECK(commit({"a"}) == 2);
+    return;
+  }
+  SUBCASE("a later commit says so") {
+    commit({"a"});
+  }
+  SUBCASE("the database says so") {
+    store->committer.sync_soon();
+  }
+  damage();
   CHECK_THROWS_AS(reopen(), Damage);
 }
 
+TEST_CASE_FIXTURE(LogFixture, "packing frees a file for the tail, and its old rows never pass for new ones") {
+  for (int i = 0; i < 20; ++i) commit({"a"});
+  store->writer.close_soon();
+  const Segment padded = store->log.segments().back();
+  store->compactor.pack_next({});
+  for (Budget unlimited = Budget::unlimited(); !store->compactor.is_idle(); store->wait_until_idle())
+    store->compactor.step(unlimited);
+  CHECK(store->log.segments().back().file_bytes == padded.row_bytes);
+
+  CHECK(commit({"a"}) == 21);
+  CHECK(store->log.tail().file == padded.file);
+  reopen();
+  CHECK(store->log.end() == 22);
+  for (Offset offset = 1; offset <= 21; ++offset)
+    CHECK(store->rows.read_now(offset)->record(offset).sequence == offset);
+}
+
+TEST_CASE_FIXTURE(LogFixture, "a database is refused without its own folder, or if it is older than that") {
+  commit({"a"});
+  store->wait_until_idle();
+  REQUIRE(store->database.finish());
+  store.reset();
+  const std::string folder = log_folder_of(path);
+  const char* reason = "is missing, and it holds the messages";
+  SUBCASE("no folder") {
+    std::filesystem::remove_all(folder);
+  }
+  SUBCASE("another database's folder") {
+    LogFixture other;
+    other.commit({"a"});
+    std::filesystem::remove_all(folder);
+    std::filesystem::rename(log_folder_of(other.path), folder);
+    reason = "does not belong to";
+  }
+  SUBCASE("commits that were in the WAL are gone") {
+    reopen();
+    store.reset();
+    std::filesystem::remove(path + "-wal");
+    reason = "has lost";
+  }
+  CHECK_THROWS_WITH_AS(reopen(), doctest::Contains(reason), StorageError);
+}
+
 TEST_CASE("one changed bit fails a row, wherever it is") {
+  constexpr LogKey kKey{7};
   Row row(7, 1000, 0);
   row.add(Record{.topic = 3, .sequence = 9, .expiry_seconds = 60, .content = "content"});
-  row.add(Mark{5, "producer", 11});
-  row.finish();
-  const RowPtr parsed = Row::parse(7, row.blob());
+  row.finish(1, kKey);
+  const RowPtr parsed = Row::parse(row.bytes(), kKey);
   REQUIRE(parsed != nullptr);
   CHECK(parsed->record(7).posting().expires_unix_ms == 60'001);
-  CHECK(parsed->marks().at(0).publish_id == 11);
-  CHECK(Row::parse(8, row.blob()) == nullptr);
-  for (size_t i = 0; i < row.blob().size(); ++i) {
-    std::string blob(row.blob());
-    blob[i] ^= 1;
-    CHECK(Row::parse(7, blob) == nullptr);
+  CHECK(Row::parse(row.bytes(), LogKey{8}) == nullptr);
+  for (size_t i = 0; i < row.bytes().size(); ++i) {
+    std::string bytes(row.bytes());
+    bytes[i] ^= 1;
+    CHECK(Row::parse(bytes, kKey) == nullptr);
   }
 }
 
-TEST_CASE_FIXTURE(LogFixture, "a principal keeps its most recently used producer marks") {
+TEST_CASE("a mark never says that a refused publish is stored") {
+  std::mt19937 random(1);
+  Mark mark;
+  std::set<uint64_t> refused;
+  for (uint64_t id = 1; id <= 600; ++id) {
+    const bool is_refused = random() % 3 == 0;
+    is_refused ? mark.note_refused(id) : mark.note_stored(id);
+    if (is_refused) refused.insert(id);
+  }
+  for (uint64_t id = 1; id <= 600; id += 7) {
+    if (refused.erase(id) > 0) mark.note_stored(id);
+  }
+  ByteBuffer packed;
+  mark.write(packed);
+  ByteReader reader(packed.view());
+  mark = Mark::read(reader);
+  for (uint64_t id = 1; id <= 600; ++id) CHECK(mark.has_stored(id) != refused.contains(id));
+
+  // Past its limit it forgets some that are stored, and none that are not.
+  for (uint64_t id = 601; id < 3000; id += 2) {
+    mark.note_refused(id);
+    refused.insert(id);
+    mark.note_stored(id + 1);
+  }
+  CHECK(std::none_of(refused.begin(), refused.end(), [&](uint64_t id) { return mark.has_stored(id); }));
+  CHECK(mark.has_stored(3000 - Mark::kMaxRefusedRuns));
+}
+
+TEST_CASE_FIXTURE(LogFixture,
+                  "a principal keeps its most recently used producer marks, and all that are connected") {
+  constexpr size_t kKept = ProducerMarks::kMinPerPrincipal;
   const int64_t principal = store->principals.write({{"client", "user"}}).id;
   const auto mark = [&](size_t first, size_t end) {
-    Log::Append append(store->log, unix_us += 1000, 0);
-    append.add(append.topic("t").value(), "content", false, 0);
-    for (size_t i = first; i < end; ++i) append.add(Mark{principal, concat(i), 42});
-    Transaction transaction(store->database);
-    append.write(transaction);
-    transaction.commit();
+    REQUIRE(test::commit_and_wait(*store, unix_us += 1000, 0, [&](Append& append) {
+      append.add(append.own_topic("t"), "content", false, 0);
+      for (size_t i = first; i < end; ++i) append.notes().add({principal, concat(i)}, Mark(42));
+    }));
   };
-  mark(0, 1);
+  const auto find = [&](std::string_view producer_id) {
+    return store->marks.find({principal, producer_id}).publish_id();
+  };
+  mark(0, 2);
   reopen();
-  CHECK(store->log.marks().find(principal, "0") == 42);
-  mark(1, ProducerMarks::kMaxPerPrincipal + 1);
-  store->log.seal();
-  CHECK(store->log.marks().find(principal, "0") == 0);
-  store->log.marks().forget_idle(ProducerMarks::kMaxIdleMs);
-  CHECK(store->log.marks().find(principal, "1") == 42);
-  store->log.marks().forget_idle(ProducerMarks::kMaxIdleMs + 1000);
-  CHECK(store->log.marks().find(principal, "1") == 0);
+  CHECK(find("0") == 42);
+  store->marks.connect({principal, "1"});
+  mark(2, kKept + 2);
+  store->marks.find_silent(3'600'000);
+  Budget unlimited = Budget::unlimited();
+  REQUIRE(store->marks.file_some(kKept, unlimited));
+  store->marks.disconnect({principal, "1"});
+  CHECK(find("0") == 0);
+  CHECK(find("1") == 42);
+  store->marks.forget_idle(ProducerMarks::kMaxIdleMs);
+  CHECK(find("2") == 42);
+  store->marks.forget_idle(ProducerMarks::kMaxIdleMs + 1000);
+  CHECK(find("2") == 0);
 }
 
 }  // namespace pssp::store

@@ -40,7 +40,7 @@ struct VersionOneFixture {
 TEST_CASE_FIXTURE(VersionOneFixture, "version 1 gains a broadcast grant for each subscribe filter") {
   REQUIRE(ask("PRAGMA user_version") == 1);
   Store store(path, {});
-  CHECK(store.database.integer("PRAGMA user_version") == 2);
+  CHECK(store.database.integer("PRAGMA user_version") == 3);
 
   const auth::Principal recorder = store.principals.find("recorder").value();
   CHECK(recorder.password_hash == "hash-1");

@@ -12,14 +12,15 @@ namespace pssp::push {
 wire::Error disabled_error();
 
 // Push as the persistence thread sees it: the operations, and the work that falls due. It exists only while
-// push is on. An operation that needs room on a full disk throws store::StorageFull.
-class Service {
+// push is on.
+class Notifier {
  public:
   using Ticket = uint64_t;
   using Reply = std::function<void(Ticket, json::Object)>;
 
   // `reply` gives the result of a claim that had to wait.
-  Service(store::Store& store, delivery::Exchange& exchange, Reply reply, const Now& now);
+  Notifier(store::Store& store, const delivery::Settings& settings, delivery::CursorSet& cursors, Reply reply,
+           const Now& now);
 
   wire::Outcome handle_lease_operation(const auth::Principal& caller, LeaseOperation operation,
                                        const json::Object& request, const Now& now);
@@ -31,10 +32,10 @@ class Service {
   void on_stored(std::span<const store::Posting> postings, const Now& now);
   void forget_principal(int64_t principal) { leases_.forget_principal(principal); }
 
-  void tick(const Now& now);
+  void tick(const Now& now, store::Budget& budget);
   Instant next_due() const;
-  // For a clean stop.
-  void save();
+  // For a clean stop. False if the disk is full.
+  bool save();
 
  private:
   struct WaitingClaim {
@@ -48,7 +49,7 @@ class Service {
   std::optional<json::Object> try_claim(const WaitingClaim& claim, const Now& now);
   json::Object revalidate(const messages::RevalidateWakes& request, const Now& now);
   json::Object finish(const messages::FinishWakes& request, const Now& now);
-  void keep_house(const Now& now);
+  void keep_house(const Now& now, store::Budget& budget);
 
   const config::Push settings_;
   const Duration longest_wait_;

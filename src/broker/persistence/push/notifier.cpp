@@ -1,7 +1,8 @@
-#include "broker/persistence/push/service.h"
+#include "broker/persistence/push/notifier.h"
 
 #include <algorithm>
 
+#include "broker/persistence/refusals.h"
 #include "common/base/overloaded.h"
 #include "common/base/text.h"
 #include "common/crypto/identifiers.h"
@@ -22,25 +23,27 @@ wire::Error disabled_error() {
   return wire::make_error("push_disabled", "push is off on this broker; see [push] enabled");
 }
 
-Service::Service(store::Store& store, delivery::Exchange& exchange, Reply reply, const Now& now)
-    : settings_(exchange.config().push),
-      longest_wait_(Duration(exchange.config().management.value_or(config::Management()).request_timeout) /
-                    2),
+Notifier::Notifier(store::Store& store, const delivery::Settings& settings, delivery::CursorSet& cursors,
+                   Reply reply, const Now& now)
+    : settings_(settings->push),
+      longest_wait_(Duration(settings->management.value_or(config::Management()).request_timeout) / 2),
       reply_(std::move(reply)),
       topics_(store.log.topics()),
-      inboxes_(store, exchange),
+      inboxes_(store, settings, cursors),
       outbox_(settings_, inboxes_),
-      leases_(store.database, inboxes_, outbox_, now),
+      leases_(store, inboxes_, outbox_, now),
       next_sweep_(now.steady) {}
 
-wire::Outcome Service::handle_lease_operation(const auth::Principal& caller, LeaseOperation operation,
-                                              const json::Object& request, const Now& now) {
+wire::Outcome Notifier::handle_lease_operation(const auth::Principal& caller, LeaseOperation operation,
+                                               const json::Object& request, const Now& now) {
   const wire::OrError<Terms> read = read_terms(operation, request, now.unix_ms());
   if (const auto* refusal = std::get_if<wire::Error>(&read)) return *refusal;
   if (operation == LeaseOperation::list) return json::Object{{"items", leases_.describe(caller.id, now)}};
   if (operation == LeaseOperation::get_info) {
+    const std::optional<std::string> subject = leases_.subject(caller.id);
+    if (!subject) return persistence::disk_full_error();
     return json::Object{{"brokerId", settings_.broker_id},
-                        {"subject", leases_.subject(caller.id)},
+                        {"subject", *subject},
                         {"maxLeaseSeconds", kMaxLeaseSeconds},
                         {"maxLeases", kMaxActiveLeases},
                         {"maxFilters", kMaxFilters}};
@@ -52,9 +55,9 @@ wire::Outcome Service::handle_lease_operation(const auth::Principal& caller, Lea
   return result;
 }
 
-std::optional<wire::Outcome> Service::handle_wake_operation(Ticket ticket,
-                                                            const messages::WakeOperation& operation,
-                                                            const Now& now) {
+std::optional<wire::Outcome> Notifier::handle_wake_operation(Ticket ticket,
+                                                             const messages::WakeOperation& operation,
+                                                             const Now& now) {
   using Answer = std::optional<wire::Outcome>;
   return std::visit(
       Overloaded{
@@ -66,8 +69,8 @@ std::optional<wire::Outcome> Service::handle_wake_operation(Ticket ticket,
       operation);
 }
 
-std::optional<wire::Outcome> Service::claim_or_wait(Ticket ticket, const messages::ClaimWakes& request,
-                                                    const Now& now) {
+std::optional<wire::Outcome> Notifier::claim_or_wait(Ticket ticket, const messages::ClaimWakes& request,
+                                                     const Now& now) {
   // A gateway that mistook this broker for another would find every capability invalid, and drop the wakes.
   if (request.broker_id != settings_.broker_id) {
     return wire::make_error(wire::code::kInvalidRequest,
@@ -85,7 +88,7 @@ std::optional<wire::Outcome> Service::claim_or_wait(Ticket ticket, const message
   return std::nullopt;
 }
 
-std::optional<json::Object> Service::try_claim(const WaitingClaim& claim, const Now& now) {
+std::optional<json::Object> Notifier::try_claim(const WaitingClaim& claim, const Now& now) {
   const bool may_wait = now.steady < claim.deadline;
   if (may_wait && !outbox_.has_pending()) return std::nullopt;
   const std::string claim_id = crypto::random_uuid();
@@ -103,14 +106,14 @@ std::optional<json::Object> Service::try_claim(const WaitingClaim& claim, const 
       {"claimId", claim_id}, {"claimMs", settings_.claim.count()}, {"wakes", std::move(wakes)}};
 }
 
-json::Object Service::revalidate(const messages::RevalidateWakes& request, const Now& now) {
+json::Object Notifier::revalidate(const messages::RevalidateWakes& request, const Now& now) {
   std::vector<std::string> wake_ids = request.wake_ids;
   const std::string& claim_id = request.claim_id;
   std::erase_if(wake_ids, [&](const std::string& id) { return !outbox_.revalidate(claim_id, id, now); });
   return {{"valid", wake_ids}};
 }
 
-json::Object Service::finish(const messages::FinishWakes& request, const Now& now) {
+json::Object Notifier::finish(const messages::FinishWakes& request, const Now& now) {
   const std::string& claim_id = request.claim_id;
   size_t applied = 0;
   for (const messages::WakeResult& result : request.results) {
@@ -119,43 +122,47 @@ json::Object Service::finish(const messages::FinishWakes& request, const Now& no
   return {{"applied", applied}};
 }
 
-void Service::on_stored(std::span<const store::Posting> postings, const Now& now) {
+void Notifier::on_stored(std::span<const store::Posting> postings, const Now& now) {
   for (const store::Posting& posting : postings) {
     if (!outbox_.is_unwatched(posting.topic))
       outbox_.on_stored(posting.topic, topics_[posting.topic].name, now);
   }
 }
 
-void Service::tick(const Now& now) {
+void Notifier::tick(const Now& now, store::Budget& budget) {
   outbox_.advance(now);
   std::erase_if(waiting_, [&](const WaitingClaim& claim) {
     auto result = try_claim(claim, now);
     if (result) reply_(claim.ticket, std::move(*result));
     return result.has_value();
   });
-  keep_house(now);
+  keep_house(now, budget);
 }
 
-void Service::keep_house(const Now& now) {
+void Notifier::keep_house(const Now& now, store::Budget& budget) {
+  using Step = Leases::Step;
   if (next_save_ == kNever && !outbox_.unsaved().empty()) next_save_ = now.steady + kSaveDelay;
-  try {
-    if (now.steady >= next_save_ && !leases_.save_wakes()) next_save_ = kNever;
-    if (now.steady >= next_sweep_ && !leases_.sweep(now)) next_sweep_ = now.steady + kSweepInterval;
-  } catch (const store::StorageFull&) {
-    next_save_ = next_sweep_ = now.steady + kSaveDelay;
+  if (now.steady >= next_save_) {
+    const Step step = leases_.save_wakes(budget);
+    if (step != Step::more_remains) next_save_ = step == Step::done ? kNever : now.steady + kSaveDelay;
+  }
+  if (now.steady >= next_sweep_) {
+    const Step step = leases_.sweep(now, budget);
+    if (step != Step::more_remains)
+      next_sweep_ = now.steady + (step == Step::done ? kSweepInterval : kSaveDelay);
   }
 }
 
-Instant Service::next_due() const {
+Instant Notifier::next_due() const {
   if (!waiting_.empty() && outbox_.has_pending()) return {};
   Instant due = std::min({outbox_.next_due(), next_save_, next_sweep_});
   for (const WaitingClaim& claim : waiting_) due = std::min(due, claim.deadline);
   return due;
 }
 
-void Service::save() {
-  while (leases_.save_wakes()) {
-  }
+bool Notifier::save() {
+  store::Budget unlimited = store::Budget::unlimited();
+  return leases_.save_wakes(unlimited) == Leases::Step::done;
 }
 
 }  // namespace pssp::push

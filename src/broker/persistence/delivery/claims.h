@@ -1,0 +1,97 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <map>
+#include <vector>
+
+#include "broker/persistence/delivery/cursor_set.h"
+
+namespace pssp::delivery {
+
+// Works out which cursors are still owed messages of a segment that is about to go, and which of those
+// messages are carried over. Each stage goes as far as its budget does, and returns whether it is done.
+// Cursors may come, go and acknowledge in between.
+class Claims {
+ public:
+  // What one cursor is owed of the segment.
+  struct Owed {
+    Amount all;
+    store::Gap unexpired;
+  };
+
+  // How much may be carried, in all and for one cursor.
+  struct Allowance {
+    uint64_t carried_bytes_now = 0;
+    uint64_t max_carried_bytes = 0;
+    uint64_t max_backlog_bytes = 0;
+  };
+
+  Claims(store::Log& log, CursorSet& cursors, const store::Segment& segment, uint64_t unix_ms);
+
+  // ---- The stages, in this order
+
+  bool find(Budget& budget);
+  // One of these two, or neither if nothing is to be carried.
+  bool carry_small_backlogs(const Allowance& allowance, Budget& budget);
+  bool carry_all(Budget& budget);
+  // Calls lose(cursor, owed) for each cursor whose claim is not carried.
+  bool for_each_loser(Budget& budget, const std::function<void(Cursor&, const Owed&)>& lose);
+
+  bool has_losing_group() const;
+  // Whether a small backlog found no room.
+  bool is_short_of_room() const { return is_short_of_room_; }
+  size_t messages() const { return postings_.size(); }
+  // What is carried, in offset order.
+  std::vector<Posting> survivors() const;
+
+ private:
+  enum class Size { small, unknown, large };  // Of a backlog, against Allowance::max_backlog_bytes.
+
+  // The messages that match one filter.
+  struct Share {
+    std::vector<uint32_t> places;  // In postings_.
+    Owed whole;
+    // Cursors that are owed all of it from their floor on have the same backlog, and the same outcome.
+    std::optional<Size> size_of_whole;
+    std::optional<bool> is_whole_carried;
+  };
+
+  struct Claim {
+    store::CursorId cursor;
+    Share* share;
+    Owed owed;
+    bool is_whole;
+    bool is_group;
+    Size size = Size::large;
+    bool is_carried = false;
+  };
+
+  void count(Owed& owed, const Posting& posting) const;
+  void match(uint32_t place, Budget& budget);
+  Claim claim_of(Cursor& cursor, Share& share, Budget& budget) const;
+  Size judge(const Claim& claim, uint64_t max_backlog_bytes, Budget& budget);
+  void carry(Claim& claim, uint64_t room_bytes, Budget& budget);
+
+  store::Log& log_;
+  CursorSet& cursors_;
+  uint64_t unix_ms_;
+  std::vector<Posting> postings_;  // The segment's. Empty if no cursor is behind its end.
+  std::vector<bool> survives_;
+  uint64_t surviving_bytes_ = 0;
+
+  std::map<std::string, Share> shares_;  // By filter.
+  absl::flat_hash_map<TopicId, absl::InlinedVector<Share*, 2>> shares_by_topic_;
+  std::vector<std::pair<store::CursorId, Share*>> unclaimed_;
+  std::vector<Claim> claims_;
+
+  // How far each stage has come.
+  uint32_t matched_ = 0;
+  size_t judged_ = 0;
+  size_t chosen_ = 0;
+  size_t told_ = 0;
+  Budget measuring_;
+  bool is_short_of_room_ = false;
+};
+
+}  // namespace pssp::delivery

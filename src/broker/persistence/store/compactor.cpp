@@ -1,0 +1,161 @@
+#include "broker/persistence/store/compactor.h"
+
+#include <algorithm>
+
+namespace pssp::store {
+namespace {
+
+// A commit shares the disk with at most one write of about this size.
+constexpr size_t kCompactionWriteBytes = 256 * kKiB;
+constexpr size_t kChunksReadAhead = 4;
+constexpr auto kPackingRetry = std::chrono::seconds(1);
+
+}  // namespace
+
+void Compactor::pack_next(Now now) {
+  if (now.steady < next_packing_) return;
+  const std::deque<Segment>& segments = log_.segments();
+  auto segment = std::partition_point(segments.begin(), segments.end(),
+                                      [this](const Segment& each) { return each.id <= packed_through_; });
+  for (; segment != segments.end() && (segment->is_carried || !is_worth_packing(*segment)); ++segment)
+    packed_through_ = segment->id;
+  if (segment == segments.end()) return;
+
+  const auto done = [this, retry = now.steady + kPackingRetry](bool has_switched) {
+    if (!has_switched) next_packing_ = retry;
+  };
+  start({.sources = {segment->id},
+         .may_switch = [] { return true; },
+         .done = done,
+         .result = *segment,
+         .count = segment->end_offset - segment->first_offset},
+        segment->row_bytes);
+}
+
+void Compactor::carry(std::vector<SegmentId> sources, std::vector<Posting> survivors,
+                      std::function<bool()> may_switch, std::function<void(bool)> done) {
+  uint64_t max_bytes = 0;
+  for (const Posting& posting : survivors)
+    max_bytes += RowHeader::kBytes + Row::kRecordOverheadBytes + posting.bytes;
+  const Segment result{.id = sources.front(),
+                       .first_offset = survivors.front().offset,
+                       .end_offset = survivors.back().offset + 1,
+                       .last_stored_unix_us = log_.stored_unix_us(survivors.back().offset),
+                       .first_stored_unix_us = log_.stored_unix_us(survivors.front().offset)};
+  const size_t count = survivors.size();
+  start({.sources = std::move(sources),
+         .survivors = std::move(survivors),
+         .may_switch = std::move(may_switch),
+         .done = std::move(done),
+         .result = result,
+         .count = count},
+        max_bytes);
+}
+
+void Compactor::start(Job job, uint64_t max_bytes) {
+  PSSP_CHECK(is_idle());
+  job_ = std::move(job);
+  job_->result.file = 0;
+  job_->is_using_disk = true;
+  files_.create(max_bytes, [this](std::optional<FileId> file) {
+    if (!file) return end(false);
+    job_->result.file = *file;
+    job_->is_using_disk = job_->is_waiting = false;
+  });
+}
+
+void Compactor::step(Budget& budget) {
+  if (!job_ || job_->is_using_disk) return;
+  Job& job = *job_;
+  do {
+    if (job.unwritten.size() >= kCompactionWriteBytes)
+      return write_blocks(round_down_to_block(job.unwritten.size()));
+    if (job.next == job.count && !job.unwritten.empty()) return write_blocks(job.unwritten.size());
+    if (job.next == job.count) {
+      budget.spend(cost::kTransaction + job.survivors.size());
+      return end(job.may_switch() && switch_index());
+    }
+    job.is_waiting = !copy_next_row(budget);
+  } while (!job.is_waiting && !budget.is_spent());
+}
+
+// A damaged row is left out, but its messages stay in the index, so that whoever is owed them gets a GAP.
+bool Compactor::copy_next_row(Budget& budget) {
+  Job& job = *job_;
+  const Offset first = job.offset_at(job.next);
+  const RowCache::Lookup found = rows_.find(first);
+  budget.spend(cost::kCursorVisit);
+  if (found.is_damaged) {
+    ++job.next;
+    return true;
+  }
+  if (found.row == nullptr) {
+    Offset unread = first;
+    for (size_t index = job.next, chunks = 0; index < job.count && chunks < kChunksReadAhead; ++index) {
+      if (job.offset_at(index) < unread) continue;
+      unread = rows_.read_ahead(job.offset_at(index));
+      ++chunks;
+    }
+    return false;
+  }
+
+  const Row& source = **found.row;
+  Offset end = first;
+  for (; job.next < job.count && job.offset_at(job.next) == end && source.holds(end); ++job.next) ++end;
+  std::optional<Row> part;
+  if (first != source.first_offset() || end != source.end_offset()) {
+    part.emplace(first, source.stored_unix_us(), 0);
+    for (Offset offset = first; offset < end; ++offset) part->add(source.record(offset));
+    part->finish(job.result.id, committer_.key());
+  }
+  const Row& row = part ? *part : source;
+  job.layout.add(row, job.written_bytes + job.unwritten.size(), options_.row_bytes);
+  job.unwritten.append(row.bytes());
+  budget.spend(0, row.bytes().size());
+  return true;
+}
+
+void Compactor::write_blocks(size_t bytes) {
+  Job& job = *job_;
+  const auto blocks = std::make_shared<Blocks>(bytes);
+  job.unwritten.view().copy(blocks->data(), bytes);
+  std::fill(blocks->data() + bytes, blocks->data() + blocks->size(), '\0');
+  job.unwritten.consume(bytes);
+  job.is_using_disk = job.is_waiting = true;
+  disk_.write(job.result.file, job.written_bytes, blocks, [this](int error) {
+    if (error != 0 && !is_shortage(error)) disk_.fail("write to", job_->result.file, error);
+    if (error != 0) return end(false);
+    job_->is_using_disk = job_->is_waiting = false;
+  });
+  job.written_bytes += bytes;
+}
+
+bool Compactor::switch_index() {
+  Job& job = *job_;
+  Segment& result = job.result;
+  result.file_bytes = result.row_bytes = job.written_bytes;
+  return committer_.commit([&](Transaction& transaction) {
+    if (job.survivors.empty()) {
+      files_.recycle(transaction, *log_.find_segment(result.id));
+      return log_.move_to_file(transaction, result.id, result.file, result.file_bytes, job.layout);
+    }
+    for (const SegmentId source : job.sources) {
+      files_.release(transaction, log_.find_segment(source)->file);
+      log_.remove(transaction, source);
+    }
+    log_.add_carried(transaction, result, std::move(job.survivors), job.layout);
+  });
+}
+
+void Compactor::end(bool has_switched) {
+  const Job job = std::move(*job_);
+  job_.reset();
+  if (has_switched) {
+    files_.shrink(job.result.file, job.result.file_bytes);
+  } else if (job.result.file != 0) {
+    files_.discard(job.result.file);
+  }
+  job.done(has_switched);
+}
+
+}  // namespace pssp::store

@@ -1,0 +1,213 @@
+#include "broker/persistence/store/log_files.h"
+
+#include <algorithm>
+
+#include "common/base/text.h"
+
+namespace pssp::store {
+namespace {
+
+// One spare is made as soon as there is none. With room for a second, the tail that has just been packed can
+// still become one, and from then on three files go round.
+constexpr size_t kMaxSpares = 2;
+constexpr auto kRetryWithoutRoom = std::chrono::milliseconds(250);
+
+}  // namespace
+
+LogFiles::Pin::Pin(LogFiles& files) : files_(files) {
+  for (const auto& entry : files.files_) {
+    const auto is_this = [&](const TailFile& spare) { return spare.file == entry.first; };
+    if (std::none_of(files.spares_.begin(), files.spares_.end(), is_this)) pinned_.push_back(entry.first);
+  }
+  files.pinned_.insert(pinned_.begin(), pinned_.end());
+}
+
+LogFiles::Pin::~Pin() {
+  for (const FileId file : pinned_) files_.pinned_.erase(files_.pinned_.find(file));
+}
+
+LogFiles::LogFiles(Database& database, Disk& disk, Committer& committer, const Options& options)
+    : database_(database),
+      disk_(disk),
+      committer_(committer),
+      options_(options),
+      has_folder_(database.integer("SELECT has_folder FROM log_state") != 0),
+      wanted_bytes_(options.min_file_bytes) {
+  const std::optional<Disk::Listing> listing = disk_.list();
+  check_folder(listing);
+  if (!listing) return;
+  for (const auto& [file, bytes] : listing->files) {
+    files_[file].bytes = bytes;
+    last_file_ = file;
+  }
+}
+
+void LogFiles::check_folder(const std::optional<Disk::Listing>& listing) const {
+  const std::string folder = printable(disk_.folder());
+  const std::string database = printable(database_.path());
+  if (!listing && has_folder_) {
+    throw StorageError(
+        concat("the folder ", folder, " is missing, and it holds the messages of ", database,
+               ": put it back, or restore a backup. To copy a database, use pssp-broker backup"));
+  }
+  if (!listing || (!has_folder_ && listing->files.empty())) return;
+  const std::optional<uint64_t> commits = read_stamp(listing->stamp, committer_.key());
+  if (!commits) {
+    throw StorageError(
+        concat("the folder ", folder, " does not belong to ", database,
+               ", or its stamp is damaged: put the right one there, or run pssp-broker verify"));
+  }
+  if (*commits > committer_.commits()) {
+    throw Damage(concat(database, " has lost ", *commits - committer_.commits(), " commits that ", folder,
+                        " has seen: its write-ahead log is damaged or missing, or it is an older copy"));
+  }
+}
+
+std::vector<TailFile> LogFiles::listed_tails() {
+  std::vector<TailFile> tails;
+  for (Query query = database_.query("SELECT segment, file, stale_from FROM tails ORDER BY segment");
+       query.next();) {
+    tails.push_back({static_cast<SegmentId>(query.integer(0)), query.integer(1), query.integer(2)});
+  }
+  return tails;
+}
+
+uint64_t LogFiles::size_of(FileId file) const {
+  const auto found = files_.find(file);
+  if (found == files_.end())
+    throw Damage(concat(printable(disk_.folder()), '/', log_file_name(file), " is missing"));
+  return found->second.bytes;
+}
+
+// A write that the crash cut short may have left rows in them, which would otherwise pass for new ones.
+void LogFiles::renew_spares(Transaction& transaction) {
+  for (const TailFile& tail : listed_tails()) {
+    unlist(tail);
+    files_.at(tail.file).written_bytes = tail.stale_from == 0 ? 0 : size_of(tail.file);
+    list_spare(transaction, tail.file, tail.stale_from);
+  }
+}
+
+void LogFiles::remove_unnamed(const std::deque<Segment>& segments) {
+  std::set<FileId> named;
+  for (const Segment& segment : segments) named.insert(segment.file);
+  for (const TailFile& spare : spares_) named.insert(spare.file);
+  for (const auto& [file, known] : files_) {
+    if (!named.contains(file)) released_.push_back(file);
+  }
+}
+
+std::optional<TailFile> LogFiles::take_spare() {
+  if (spares_.empty()) return std::nullopt;
+  const TailFile spare = spares_.front();
+  spares_.pop_front();
+  return spare;
+}
+
+void LogFiles::note_written(FileId file, uint64_t end_position) {
+  File& known = files_.at(file);
+  known.written_bytes = std::max(known.written_bytes, end_position);
+  known.bytes = std::max(known.bytes, end_position);
+}
+
+void LogFiles::unlist(const TailFile& tail) {
+  database_.run("DELETE FROM tails WHERE segment = ?", tail.segment);
+}
+
+void LogFiles::list_spare(Transaction& transaction, FileId file, Offset stale_from) {
+  const TailFile spare{static_cast<SegmentId>(database_.integer("SELECT next_tail FROM log_state")), file,
+                       stale_from};
+  database_.run("UPDATE log_state SET next_tail = next_tail + 1");
+  database_.run("INSERT INTO tails VALUES (?, ?, ?)", spare.segment, spare.file, spare.stale_from);
+  transaction.after_commit([this, spare] {
+    files_.at(spare.file).stale_from = spare.stale_from;
+    ++spares_on_their_way_;
+    committer_.when_durable([this, spare] {
+      --spares_on_their_way_;
+      is_out_of_room_ = false;
+      spares_.push_back(spare);
+    });
+  });
+}
+
+// The stamp counts no commit yet, since the last ones may not be durable.
+bool LogFiles::make_folder() {
+  has_folder_ = has_folder_ || (disk_.create_folder(make_stamp(committer_.key(), 0)) &&
+                                committer_.commit([this](Transaction& /*transaction*/) {
+                                  database_.run("UPDATE log_state SET has_folder = 1");
+                                }));
+  return has_folder_;
+}
+
+void LogFiles::create(uint64_t bytes, std::function<void(std::optional<FileId>)> done) {
+  const FileId file = ++last_file_;
+  files_[file] = {round_up_to_block(bytes)};
+  disk_.create(file, round_up_to_block(bytes), [this, file, done = std::move(done)](int error) {
+    if (error == 0) return done(file);
+    if (!is_shortage(error)) disk_.fail("create", file, error);
+    discard(file);
+    done(std::nullopt);
+  });
+}
+
+// On a disk that is nearly full, smaller files use up what is left.
+void LogFiles::create_spare(uint64_t bytes) {
+  ++spares_on_their_way_;
+  create(bytes, [this, bytes](std::optional<FileId> file) {
+    --spares_on_their_way_;
+    if (!file && bytes >= options_.min_file_bytes) return create_spare(bytes / 4);
+    is_out_of_room_ =
+        !file || !committer_.commit([&](Transaction& transaction) { list_spare(transaction, *file, 0); });
+    if (file && is_out_of_room_) discard(*file);
+  });
+}
+
+void LogFiles::discard(FileId file) {
+  files_.erase(file);
+  disk_.remove(file);
+}
+
+void LogFiles::shrink(FileId file, uint64_t bytes) {
+  bytes = round_up_to_block(bytes);
+  if (size_of(file) <= bytes) return;
+  files_.at(file).bytes = bytes;
+  disk_.shrink(file, bytes);
+}
+
+void LogFiles::release(Transaction& transaction, FileId file) {
+  transaction.after_commit(
+      [this, file] { committer_.when_durable([this, file] { released_.push_back(file); }); });
+}
+
+void LogFiles::recycle(Transaction& transaction, const Segment& packed) {
+  const File& file = files_.at(packed.file);
+  if (pinned_.contains(packed.file) || spares_.size() + spares_on_their_way_ >= kMaxSpares ||
+      file.bytes < wanted_bytes_ / 2)
+    return release(transaction, packed.file);
+  list_spare(transaction, packed.file, file.stale_from != 0 ? file.stale_from : packed.first_offset);
+}
+
+void LogFiles::keep_up(Now now, uint64_t log_bytes, Offset log_begin) {
+  wanted_bytes_ = std::clamp<uint64_t>(log_bytes, options_.min_file_bytes, options_.max_file_bytes);
+  std::erase_if(spares_, [&](const TailFile& spare) {
+    return spare.stale_from != 0 && spare.stale_from < log_begin &&
+           committer_.commit([&](Transaction& transaction) {
+             unlist(spare);
+             release(transaction, spare.file);
+           });
+  });
+  pinned_bytes_ = 0;
+  std::erase_if(released_, [this](FileId file) {
+    const bool is_pinned = pinned_.contains(file);
+    if (is_pinned) pinned_bytes_ += size_of(file);
+    if (!is_pinned) discard(file);
+    return !is_pinned;
+  });
+
+  if (!spares_.empty() || spares_on_their_way_ > 0 || (is_out_of_room_ && now.steady < next_attempt_)) return;
+  next_attempt_ = now.steady + kRetryWithoutRoom;
+  if (make_folder()) return create_spare(wanted_bytes_);
+  is_out_of_room_ = true;
+}
+
+}  // namespace pssp::store

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "broker/persistence/store/committer.h"
+#include "broker/persistence/store/postings.h"
+#include "common/base/clock.h"
+
+namespace pssp::store {
+
+// A file that is the tail's, or is ready to be.
+struct TailFile {
+  SegmentId segment = 0;  // What it will be once it is closed. Its rows carry this number.
+  FileId file = 0;
+  // It is reused, and may still have copies of the messages from this offset on. 0: it is new.
+  Offset stale_from = 0;
+};
+
+// Decides the life of every file in the log's folder: which are made, reused and removed, and when.
+//
+// A file is durable before SQLite names it, and SQLite has durably stopped naming it before it is removed or
+// written anew. So whatever SQLite does not name is left over from a crash, and start-up removes it.
+class LogFiles {
+ public:
+  // While it lives, the files that held messages when it was made are neither removed nor reused, so another
+  // thread can read them. Only the persistence thread may destroy it.
+  class Pin {
+   public:
+    explicit Pin(LogFiles& files);
+    Pin(const Pin&) = delete;
+    Pin& operator=(const Pin&) = delete;
+    ~Pin();
+
+   private:
+    LogFiles& files_;
+    std::vector<FileId> pinned_;
+  };
+
+  // Changes nothing. Throws a StorageError if the folder is missing, is another database's, or is newer than
+  // the database.
+  LogFiles(Database& database, Disk& disk, Committer& committer, const Options& options);
+
+  // ---- Start-up
+
+  // The files that may hold messages which are in no segment, in the order in which they were written.
+  std::vector<TailFile> listed_tails();
+  // Throws Damage if the file is missing.
+  uint64_t size_of(FileId file) const;
+  // Once the tails are replayed: lists those that were empty anew, under numbers that no row has had.
+  void renew_spares(Transaction& transaction);
+  // Once that is durable.
+  void remove_unnamed(const std::deque<Segment>& segments);
+
+  // ---- Tails
+
+  // Null if none is ready. One is then on its way, unless is_out_of_room().
+  std::optional<TailFile> take_spare();
+  bool is_out_of_room() const { return is_out_of_room_; }
+  // Where the file's blocks stop having been written before. Writing over those is twice as fast.
+  uint64_t written_bytes(FileId file) const { return files_.at(file).written_bytes; }
+  void note_written(FileId file, uint64_t end_position);
+  // The tail has become a segment, or else is given up together with its file.
+  void unlist(const TailFile& tail);
+
+  // ---- Other files
+
+  // Calls done(file), with null if there is no room. The caller makes SQLite name it, or discards it.
+  void create(uint64_t bytes, std::function<void(std::optional<FileId>)> done);
+  void discard(FileId file);
+  // Gives back the blocks past `bytes`, which nothing names.
+  void shrink(FileId file, uint64_t bytes);
+  // The transaction stops naming the file.
+  void release(Transaction& transaction, FileId file);
+  // The same for a tail's file whose messages have been copied elsewhere. It becomes a spare if one is
+  // wanted.
+  void recycle(Transaction& transaction, const Segment& packed);
+
+  // Keeps a spare ready, of a size that suits a log of `log_bytes`, and removes what may go. A spare that has
+  // copies of messages from before `log_begin` is replaced, so that no removed message lingers in it.
+  void keep_up(Now now, uint64_t log_bytes, Offset log_begin);
+  // The size of the files that only a Pin keeps, as of the last keep_up().
+  uint64_t pinned_bytes() const { return pinned_bytes_; }
+
+ private:
+  struct File {
+    uint64_t bytes = 0;
+    uint64_t written_bytes = 0;
+    Offset stale_from = 1;  // As TailFile's. Where nothing is known, anything may be in it.
+  };
+
+  void check_folder(const std::optional<Disk::Listing>& listing) const;
+  bool make_folder();
+  void create_spare(uint64_t bytes);
+  void list_spare(Transaction& transaction, FileId file, Offset stale_from);
+
+  Database& database_;
+  Disk& disk_;
+  Committer& committer_;
+  const Options& options_;
+  bool has_folder_;
+  std::map<FileId, File> files_;  // All that exist.
+  FileId last_file_ = 0;
+
+  std::deque<TailFile> spares_;
+  size_t spares_on_their_way_ = 0;
+  uint64_t wanted_bytes_;  // The size for a new spare.
+  bool is_out_of_room_ = false;
+  Instant next_attempt_;
+
+  std::multiset<FileId> pinned_;
+  std::vector<FileId> released_;  // SQLite has durably stopped naming them.
+  uint64_t pinned_bytes_ = 0;
+};
+
+}  // namespace pssp::store

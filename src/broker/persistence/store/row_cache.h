@@ -1,0 +1,92 @@
+#pragma once
+
+#include <absl/container/btree_map.h>
+#include <absl/container/btree_set.h>
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "broker/persistence/store/budget.h"
+#include "broker/persistence/store/log.h"
+
+namespace pssp::store {
+
+// The log's rows: those most recently written or read are in memory, and the others are read without waiting.
+// A reader that has caught up never leaves the cache.
+class RowCache {
+ public:
+  struct Lookup {
+    const RowPtr* row =
+        nullptr;  // Valid until the next call. Null while it is being read, or if it is damaged.
+    bool is_damaged = false;
+  };
+
+  RowCache(Log& log, Disk& disk, LogKey key, size_t cache_bytes)
+      : log_(log), disk_(disk), key_(key), max_cached_bytes_(cache_bytes) {}
+
+  // For a row that has just become durable.
+  void add(RowPtr row);
+
+  // Finds the row of a retained message, or has it read. Once it is in memory, or has turned out to be
+  // damaged, there is a turn in which find() says so, and take_woken() names `waiter`.
+  Lookup find(Offset offset, std::optional<CursorId> waiter = std::nullopt) {
+    return last_found_ && last_found_->holds(offset) ? Lookup{&last_found_} : seek(offset, waiter);
+  }
+  // Has the message's row read unless it is in memory. Returns the offset after its row or its chunk.
+  Offset read_ahead(Offset offset);
+  std::vector<CursorId> take_woken() { return std::exchange(woken_, {}); }
+
+  // Stands still for the disk, so it is for rare requests only. Null if the row is damaged.
+  RowPtr read_now(Offset offset);
+
+  // ---- At the end of each turn
+
+  // Evicts the oldest rows. One that a core still refers to is held on to until the core has let go.
+  void trim();
+  void start_reads();
+  // The memory of those rows, which is on top of the cache's size.
+  size_t held_bytes() const { return held_bytes_; }
+  // trim() looks at only a few of them each time, and this at all.
+  void release_unused() { release_unused(held_.size()); }
+  // A total since the start.
+  uint64_t bytes_read() const { return bytes_read_; }
+
+ private:
+  struct Read {
+    Log::Place place;
+    absl::btree_set<CursorId> waiters;
+  };
+  // The tail's last chunk grows, so its size is part of what names a read.
+  using ReadKey = std::tuple<FileId, Offset, uint32_t>;
+
+  const RowPtr* find_cached(Offset offset) const;
+  Lookup seek(Offset offset, std::optional<CursorId> waiter);
+  Read& request(const Log::Place& place);
+  std::vector<RowPtr> rows_of(const Log::Place& place, const Blocks& blocks) const;
+  void finish_read(const ReadKey& key, const Blocks& blocks, int error);
+  void release_unused(size_t limit);
+
+  Log& log_;
+  Disk& disk_;
+  LogKey key_;
+  size_t max_cached_bytes_;
+
+  absl::btree_map<Offset, RowPtr> by_end_offset_;
+  std::deque<Offset> cached_;  // End offsets, in the order of eviction.
+  size_t cached_bytes_ = 0;
+  std::deque<Offset> held_;  // Evicted, but still in by_end_offset_.
+  size_t held_bytes_ = 0;
+  RowPtr last_found_;
+
+  std::map<ReadKey, Read> reads_;  // Waiting or in flight.
+  std::deque<ReadKey> waiting_;
+  size_t reads_in_flight_ = 0;
+  size_t bytes_in_flight_ = 0;
+  uint64_t bytes_read_ = 0;
+  std::vector<Log::Place> just_read_;  // In this turn. What these chunks should have but do not is damaged.
+  std::vector<CursorId> woken_;
+};
+
+}  // namespace pssp::store

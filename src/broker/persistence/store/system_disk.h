@@ -1,0 +1,71 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "broker/persistence/store/disk.h"
+#include "broker/persistence/store/disk_ring.h"
+#include "broker/persistence/store/disk_worker.h"
+#include "common/base/file.h"
+
+namespace pssp::store {
+
+// The real folder. Reads and writes bypass the page cache where the file system allows it, and go through an
+// io_uring or else through helper threads. Everything that changes the folder goes to a helper thread.
+class SystemDisk final : public Disk {
+ public:
+  // It changes nothing by itself.
+  SystemDisk(const std::string& sqlite_path, const Options& options);
+
+  std::string folder() const override { return folder_; }
+
+  std::optional<Listing> list() override;
+  bool create_folder(std::string_view stamp) override;
+  void settle(FileId file) override;
+  void read_now(FileId file, uint64_t position, Blocks& into) override;
+
+  void create(FileId file, uint64_t bytes, Done done) override;
+  void write(FileId file, uint64_t position, std::shared_ptr<Blocks> from, Done done) override;
+  void read(FileId file, uint64_t position, std::shared_ptr<Blocks> into, Done done) override;
+  void shrink(FileId file, uint64_t bytes) override;
+  void remove(FileId file) override;
+  void sync_database(std::string stamp, Done done) override;
+
+  void poll() override { report_finished(); }
+  bool has_finished_something() const override;
+  void wait() override;
+  bool is_idle() const override;
+
+ private:
+  // Shared with the requests that use it, so that it stays open until they have finished.
+  using Descriptor = std::shared_ptr<const UniqueFd>;
+
+  bool open_folder();
+  // Null, with errno set, if it cannot be opened.
+  Descriptor open_file(FileId file);
+  Descriptor open_file_or_fail(FileId file);
+  // Reports the error from a later poll(), like any other outcome.
+  void fail_later(int error, Done done);
+  bool report_finished();
+
+  std::string folder_;
+  std::string wal_path_;
+  UniqueFd folder_descriptor_;
+  UniqueFd stamp_;
+  UniqueFd wal_;
+  std::list<std::pair<FileId, Descriptor>> open_files_;  // The most recently used comes first.
+  // Given up when clients have taken all other descriptors, so that storing goes on.
+  std::vector<UniqueFd> spare_descriptors_;
+
+  std::optional<io::Doorbell> own_doorbell_;
+  io::Doorbell& doorbell_;
+  // These three come last, since their requests use the descriptors above.
+  std::optional<DiskRing> ring_;
+  DiskWorker writer_;  // Without a ring it does the writes, so that no other job can delay a commit.
+  DiskWorker helper_;
+};
+
+}  // namespace pssp::store
