@@ -14,25 +14,36 @@ MeshPort::MeshPort(messages::Mesh& mesh, size_t core, messages::MemoryAccount& m
   }
 }
 
-bool MeshPort::forward(size_t core, std::optional<messages::MemberId> member, std::string_view content,
-                       bool has_headers) {
+bool MeshPort::forward_to_broadcast(size_t core, const wire::Content& content) {
   Peer& peer = peers_[core];
-  if (!member) {
-    if (peer.broadcast_message == message_) return true;
-    peer.broadcast_message = message_;
-  }
+  if (peer.broadcast_message != message_) add_forward(peer, content);
+  peer.broadcast_message = message_;
+  return !peer.out->is_backed_up();
+}
+
+bool MeshPort::forward_to_member(size_t core, messages::MemberId member, const wire::Content& content) {
+  Peer& peer = peers_[core];
+  add_forward(peer, content).member = member;
+  return !peer.out->is_backed_up();
+}
+
+inline messages::Forward& MeshPort::add_forward(Peer& peer, const wire::Content& content) {
+  const size_t bytes = content.encoded.size();
   if (peer.copied_message != message_) {
     peer.copied_message = message_;
     if (peer.batch.contents.size() >= kBatchBytes) send(peer);
     if (peer.batch.contents.empty()) peer.batch.contents.reserve(peer.last_batch_bytes);
-    peer.batch.contents.append(content);
-    memory_.charge(content.size());
+    peer.batch.contents.append(content.encoded);
+    memory_.charge(bytes);
     ++counters_.forwarded;
   }
-  const auto first = static_cast<uint32_t>(peer.batch.contents.size() - content.size());
-  peer.batch.forwards.push_back({member, first, static_cast<uint32_t>(content.size()), has_headers});
   peer.has_news = true;
-  return !peer.out->is_backed_up();
+  // It is filled where it lies: copying one whose small members have just been written stalls the processor.
+  messages::Forward& forward = peer.batch.forwards.emplace_back();
+  forward.first = static_cast<uint32_t>(peer.batch.contents.size() - bytes);
+  forward.bytes = static_cast<uint32_t>(bytes);
+  forward.has_headers = content.has_headers;
+  return forward;
 }
 
 void MeshPort::report_missed(size_t core, messages::Missed missed) {

@@ -5,6 +5,7 @@
 #include "broker/messages/memory_budget.h"
 #include "broker/messages/mesh.h"
 #include "broker/messages/stats.h"
+#include "common/wire/frame.h"
 
 namespace pssp::network {
 
@@ -23,10 +24,9 @@ class MeshPort {
   // Starts a message. However often it is then forwarded to a core, it is copied for that core once, and the
   // core's broadcast subscriptions get it once.
   void begin_message() { ++message_; }
-  // Without a member, it is for the core's broadcast subscriptions. Returns false if the pipe to that core is
-  // backed up; the message is taken all the same.
-  bool forward(size_t core, std::optional<messages::MemberId> member, std::string_view content,
-               bool has_headers);
+  // Each returns false if the pipe to `core` is backed up. The message is taken all the same.
+  bool forward_to_broadcast(size_t core, const wire::Content& content);
+  bool forward_to_member(size_t core, messages::MemberId member, const wire::Content& content);
 
   void report_missed(size_t core, messages::Missed missed);
   // Tells every other core.
@@ -56,6 +56,9 @@ class MeshPort {
     ChangeNumber confirmed = 0;      // How many of this core's route changes the peer has applied.
   };
 
+  // Adds the present message to the peer's batch, for its broadcast subscriptions unless the caller says
+  // otherwise.
+  messages::Forward& add_forward(Peer& peer, const wire::Content& content);
   static void send(Peer& peer);
 
   messages::MemoryAccount& memory_;

@@ -21,5 +21,7 @@ network_lib = static_library(
     'pssp/subscriptions.cpp',
   ),
   dependencies: network_deps,
+  # Otherwise g++ inlines no function of a position-independent library into another.
+  cpp_args: '-fno-semantic-interposition',
 )
 network_dep = declare_dependency(link_with: network_lib, dependencies: network_deps)

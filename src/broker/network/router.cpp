@@ -87,7 +87,7 @@ bool Router::publish(const wire::Content& content) {
   broadcast(routes, content.encoded, content.has_headers);
   for (Route* route : routes) {
     for (const uint32_t core : route->cores) {
-      may_go_on &= port_.forward(core, std::nullopt, content.encoded, content.has_headers);
+      may_go_on &= port_.forward_to_broadcast(core, content);
     }
     if (!route->groups.empty()) may_go_on &= publish_to_groups(*route, content);
   }
@@ -153,7 +153,7 @@ bool Router::publish_to_groups(Route& route, const wire::Content& content) {
     if (seat.local != nullptr) {
       offer_to_member(*seat.local, content.encoded, content.has_headers);
     } else {
-      may_go_on &= port_.forward(seat.core, seat.member, content.encoded, content.has_headers);
+      may_go_on &= port_.forward_to_member(seat.core, seat.member, content);
     }
   }
   return may_go_on;
