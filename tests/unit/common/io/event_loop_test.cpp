@@ -172,6 +172,46 @@ TEST_CASE("more senders than receive buffers are all served") {
   });
 }
 
+// Appends `count` connected sockets to `ends`, whose peers are on the loop and have nothing to read yet.
+void attach_quiet_peers(Bench& bench, size_t count, std::vector<UniqueFd>& ends) {
+  while (count-- > 0) {
+    std::array<int, 2> pair{};
+    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair.data()) == 0);
+    Peer& peer = bench.pairs.emplace_back()[0];
+    peer.socket = bench.loop->attach(UniqueFd(pair[0]), peer);
+    ends.emplace_back(pair[1]);
+  }
+  bench.run_turns(2);
+}
+
+TEST_CASE("one turn serves a couple of hundred sockets that have become ready") {
+  on_each_backend([](Bench& bench) {
+    std::vector<UniqueFd> ends;
+    attach_quiet_peers(bench, 200, ends);
+    for (const UniqueFd& end : ends) REQUIRE(write(end.get(), "x", 1) == 1);
+    bench.run_turns(1);
+    for (const auto& pair : bench.pairs) REQUIRE(pair[0].received == "x");
+  });
+}
+
+TEST_CASE("a loop that reads sparingly takes one read's worth before a pause has its effect") {
+  on_each_backend([](Bench& bench) {
+    std::vector<UniqueFd> ends;
+    attach_quiet_peers(bench, 1, ends);
+    bench.loop->read_sparingly(true);
+    bench.run_turns(3);
+    const ssize_t sent = write(ends[0].get(), long_stream().data(), 160 * kKiB);
+    REQUIRE(sent == 160 * kKiB);
+    Peer& peer = bench.pairs[0][0];
+    bench.run_until([&] { return !peer.received.empty(); });
+    peer.socket->pause_reading();
+    bench.run_turns(5);
+    CHECK(peer.received.size() <= 64 * kKiB);
+    peer.socket->resume_reading();
+    bench.run_until([&] { return peer.received == long_stream().substr(0, sent); });
+  });
+}
+
 TEST_CASE("the doorbell ends a sleep or a spin, every time") {
   for (const Duration busy_poll : {Duration(0), Duration(50us)}) {
     const auto test = [](Bench& bench) {
