@@ -43,13 +43,13 @@ struct PrincipalSpec {
   bool may_publish(std::string_view topic, size_t& likely_filter) const;
   bool may_subscribe(std::string_view filter) const;
   bool has_shared_grant() const;
-  // Explicitly, or by being an administrator that has no grant for this filter.
+  // Whether it has one explicitly, or by being an administrator that has no other grant for this filter.
   bool has_broadcast_grant(std::string_view filter) const;
 
   // The group that a subscription joins, or "" for broadcast.
   wire::OrError<std::string> authorize(const wire::Subscribe& request) const;
 
-  // With the member names of provisionPrincipal.
+  // The spec as a JSON object, with the member names of provisionPrincipal.
   json::Object to_json() const;
 };
 

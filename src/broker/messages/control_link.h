@@ -23,10 +23,10 @@ struct Adopt {
   Terms terms;
   UniqueFd socket;
   crypto::Transport transport;
-  ByteBuffer unsent;    // Sealed already. It goes out first.
+  ByteBuffer unsent;    // Output that is sealed already, and goes out first.
   ByteBuffer greeting;  // The CONNACK frame, not yet sealed.
   ByteBuffer opened;    // What the transport has yielded beyond CONNECT.
-  ByteBuffer received;  // From the socket, and not yet given to the transport.
+  ByteBuffer received;  // Bytes from the socket that the transport has not been given.
 };
 
 // Ends those of the sessions that are on this core with a fatal error. Answered by CutConfirmed.
@@ -39,7 +39,8 @@ struct CutSessions {
 // storage fails meanwhile.
 struct StopCore {
   wire::Error error;
-  // If so, the PUBACKs that are due go out first, and the persistence thread must run until Stopped.
+  // While storage works, the PUBACKs that are due go out first, and the persistence thread must run until
+  // Stopped.
   bool storage_works;
 };
 
@@ -59,14 +60,14 @@ struct Adopted {
   std::unique_ptr<Adopt> remains;
 };
 
-// One for each Adopt. The socket may linger for two seconds more.
+// A session has ended. There is one for each Adopt. The socket may linger for two seconds more.
 struct SessionClosed {
   SessionId session;
-  std::string_view reason;  // Static text: one of the above, or the code of the fatal error.
+  std::string_view reason;  // Static text: one of `reason`, or the code of the fatal error.
   std::string detail;       // For the log. It may be empty.
 };
 
-// They can no longer publish or receive. It follows their SessionClosed.
+// The sessions that a CutSessions named can no longer publish or receive. This follows their SessionClosed.
 struct CutConfirmed {
   Ticket ticket;
 };

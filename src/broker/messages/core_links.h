@@ -16,11 +16,11 @@ class CoreLinks {
   CoreLinks(size_t cores, io::Doorbell& control, uint64_t memory_budget_bytes);
 
   size_t size() const { return doorbells_.size(); }
-  // For messages::StorageLinks.
+  // One for each core. StorageLinks needs them too.
   const std::vector<io::Doorbell*>& doorbells() const { return doorbells_; }
   ControlLink& control(size_t core) { return *control_[core]; }
   Mesh& mesh() { return mesh_; }
-  // The only setting of the cores that a reload changes is this one's limit.
+  // A reload may change the budget's limit.
   MemoryBudget& budget() { return budget_; }
 
  private:

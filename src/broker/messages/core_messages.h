@@ -67,7 +67,8 @@ struct Unsubscribe {
   bool forget;
 };
 
-// The core has checked that these three name no subscription or delivery above any so far.
+// MSGACK, MSGNACK and MSGWAIT. The core has checked that they name no subscription or delivery above any so
+// far.
 struct Ack {
   uint32_t subscription_id;
   uint32_t count;
@@ -106,7 +107,7 @@ struct Request {
 
 // The last command of every admitted session. Its subscriptions end at once.
 struct SessionEnded {
-  uint64_t publishes;       // How many it put in batches, so that Released can wait for them.
+  uint64_t publishes;       // How many it has queued in all. Released waits for them, parked or not.
   bool clean;               // DISCONNECT, or the broker's own doing: no attempt is charged.
   std::string_view reason;  // Static text, for presence.
 };
@@ -223,8 +224,7 @@ struct EventBatch {
   std::vector<Event> events;
   std::vector<Delivery> deliveries;
   std::vector<Receipt> receipts;
-  // The log's rows. Deliveries share them, so the core frees the batch as soon as it has sealed or queued
-  // them.
+  // The log's rows. A send queue that keeps a reference to a delivery's content also keeps its row.
   std::vector<std::shared_ptr<const void>> owners;
 };
 

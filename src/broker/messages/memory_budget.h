@@ -42,7 +42,7 @@ class MemoryAccount {
     limit_ = budget_.limit_bytes();
   }
 
-  // From three quarters on, those who already hold much get no more.
+  // Three quarters or more are in use, so those who already hold much get no more.
   bool is_tight() const { return used_ >= limit_ - limit_ / 4; }
   bool is_spent() const { return used_ > limit_; }
   bool has_room_for(size_t bytes) const { return used_ + static_cast<int64_t>(bytes) <= limit_; }

@@ -12,7 +12,7 @@ namespace pssp::messages {
 struct Counters {
   uint64_t messages_in = 0;   // PUBLISH frames.
   uint64_t messages_out = 0;  // MESSAGE frames.
-  uint64_t bytes_in = 0;      // On the sockets.
+  uint64_t bytes_in = 0;      // As on the sockets, so after sealing.
   uint64_t bytes_out = 0;
   uint64_t dropped = 0;    // QoS 0 messages, once for each subscription that missed one.
   uint64_t refused = 0;    // Publishes with a bad topic or header, or without permission.
@@ -39,12 +39,13 @@ struct PublisherStats {
 
 inline constexpr size_t kPublishersReported = 10;
 
+// What a core reports to the control thread once a second.
 struct CoreStats {
   Counters totals;
-  uint64_t busy_microseconds = 0;  // A total too.
+  uint64_t busy_microseconds = 0;  // The core's CPU time since the start.
   uint64_t connections = 0;
   uint64_t paused_connections = 0;
-  // In batches.
+  // The depths of the pipes, in batches.
   uint64_t command_queue_depth = 0;
   uint64_t publish_queue_depth = 0;
   uint64_t event_queue_depth = 0;

@@ -11,7 +11,7 @@ constexpr size_t kEvictionsPerLook = 256;
 // Changing how the sockets are read visits each of them, so it should not happen often.
 constexpr std::chrono::seconds kScarceFor{10};
 // A smaller burst is not worth the time that giving memory back takes.
-constexpr size_t kLeastBurstBytes = 2 * kMiB;
+constexpr size_t kLeastBurstBytes = 4 * kMiB;
 
 }  // namespace
 

@@ -42,7 +42,7 @@ class CachedFilterTree {
   }
 
   FilterTree<T> tree_;
-  ByteBuffer topic_;  // Empty for none, which no valid topic is.
+  ByteBuffer topic_;  // The topic that `matches_` are for. Empty if they are stale, since no topic is.
   std::vector<T*> matches_;
 };
 

@@ -18,7 +18,7 @@ namespace pssp::routing {
 template <typename T>
 class FilterTree {
  public:
-  // Adds a value-initialised T if there is none.
+  // The filter's value. A value-initialised T is added if it has none.
   T& operator[](std::string_view filter) {
     Node* node = root_.get();
     for (wire::Levels levels(filter); !levels.done();) {
@@ -60,7 +60,7 @@ class FilterTree {
     std::string level;
     Node* any_level = nullptr;       // The child "+".
     Node* any_rest = nullptr;        // The child "#".
-    Node* newest_literal = nullptr;  // Null once that one has gone.
+    Node* newest_literal = nullptr;  // The child without a wildcard that was added last, unless it has gone.
     size_t literal_children = 0;
     std::unique_ptr<T> value;
 
@@ -118,7 +118,7 @@ class FilterTree {
     return child;
   }
 
-  // Returns its parent.
+  // Returns the leaf's parent.
   Node* remove_leaf(Node* leaf) {
     Node* parent = leaf->parent;
     if (leaf == parent->any_level) {

@@ -18,7 +18,7 @@ enum class FrameType : uint8_t {
   pong = 0x05,
   disconnect = 0x06,
   ready = 0x07,
-  paused = 0x08,
+  paused = 0x08,  // A sign of life from a broker that is not reading the socket for now.
   publish = 0x10,
   puback = 0x11,
   subscribe = 0x20,
@@ -99,7 +99,7 @@ inline std::optional<Content> parse_content(std::string_view encoded, bool has_h
   return std::optional<Content>(std::in_place, encoded, topic, headers, reader.rest(), has_headers);
 }
 
-// For encoded content that has been checked already.
+// The topic of encoded content that has been checked already.
 inline std::string_view topic_of(std::string_view content) {
   return ByteReader(content).take_sized<uint16_t>();
 }
@@ -130,7 +130,8 @@ struct Publish {
   bool has_reserved_header = false;
 };
 
-// Null for whatever is a protocol_error. The topic and the payload's size are the caller's to judge.
+// Returns nothing for whatever is a protocol_error. The topic and the payload's size are the caller's to
+// judge.
 inline std::optional<Publish> parse_publish(uint8_t flags, std::string_view body) {
   const bool qos1 = (flags & flag::kQos1) != 0;
   if ((flags & ~(qos1 ? flag::kQos1 | flag::kHeaders | flag::kExpiry : flag::kHeaders)) != 0)
@@ -158,7 +159,7 @@ inline std::optional<Publish> parse_publish(uint8_t flags, std::string_view body
                                 has_reserved_header);
 }
 
-// QoS 0 if `publish_id` is 0.
+// Appends a PUBLISH, which is at QoS 0 if `publish_id` is 0.
 void append_publish(ByteBuffer& out, uint64_t publish_id, uint32_t expiry_seconds, std::string_view topic,
                     std::string_view headers, std::string_view payload);
 

@@ -25,7 +25,7 @@ bool is_valid_filter(std::string_view filter);
 // Whether every topic that `inner` matches is matched by `outer`. Both are valid filters.
 bool covers(std::string_view outer, std::string_view inner);
 
-// Both are valid. A topic is the filter that matches only itself.
+// Whether a valid filter matches a valid topic. A topic is the filter that matches only itself.
 inline bool matches(std::string_view filter, std::string_view topic) {
   return covers(filter, topic);
 }

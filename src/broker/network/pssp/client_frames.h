@@ -13,7 +13,7 @@ struct FrameRule {
   size_t max_body_bytes;
 };
 
-// Null for a type that a client may not send in a session.
+// Returns nothing for a type that a client may not send in a session.
 inline std::optional<FrameRule> rule_for(wire::FrameType type, size_t max_payload_bytes) {
   using namespace wire;
   switch (type) {
