@@ -1,7 +1,9 @@
 """Memory stays within the budget, a client that reads is never cut, and the memory comes back."""
 
+import contextlib
 import random
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -52,9 +54,14 @@ def test_simultaneous_uploads_wait_for_room_and_the_memory_comes_back(make_broke
     clients = [feed.connect() for _ in range(100)]
     before = start_measuring(feed.broker)
     upload = wire.publish(feed.topic, PAYLOAD)
+    all_have_begun = threading.Barrier(len(clients))
 
     def send(client):
-        client.send(upload)
+        client.send(upload[:-1])
+        # Those that wait for room may be stuck in their send, so the others do not wait for them for long.
+        with contextlib.suppress(threading.BrokenBarrierError):
+            all_have_begun.wait(timeout=1)
+        client.send(upload[-1:])
         client.ping()
 
     with ThreadPoolExecutor(len(clients)) as pool:
