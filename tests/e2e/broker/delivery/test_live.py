@@ -57,6 +57,8 @@ def test_each_matching_subscription_gets_a_copy_until_it_ends(feed):
     assert payloads(subscription.next() for subscription in (ended, *others)) == ["first"] * 3
     ended.unsubscribe()
     feed.publisher.publish_live(feed.topic, "second")
+    while not all(subscription.events for subscription in others):  # QoS 1 could overtake it.
+        client.pump()
     feed.publish("third")
     assert [payloads(subscription.take(2)) for subscription in others] == [["second", "third"]] * 2
     assert not ended.events
