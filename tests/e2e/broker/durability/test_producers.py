@@ -73,3 +73,27 @@ def test_the_least_recently_used_mark_is_forgotten(feed):
     assert (use("p0"), use("one-too-many")) == (1, 0)
     feed.publish(*[bytes(1 << 20)] * 10)  # Marks are trimmed when a segment is sealed.
     assert (use("p0"), use("p1023"), use("p1")) == (2, 1, 0)
+
+
+@pytest.mark.parametrize("interruption", [None, "crash_and_restart"])
+def test_the_resend_of_a_refused_publish_is_never_answered_as_stored(make_broker, interruption):
+    feed = Feed(make_broker(limits={"max_topics": 1}))
+    client, other_topic = feed.connect(producerId="p"), f"{feed.root}/other"
+    client.publish(feed.topic, "one")
+    client.send_publish(other_topic, "two")
+    assert client.expect_error("limit_exceeded")["publishId"] == 2
+    assert client.publish(feed.topic, "three") == 2
+    if interruption:
+        getattr(feed.broker, interruption)()
+
+    client = feed.connect(producerId="p")
+    client.send_publish(other_topic, "two", publish_id=2)
+    assert client.expect_error("limit_exceeded")["publishId"] == 2
+    assert client.publish(feed.topic, "three", publish_id=3) == 0
+
+    # Once there is room it is stored, and only once, although another client has made the topic meanwhile.
+    feed.broker.settings["limits"]["max_topics"] = 2
+    feed.broker.restart()
+    feed.connect().publish(other_topic, "first")
+    for sequence in (2, 0):
+        assert feed.connect(producerId="p").publish(other_topic, "two", publish_id=2) == sequence

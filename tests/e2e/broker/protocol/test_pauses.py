@@ -29,3 +29,20 @@ def test_clients_that_pinged_while_the_broker_was_stopped_are_kept_and_a_silent_
     for client in clients:
         client.expect(Type.PONG)
     silent.expect_fatal("keepalive_timeout")
+
+
+@pytest.mark.threads
+def test_a_job_that_was_acknowledged_while_the_broker_was_stopped_is_in_time(make_broker):
+    feed = Feed(make_broker(groups=[{"name": "once", "ack_timeout_seconds": 2, "max_attempts": 1}]))
+    member = feed.group("once").join()
+    feed.publish("job")
+    job = member.next()
+
+    feed.broker.send_signal(signal.SIGSTOP)
+    try:
+        member.ack(job)
+        time.sleep(2.5)
+    finally:
+        feed.broker.send_signal(signal.SIGCONT)
+    feed.wait_for_cursor(backlog=0)
+    feed.broker.manage().expect_refused("not_found", "trace", topic="$dead/once", sequence=1)
