@@ -53,7 +53,3 @@ void send(const SendOptions& options);
 void receive(const ReceiveOptions& options);
 
 }  // namespace pssp::pairing::commands
-
-namespace pssp {
-namespace paircli = pairing::commands;
-}

@@ -10,4 +10,3 @@ pairing_commands_lib = static_library(
   dependencies: pairing_commands_deps,
 )
 pairing_commands_dep = declare_dependency(link_with: pairing_commands_lib, dependencies: pairing_commands_deps)
-paircli_dep = pairing_commands_dep
