@@ -1,4 +1,6 @@
 // One measurement of the Node client, for ./run, which describes the arguments and the output.
+import { performance } from "node:perf_hooks";
+
 import { connect } from "../../tools/sdk/node/dist/index.js";
 
 const [profile, mode, topic, size, most, milliseconds, spool] = process.argv.slice(2);

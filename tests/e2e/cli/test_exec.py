@@ -2,7 +2,8 @@
 
 import json
 
-from support import payloads, wait_until
+from clients.poison import expect_only_the_poison_to_be_set_aside
+from support import Feed, payloads, wait_until
 
 from .support import GATED_JOB, started
 
@@ -71,3 +72,23 @@ def test_sigterm_lets_the_running_job_finish(broker, feed, subscribe, tmp_path):
     assert worker.finish() == b"a"
     feed.publish("b")
     assert payloads(group.join().take(1)) == ["b"]
+
+
+def test_a_job_that_kills_the_worker_takes_no_other_with_it(broker, feed, start, tmp_path):
+    job = """case $(cat) in
+      poison) kill -9 $PPID ;;
+      *) [ "$PSSP_REDELIVERED" = 1 ] || exec sleep 60; touch done ;;
+    esac"""
+    flags = ["--jobs", 2, "--exec", job, "--profile", broker.profile(feed.group("three-tries").principal)]
+    expect_only_the_poison_to_be_set_aside(feed, ["good", "poison"],
+                                           lambda: start("sub", feed.filter, *flags).process)
+    assert (tmp_path / "done").exists()
+
+
+def test_jobs_can_hold_several_chunks_of_a_stream(make_broker, subscribe, tmp_path):
+    feed = Feed(make_broker(groups=[{"name": "speech", "dispatch": "by_topic", "max_inflight_per_topic": 3}]))
+    profile = feed.broker.profile(feed.group("speech").principal)
+    subscribe(feed.filter, profile, "--jobs", 4, "--exec", GATED_JOB)
+    feed.publish(*"abcd")
+    wait_until(lambda: len(started(tmp_path)) == 3, "three jobs")
+    feed.wait_for_cursor(inflight=3)

@@ -67,7 +67,8 @@ def test_ignored_and_blocked_signals_harm_neither_it_nor_its_jobs(feed, profile,
 
 
 def test_a_closed_output_is_refused_before_anything_is_taken(feed, profile):
-    assert "standard output" in refusal("sub", feed.filter, "--profile", profile, preexec_fn=lambda: os.close(1))
+    line = refusal("sub", feed.filter, "--profile", profile, preexec_fn=lambda: os.close(1))
+    assert "standard output" in line
     assert feed.cursors() == []
 
 

@@ -4,7 +4,8 @@ A command is a line of JSON with `id` and `do`. Its answer has that `id`, and `r
 that wait for the broker may be answered out of turn. A line with `event` reports a `message`, a `gap`, a
 subscription that `ended`, a `notice` that no call awaits, or that the client `failed` for good. Payloads are
 hex. No driver settles a message unless it is told to, or runs a handler: `work` reports each payload as
-`handling` and dies of "poison", and `respond` answers "re: <payload>" but fails on "fail".
+`handling`, dies of "poison" and lingers over a first "slow", and `respond`
+answers "re: <payload>" but fails on "fail".
 """
 
 import itertools

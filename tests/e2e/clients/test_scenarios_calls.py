@@ -81,7 +81,8 @@ def test_a_call_that_is_not_permitted_fails_at_once(connect, broker, cast):
 
 
 def test_closing_ends_a_call(connect, broker, cast):
-    caller, commands = connect(broker.profile(cast.caller)), broker.connect(cast.device).subscribe(cast.commands)
+    caller = connect(broker.profile(cast.caller))
+    commands = broker.connect(cast.device).subscribe(cast.commands)
     call = ask(caller, cast, "x", 3_600_000)
     commands.next()
     caller.call("close")

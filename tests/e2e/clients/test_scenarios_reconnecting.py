@@ -135,7 +135,7 @@ def test_an_altered_record_is_never_delivered(connect, profile, feed, relay):
 
 
 @pytest.mark.parametrize("security", ["aes-only", "tls", "plaintext"])
-def test_a_proxy_that_answers_for_the_broker_is_final_only_at_first(connect, broker, feed, make_relay, security):
+def test_a_proxys_answer_is_final_only_at_first(connect, broker, feed, make_relay, security):
     relay = make_relay(broker, security)
     relay.refusal = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
     profile = broker.profile(feed.owner, security, address=relay.address)

@@ -21,7 +21,8 @@ def test_a_recording_survives_the_death_of_the_recorder_a_worker_and_the_broker(
 
     kills = [int(at) for at in re.findall(r"Killed .* at byte (\d+)", told)]
     assert len(kills) == 2 and max(kills) < len(original), "both must fall within the recording"
-    lost, spooled = map(int, re.search(r"(\d+) bytes .* not acknowledged.* (\d+) bytes only in", told).groups())
+    outage = re.search(r"(\d+) bytes .* not acknowledged.* (\d+) bytes only in", told)
+    lost, spooled = map(int, outage.groups())
     assert lost > 0 and spooled > 0, "the recorder must die with both"
     assert "nothing is stored twice" in told
     logs = {log.stem: log.read_text() for log in folder.glob("*.log")}

@@ -210,6 +210,8 @@ class Driver {
     const auto handle = [](const pssp::Message& message) {
       emit({{"event", "handling"}, {"payload", message.payload}});
       if (message.payload == "poison") std::raise(SIGKILL);
+      if (message.payload == "slow" && !message.redelivered)
+        std::this_thread::sleep_for(std::chrono::minutes(1));
     };
     client().subscribe(command.string("filter"),
                        {.share_group = command.string("group"),

@@ -1,6 +1,7 @@
 // Runs the commands of driver.py on the Node client.
 import { writeSync } from "node:fs";
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import {
   connect,
@@ -76,9 +77,10 @@ const commands = {
     return { subscription: subscriptions.push(subscription) - 1, resumed, group: granted };
   },
   async work({ filter, group, concurrency }) {
-    const callback = (message) => {
+    const callback = async (message) => {
       writeSync(1, JSON.stringify({ event: "handling", payload: message.string() }) + "\n");
       if (message.string() === "poison") process.kill(process.pid, "SIGKILL");
+      if (message.string() === "slow" && !message.redelivered) await sleep(60_000);
     };
     // With neither a group nor a concurrency named, the window is the broker's default.
     await client.subscribe(

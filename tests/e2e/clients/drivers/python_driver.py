@@ -71,8 +71,11 @@ class Driver:
             emit(event="handling", payload=message.payload.decode())
             if message.payload == b"poison":
                 os.kill(os.getpid(), signal.SIGKILL)
+            if message.payload == b"slow" and not message.redelivered:
+                await asyncio.sleep(60)
 
-        subscription = await self.client.subscribe(filter, group=group, concurrency=concurrency, prefetch=8)
+        subscription = await self.client.subscribe(filter, group=group, concurrency=concurrency,
+                                                   prefetch=8 if concurrency == 1 else 0)
         self.spawn(subscription.run(handle))
 
     async def call(self, topic, payload, replyTopic, timeoutMs):
