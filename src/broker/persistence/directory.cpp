@@ -88,7 +88,8 @@ void Directory::add_cursors(store::Transaction& transaction, const auth::Princip
     if (!grant.is_shared()) {
       const bool is_new = before == nullptr || !before->has_broadcast_grant(grant.filter);
       if (is_new && after.kind == auth::Kind::device) {
-        cursors_.create(transaction, {after.id, grant.filter, ""}, store_.log.end(), now.unix_ms());
+        cursors_.create(transaction, store::CursorKey::waiting_for_device(after.id, grant.filter),
+                        store_.log.end(), now.unix_ms());
       }
     } else if (delivery::Cursor* group = cursors_.find(group_key_of(grant))) {
       if (group->idle_since_unix_ms != 0) cursors_.change(transaction, *group, {.idle_since_unix_ms = 0});

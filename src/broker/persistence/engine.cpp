@@ -70,13 +70,13 @@ void Engine::turn(Now now) {
   store::Budget deliveries = budget.part(1);
 
   // The answers go out at once, with as many deliveries as cost them no time to speak of.
-  exchange_.dispatch(now, first_deliveries);
+  dispatcher_.dispatch(now, first_deliveries);
   outbox_.flush();
 
   take_input(commands);
   ingest_.commit();
   store_.committer.advance();
-  exchange_.dispatch(now, deliveries);
+  dispatcher_.dispatch(now, deliveries);
   outbox_.flush();
 
   take_requests(requests);
@@ -95,7 +95,7 @@ void Engine::take_finished_io() {
 
 void Engine::on_stored(std::span<const store::Posting> postings) {
   stored_in_turn_ += postings.size();
-  exchange_.offer(postings);
+  dispatcher_.offer(postings);
   if (push_) push_->on_stored(postings, now_);
 }
 
@@ -174,7 +174,7 @@ void Engine::end_turn() {
   charged_bytes_ = store_.rows.held_bytes();
   memory_.charge(charged_bytes_);
   memory_.settle();
-  exchange_.set_memory_tight(charged_bytes_ > 0 && memory_.is_tight());
+  dispatcher_.set_memory_tight(charged_bytes_ > 0 && memory_.is_tight());
   if (charged_bytes_ == 0 || !memory_.is_spent()) store_.rows.start_reads();
   store_.database.checkpoint_if_due();
 }
@@ -184,7 +184,7 @@ Instant Engine::next_deadline() const {
                             commands_.has_parked() || store_.committer.has_due_action() ||
                             store_.compactor.has_step_ready();
   if (has_work_now) return {};
-  return std::min({exchange_.next_deadline(), ingest_.next_deadline(), letters_.next_deadline(),
+  return std::min({dispatcher_.next_deadline(), ingest_.next_deadline(), letters_.next_deadline(),
                    retention_.next_deadline(now_), upkeep_.next_deadline(), backup_.next_deadline(),
                    push_ ? push_->next_due() : kNever,
                    charged_bytes_ > 0 && memory_.is_tight() ? now_.steady + kMemoryPoll : kNever});

@@ -33,7 +33,7 @@ class Engine {
   // When the next turn is due even if no pipe and no disk rings the doorbell.
   Instant next_deadline() const;
   // The process did not run for this long, so nobody is blamed for that time.
-  void allow_for_pause(Duration pause) { exchange_.allow_for_pause(pause); }
+  void allow_for_pause(Duration pause) { dispatcher_.allow_for_pause(pause); }
 
   bool was_told_to_stop() const { return is_stopping_; }
   // Stores what is still in the pipes, saves the acknowledgements and closes the database cleanly.
@@ -79,7 +79,8 @@ class Engine {
   store::Store store_;
   delivery::Outbox outbox_{links_.cores, store_.committer};
   delivery::CursorSet cursors_{store_, settings_, now_};
-  delivery::Exchange exchange_{store_, settings_, cursors_, outbox_, stats_, now_};
+  delivery::Dispatcher dispatcher_{store_.log.topics(), cursors_, outbox_, stats_, now_};
+  delivery::Exchange exchange_{store_, settings_, cursors_, dispatcher_, outbox_, stats_};
   delivery::DeadLetters letters_{store_, cursors_, exchange_, stats_};
   delivery::Retention retention_{store_, settings_, cursors_, exchange_, letters_, stats_};
   std::unique_ptr<push::Notifier> push_ = make_notifier();  // Null while push is off.

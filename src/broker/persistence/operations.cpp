@@ -53,9 +53,9 @@ void describe_delivery(Cursor& cursor, const store::Posting& posting, json::Obje
                      [&](const auto& sent) { return sent.second.offset == posting.offset; })) {
       continue;
     }
-    item.set("inflightAt", json::Object{{"clientId", member->subscriber.principal->client_id},
+    item.set("inflightAt", json::Object{{"clientId", member->session.principal->client_id},
                                         {"workerID", member->worker_id},
-                                        {"connectionId", concat(member->subscriber.recipient.session)}});
+                                        {"connectionId", concat(member->session.recipient.session)}});
   }
 }
 
@@ -112,7 +112,7 @@ json::Object Operations::describe(const Cursor& cursor) {
       {"cursorId", cursor.id()}, {"mode", key.is_group() ? "shared" : "broadcast"}, {"filter", key.filter}};
   if (key.is_group()) return item.set("shareGroup", key.name);
   if (const auto owner = store_.principals.find(key.principal)) item.set("clientId", owner->client_id);
-  if (!key.name.empty()) item.set("workerID", key.name);
+  if (!key.is_waiting_for_device()) item.set("workerID", key.name);
   return item;
 }
 

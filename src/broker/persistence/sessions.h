@@ -12,7 +12,7 @@
 namespace pssp::persistence {
 
 // An admitted connection, as the persistence thread knows it.
-struct Session : delivery::Subscriber {
+struct Session : delivery::Session {
   std::optional<store::ProducerKey> producer;
   store::Mark mark;  // The producer's, with the publishes that are on their way to the disk.
   uint64_t last_publish_id = 0;

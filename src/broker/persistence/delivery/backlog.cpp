@@ -92,7 +92,7 @@ store::Progress Backlog::progress() const {
     }
   }
   for (const auto& [topic, lane] : lanes_) {
-    if (lane.next() != 0) progress.lanes.push_back({topic, lane.next()});
+    if (lane.next().has_value()) progress.lanes.push_back({topic, *lane.next()});
   }
   // The map's order differs between runs, and the same history should give the same bytes.
   std::sort(progress.lanes.begin(), progress.lanes.end(),
@@ -101,7 +101,8 @@ store::Progress Backlog::progress() const {
 }
 
 bool Backlog::has_queued_lane() const {
-  return std::any_of(lanes_.begin(), lanes_.end(), [](const auto& lane) { return lane.second.next() != 0; });
+  return std::any_of(lanes_.begin(), lanes_.end(),
+                     [](const auto& lane) { return lane.second.next().has_value(); });
 }
 
 void Backlog::follow(const Arrivals& arrivals) {
@@ -135,13 +136,13 @@ const Backlog::Entry* Backlog::peek(Budget& budget) {
   if ((by_topic_ ? lanes_.size() : unsettled_.size()) >= kMaxUnsettled) return nullptr;
   while (!ahead_.empty() || read_ahead(budget)) {
     Lane* lane = find_lane(ahead_.front().topic);
-    if (lane == nullptr || (has_room(*lane) && lane->unsent.empty() && lane->next() == 0)) {
+    if (lane == nullptr || (has_room(*lane) && lane->unsent.empty() && !lane->next())) {
       fresh_.posting = ahead_.front();
       fresh_.was_sent = fresh_.posting.offset < sent_before_;
       return peeked_ = &fresh_;
     }
     const Offset passed = ahead_.pop().offset;
-    if (lane->unread_from == 0) lane->unread_from = passed;
+    if (!lane->unread_from) lane->unread_from = passed;
   }
   return nullptr;
 }
@@ -180,7 +181,7 @@ bool Backlog::advance_lanes(Budget& budget) {
     const TopicId topic = free_lanes_.back();
     Lane& lane = lanes_.at(topic);
     const bool may_advance = has_room(lane) && lane.unsent.empty();
-    if (may_advance && lane.read_ahead.empty() && lane.unread_from != 0) {
+    if (may_advance && lane.read_ahead.empty() && lane.unread_from.has_value()) {
       if (budget.is_spent()) return false;
       read_lane(topic, lane, budget);
       continue;
@@ -199,9 +200,9 @@ bool Backlog::advance_lanes(Budget& budget) {
 
 void Backlog::read_lane(TopicId topic, Lane& lane, Budget& budget) {
   const Offset limit = frontier();
-  const Offset next = feed_.scan(topic, lane.unread_from, kMinAhead, lane.read_ahead.storage(), budget);
+  const Offset next = feed_.scan(topic, *lane.unread_from, kMinAhead, lane.read_ahead.storage(), budget);
   lane.read_ahead.erase(limit, UINT64_MAX);
-  lane.unread_from = next < limit ? next : 0;
+  lane.unread_from = next < limit ? std::optional(next) : std::nullopt;
 }
 
 // After any change to a lane: offers its next message if it may have one out, and erases it if it is empty.
@@ -213,7 +214,7 @@ void Backlog::review_lane(TopicId topic, Lane& lane) {
     may_be_sent ? list(first) : unlist(first);
   } else if (lane.is_free || !has_room(lane)) {
     return;
-  } else if (lane.next() != 0) {
+  } else if (lane.next().has_value()) {
     lane.is_free = true;
     free_lanes_.push_back(topic);
   } else if (lane.in_flight == 0) {
@@ -371,7 +372,7 @@ bool Backlog::owes(const Posting& posting) const {
   if (posting.offset >= frontier()) return true;
   if (const Entry* entry = find(posting.offset)) return entry->state != State::leftover;
   const auto lane = lanes_.find(posting.topic);
-  return lane != lanes_.end() && lane->second.next() != 0 && posting.offset >= lane->second.next();
+  return lane != lanes_.end() && lane->second.next().has_value() && posting.offset >= lane->second.next();
 }
 
 const Backlog::Entry* Backlog::find(Offset offset) const {
@@ -388,7 +389,7 @@ Offset Backlog::floor() const {
                                  [](const auto& entry) { return entry.second.state != State::leftover; });
   Offset floor = owed == unsettled_.end() ? frontier() : owed->first;
   for (const auto& [topic, lane] : lanes_) {
-    if (lane.next() != 0) floor = std::min(floor, lane.next());
+    if (lane.next().has_value()) floor = std::min(floor, *lane.next());
   }
   return floor;
 }
@@ -445,12 +446,12 @@ void Backlog::forget(Offset first, Offset end, Amount owed) {
   ahead_.erase(first, end);
   for (auto& [topic, lane] : lanes_) {
     lane.read_ahead.erase(first, end);
-    if (lane.unread_from != 0 && lane.unread_from >= first && lane.unread_from < end) lane.unread_from = end;
+    if (lane.unread_from && lane.unread_from >= first && lane.unread_from < end) lane.unread_from = end;
   }
   if (!is_following_ && scanned_to_ >= first && scanned_to_ < end) scanned_to_ = end;
   // A lane speaks only for what is behind the frontier.
   for (auto& [topic, lane] : lanes_) {
-    if (lane.unread_from >= frontier()) lane.unread_from = 0;
+    if (lane.unread_from >= frontier()) lane.unread_from.reset();
   }
 
   measured_ = was_counted ? remaining : Amount();

@@ -168,11 +168,14 @@ class Backlog {
     bool is_held = false;
     bool is_free = false;            // It is in free_lanes_.
     absl::btree_set<Offset> unsent;  // The topic's other entries. Only the first may be sent.
-    Offset unread_from = 0;  // Where the topic's messages go on in the log, before the frontier; 0 for none.
-    Queue read_ahead;        // Those that have been fetched from there.
+    // Where the topic's messages go on in the log, if any that have not been fetched lie before the frontier.
+    std::optional<Offset> unread_from;
+    Queue read_ahead;  // Those that have been fetched.
 
-    // The first message that waits without an entry; 0 for none.
-    Offset next() const { return read_ahead.empty() ? unread_from : read_ahead.front().offset; }
+    // The first message that waits without an entry.
+    std::optional<Offset> next() const {
+      return read_ahead.empty() ? unread_from : read_ahead.front().offset;
+    }
   };
 
   using Entries = absl::btree_map<Offset, Entry>;

@@ -72,7 +72,7 @@ void Cursor::join(Subscription& member) {
   member.member_number = ++last_member_number_;
   members_.push_back(&member);
   if (!group_) return;
-  group_->by_worker[{member.subscriber.principal->id, member.worker_id}] = &member;
+  group_->by_worker[{member.session.principal->id, member.worker_id}] = &member;
   group_->by_number[member.member_number] = &member;
 }
 
@@ -90,7 +90,7 @@ void Cursor::leave(Subscription& member, bool lost, Instant now) {
   untold_gap_.add(member.unconfirmed_gap());
   if (TopicOwners* topics = owners()) topics->remove(member, now);
   if (group_) {
-    group_->by_worker.erase({member.subscriber.principal->id, member.worker_id});
+    group_->by_worker.erase({member.session.principal->id, member.worker_id});
     group_->by_number.erase(member.member_number);
   }
   members_.back()->member_index = member.member_index;
@@ -242,8 +242,8 @@ void Cursor::send(const Sending& sending, Subscription& member, const Backlog::E
       sending.scheduler.watch(member);
     }
   }
-  member.subscriber.unsent_bytes += sending.outbox.deliver(member.subscriber.recipient, member.id, delivery,
-                                                           row, sending.gates.least_delivery_cost());
+  member.session.unsent_bytes += sending.outbox.deliver(member.session.recipient, member.id, delivery, row,
+                                                        sending.gates.least_delivery_cost());
 }
 
 // Null unless a suspect waits and some member can try it alone.
@@ -286,7 +286,7 @@ void Cursor::tell_gap(const Sending& sending) {
   Subscription& member = **listener;
   const store::Gap gap = std::exchange(untold_gap_, {});
   using Reason = messages::Gap::Reason;
-  sending.outbox.send(member.subscriber.recipient,
+  sending.outbox.send(member.session.recipient,
                       messages::Gap{member.id, gap.is_damage ? Reason::damaged : Reason::retention,
                                     gap.messages, gap.through});
   if (!is_live()) member.note_gap(gap);

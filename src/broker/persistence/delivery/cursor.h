@@ -24,7 +24,7 @@ struct Sending {
 };
 
 // A backlog and its members, the subscriptions that work it off: one for broadcast, any number in a group.
-// Every Instant here is on the exchange's clock, which stands still while the process is paused.
+// Every Instant here is on the dispatcher's clock, which stands still while the process is paused.
 class Cursor {
  public:
   // A live cursor serves one QoS 0 subscription with stored messages. It is never saved or acknowledged.

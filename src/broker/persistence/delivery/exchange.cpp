@@ -7,13 +7,9 @@
 namespace pssp::delivery {
 namespace {
 
-// One visit to a cursor may spend this part of the turn's budget. With more parts, cursors that are behind
-// would get their deliveries in runs too short to share a write to the socket.
-constexpr int64_t kSharesPerTurn = 32;
-
-store::CursorKey key_of(const Subscriber& subscriber, const wire::Subscribe& request) {
+store::CursorKey key_of(const Session& session, const wire::Subscribe& request) {
   if (!request.share_group.empty()) return {store::CursorKey::kGroup, request.filter, request.share_group};
-  return {subscriber.principal->id, request.filter, request.worker_id};
+  return {session.principal->id, request.filter, request.worker_id};
 }
 
 wire::Error taken_over() {
@@ -23,48 +19,47 @@ wire::Error taken_over() {
 
 }  // namespace
 
-Exchange::Exchange(store::Store& store, const Settings& settings, CursorSet& cursors, Outbox& outbox,
-                   messages::StorageStats& stats, Now now)
+Exchange::Exchange(store::Store& store, const Settings& settings, CursorSet& cursors, Dispatcher& dispatcher,
+                   Outbox& outbox, messages::StorageStats& stats)
     : store_(store),
       settings_(settings),
       cursors_(cursors),
       outbox_(outbox),
       stats_(stats),
-      gates_(outbox),
-      scheduler_(store.log.topics(), gates_),
-      last_dispatch_(now.steady) {}
+      dispatcher_(dispatcher),
+      scheduler_(dispatcher.scheduler()) {}
 
 void Exchange::reconfigure() {
   cursors_.reconfigure();
   for (Cursor* group : cursors_.groups()) {
     for (Subscription* member : group->members()) {
-      group->update(*member, last_dispatch_);
+      group->update(*member, dispatcher_.recent_time());
       scheduler_.watch(*member);
     }
     touch(*group);
   }
 }
 
-void Exchange::subscribe(Subscriber& subscriber, const wire::Subscribe& request, Now now, Budget& budget) {
+void Exchange::subscribe(Session& session, const wire::Subscribe& request, Now now, Budget& budget) {
   budget.spend(store::cost::kSearch);
-  if (Subscription* rival = find_rival(subscriber, request)) {
-    if (rival->subscriber.recipient.session > subscriber.recipient.session)
-      return refuse(subscriber, request.subscription_id, taken_over());
+  if (Subscription* rival = find_rival(session, request)) {
+    if (rival->session.recipient.session > session.recipient.session)
+      return refuse(session, request.subscription_id, taken_over());
     cancel(*rival, taken_over(), now);
-  } else if (std::optional<wire::Error> refusal = check_limits(subscriber, request)) {
-    return refuse(subscriber, request.subscription_id, std::move(*refusal));
+  } else if (std::optional<wire::Error> refusal = check_limits(session, request)) {
+    return refuse(session, request.subscription_id, std::move(*refusal));
   }
 
-  const bool resumed = request.qos == 1 && cursors_.find(key_of(subscriber, request)) != nullptr;
-  Cursor* cursor = prepare_cursor(subscriber, request, budget);
+  const bool resumed = request.qos == 1 && cursors_.find(key_of(session, request)) != nullptr;
+  Cursor* cursor = prepare_cursor(session, request, budget);
   if (cursor == nullptr) {
-    return refuse(subscriber, request.subscription_id,
+    return refuse(session, request.subscription_id,
                   wire::make_error(wire::code::kStorageFull, "there is no room for the cursor"));
   }
 
-  auto& subscription = subscriber.subscriptions[request.subscription_id];
-  subscription = std::make_unique<Subscription>(subscriber, *cursor, request);
-  ++subscriptions_by_principal_[subscriber.principal->id];
+  auto& subscription = session.subscriptions[request.subscription_id];
+  subscription = std::make_unique<Subscription>(session, *cursor, request);
+  ++subscriptions_by_principal_[session.principal->id];
   if (cursor->members().empty()) scheduler_.attach(*cursor);
   cursor->join(*subscription);
   if (!cursor->is_group() && cursor->idle_since_unix_ms != 0) {
@@ -74,20 +69,19 @@ void Exchange::subscribe(Subscriber& subscriber, const wire::Subscribe& request,
   confirm(*subscription, resumed);
 }
 
-Subscription* Exchange::find_rival(const Subscriber& subscriber, const wire::Subscribe& request) {
-  const Cursor* cursor = request.qos == 1 ? cursors_.find(key_of(subscriber, request)) : nullptr;
-  return cursor == nullptr ? nullptr : cursor->find_member(subscriber.principal->id, request.worker_id);
+Subscription* Exchange::find_rival(const Session& session, const wire::Subscribe& request) {
+  const Cursor* cursor = request.qos == 1 ? cursors_.find(key_of(session, request)) : nullptr;
+  return cursor == nullptr ? nullptr : cursor->find_member(session.principal->id, request.worker_id);
 }
 
-Cursor* Exchange::find_waiting_cursor(const Subscriber& subscriber, const wire::Subscribe& request) {
+Cursor* Exchange::find_waiting_cursor(const Session& session, const wire::Subscribe& request) {
   if (request.qos == 0 || !request.share_group.empty()) return nullptr;
-  return cursors_.find({subscriber.principal->id, request.filter, ""});
+  return cursors_.find(store::CursorKey::waiting_for_device(session.principal->id, request.filter));
 }
 
-std::optional<wire::Error> Exchange::check_limits(const Subscriber& subscriber,
-                                                  const wire::Subscribe& request) {
+std::optional<wire::Error> Exchange::check_limits(const Session& session, const wire::Subscribe& request) {
   const config::Limits& limits = settings_->limits;
-  const auth::Principal& principal = *subscriber.principal;
+  const auth::Principal& principal = *session.principal;
   const auto reached = [&](std::string_view name, uint32_t limit) {
     return wire::make_error(wire::code::kLimitExceeded,
                             concat(principal.client_id, " has reached limits.", name, " (", limit, ')'));
@@ -98,29 +92,28 @@ std::optional<wire::Error> Exchange::check_limits(const Subscriber& subscriber,
     return reached("subscriptions_per_principal", limits.subscriptions_per_principal);
   }
   const bool adds_cursor = request.qos == 1 && request.share_group.empty() &&
-                           cursors_.find(key_of(subscriber, request)) == nullptr &&
-                           find_waiting_cursor(subscriber, request) == nullptr;
+                           cursors_.find(key_of(session, request)) == nullptr &&
+                           find_waiting_cursor(session, request) == nullptr;
   if (adds_cursor && cursors_.count_of_principal(principal.id) >= limits.cursors_per_principal) {
     return reached("cursors_per_principal", limits.cursors_per_principal);
   }
   return std::nullopt;
 }
 
-Cursor* Exchange::prepare_cursor(const Subscriber& subscriber, const wire::Subscribe& request,
-                                 Budget& budget) {
+Cursor* Exchange::prepare_cursor(const Session& session, const wire::Subscribe& request, Budget& budget) {
   using Kind = wire::Position::Kind;
-  const store::CursorKey key = key_of(subscriber, request);
+  const store::CursorKey key = key_of(session, request);
   if (request.qos == 0) return &cursors_.add_live(key);
   const bool moves = request.from.kind != Kind::resume;
   Cursor* cursor = cursors_.find(key);
   if (cursor != nullptr && !moves) return cursor;
-  if (cursor == nullptr) cursor = find_waiting_cursor(subscriber, request);
+  if (cursor == nullptr) cursor = find_waiting_cursor(session, request);
 
   std::optional<Offset> start;
   if (moves) {
-    start = locate(cursor, request.from, subscriber.principal.get());
+    start = locate(cursor, request.from, session.principal.get());
   } else if (cursor == nullptr && request.earliest_if_new && !key.is_group()) {
-    start = locate(nullptr, {Kind::earliest}, subscriber.principal.get());
+    start = locate(nullptr, {Kind::earliest}, session.principal.get());
   }
   budget.spend(store::cost::kTransaction);
   const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
@@ -149,97 +142,97 @@ void Exchange::confirm(Subscription& subscription, bool resumed) {
   messages::Subscribed event{subscription.id, static_cast<uint8_t>(cursor.is_live() ? 0 : 1), resumed};
   if (cursor.is_group())
     event.group = std::make_unique<messages::JoinedGroup>(cursor.key().name, cursor.policy().ack_timeout);
-  outbox_.send_when_durable(subscription.subscriber.recipient, std::move(event));
+  outbox_.send_when_durable(subscription.session.recipient, std::move(event));
 
-  const std::pair key(subscription.subscriber.recipient.session, subscription.id);
+  const std::pair key(subscription.session.recipient.session, subscription.id);
   confirming_.emplace(key, &subscription);
   store_.committer.when_durable([this, key] {
     const auto entry = confirming_.extract(key);
     if (!entry) return;  // It has ended meanwhile.
     Subscription& confirmed = *entry.mapped();
     confirmed.phase = Subscription::Phase::receiving;
-    confirmed.cursor.update(confirmed, last_dispatch_);
+    confirmed.cursor.update(confirmed, dispatcher_.recent_time());
     scheduler_.activate(confirmed.cursor);
   });
 }
 
-Subscription* Exchange::find(Subscriber& subscriber, uint32_t subscription_id) {
-  const auto found = subscriber.subscriptions.find(subscription_id);
-  return found == subscriber.subscriptions.end() ? nullptr : found->second.get();
+Subscription* Exchange::find(Session& session, uint32_t subscription_id) {
+  const auto found = session.subscriptions.find(subscription_id);
+  return found == session.subscriptions.end() ? nullptr : found->second.get();
 }
 
-void Exchange::apply(Subscriber& subscriber, const messages::Unsubscribe& command, Now now) {
-  Subscription* subscription = find(subscriber, command.subscription_id);
+void Exchange::apply(Session& session, const messages::Unsubscribe& command, Now now) {
+  Subscription* subscription = find(session, command.subscription_id);
   if (subscription == nullptr) {
-    return outbox_.send_when_durable(subscriber.recipient, messages::Unsubscribed{command.subscription_id});
+    return outbox_.send_when_durable(session.recipient, messages::Unsubscribed{command.subscription_id});
   }
   subscription->phase = Subscription::Phase::draining;
   ++subscription->drain_requests;
   subscription->forget_after_drain |= command.forget;
   if (!command.drain || subscription->outstanding().empty()) return finish_drain(*subscription, now);
-  subscription->cursor.update(*subscription, running_time(now));
+  subscription->cursor.update(*subscription, dispatcher_.running_time(now));
   wake(subscription->cursor);
 }
 
-void Exchange::apply(Subscriber& subscriber, const messages::Ack& command, Now now) {
-  Subscription* subscription = find(subscriber, command.subscription_id);
+void Exchange::apply(Session& session, const messages::Ack& command, Now now) {
+  Subscription* subscription = find(session, command.subscription_id);
   if (subscription == nullptr) return;
-  stats_.acknowledged += subscription->cursor.acknowledge(*subscription, command, running_time(now));
+  stats_.acknowledged +=
+      subscription->cursor.acknowledge(*subscription, command, dispatcher_.running_time(now));
   touch(subscription->cursor);
   if (subscription->has_drained()) finish_drain(*subscription, now);
 }
 
-void Exchange::apply(Subscriber& subscriber, const messages::Nack& command, Now now) {
-  Subscription* subscription = find(subscriber, command.subscription_id);
+void Exchange::apply(Session& session, const messages::Nack& command, Now now) {
+  Subscription* subscription = find(session, command.subscription_id);
   if (subscription == nullptr) return;
-  subscription->cursor.refuse(*subscription, command, running_time(now));
+  subscription->cursor.refuse(*subscription, command, dispatcher_.running_time(now));
   touch(subscription->cursor);
   if (subscription->has_drained()) finish_drain(*subscription, now);
 }
 
-void Exchange::apply(Subscriber& subscriber, const messages::Wait& command, Now now) {
-  if (Subscription* subscription = find(subscriber, command.subscription_id)) {
-    subscription->extend(command.delivery_id, running_time(now));
+void Exchange::apply(Session& session, const messages::Wait& command, Now now) {
+  if (Subscription* subscription = find(session, command.subscription_id)) {
+    subscription->extend(command.delivery_id, dispatcher_.running_time(now));
   }
 }
 
-void Exchange::apply(Subscriber& subscriber, const messages::Credit& command, Now) {
-  subscriber.unsent_bytes -= std::min(subscriber.unsent_bytes, command.bytes);
-  scheduler_.resume(subscriber);
+void Exchange::apply(Session& session, const messages::Credit& command, Now) {
+  session.unsent_bytes -= std::min(session.unsent_bytes, command.bytes);
+  scheduler_.resume(session);
 }
 
-void Exchange::apply(Subscriber& subscriber, const messages::ReadingPaused& command, Now now) {
-  if (command.paused == subscriber.paused_since.has_value()) return;
+void Exchange::apply(Session& session, const messages::ReadingPaused& command, Now now) {
+  if (command.paused == session.paused_since.has_value()) return;
   if (command.paused) {
-    subscriber.paused_since = running_time(now);
+    session.paused_since = dispatcher_.running_time(now);
     return;
   }
-  const Instant paused_since = *subscriber.paused_since;
-  subscriber.paused_since.reset();
-  for (const auto& [id, subscription] : subscriber.subscriptions) {
-    subscription->resume(paused_since, running_time(now));
+  const Instant paused_since = *session.paused_since;
+  session.paused_since.reset();
+  for (const auto& [id, subscription] : session.subscriptions) {
+    subscription->resume(paused_since, dispatcher_.running_time(now));
     scheduler_.watch(*subscription);
   }
 }
 
-void Exchange::end_all(Subscriber& subscriber, bool lost, Now now) {
-  while (!subscriber.subscriptions.empty()) end(*subscriber.subscriptions.begin()->second, lost, now);
+void Exchange::end_all(Session& session, bool lost, Now now) {
+  while (!session.subscriptions.empty()) end(*session.subscriptions.begin()->second, lost, now);
 }
 
-void Exchange::refuse(const Subscriber& subscriber, uint32_t subscription_id, wire::Error error) {
+void Exchange::refuse(const Session& session, uint32_t subscription_id, wire::Error error) {
   outbox_.send_when_durable(
-      subscriber.recipient,
-      messages::Refused{subscription_id, std::make_unique<wire::Error>(std::move(error))});
+      session.recipient, messages::Refused{subscription_id, std::make_unique<wire::Error>(std::move(error))});
 }
 
 void Exchange::cancel(Subscription& subscription, wire::Error error, Now now) {
-  refuse(subscription.subscriber, subscription.id, std::move(error));
+  refuse(subscription.session, subscription.id, std::move(error));
   subscription.forget_after_drain = false;
   finish_drain(subscription, now);
 }
 
 void Exchange::finish_drain(Subscription& subscription, Now now) {
-  const Recipient to = subscription.subscriber.recipient;
+  const Recipient to = subscription.session.recipient;
   const messages::Unsubscribed answer{subscription.id};
   const uint32_t answers = subscription.drain_requests;
   Cursor& cursor = subscription.cursor;
@@ -250,14 +243,14 @@ void Exchange::finish_drain(Subscription& subscription, Now now) {
 }
 
 void Exchange::end(Subscription& subscription, bool lost, Now now) {
-  Subscriber& subscriber = subscription.subscriber;
+  Session& session = subscription.session;
   Cursor& cursor = subscription.cursor;
-  confirming_.erase(std::pair(subscriber.recipient.session, subscription.id));
-  cursor.leave(subscription, lost, running_time(now));
-  if (--subscriptions_by_principal_[subscriber.principal->id] == 0) {
-    subscriptions_by_principal_.erase(subscriber.principal->id);
-  }
-  subscriber.subscriptions.erase(uint32_t{subscription.id});
+  confirming_.erase(std::pair(session.recipient.session, subscription.id));
+  cursor.leave(subscription, lost, dispatcher_.running_time(now));
+  uint32_t& count = subscriptions_by_principal_[session.principal->id];
+  --count;
+  if (count == 0) subscriptions_by_principal_.erase(session.principal->id);
+  session.subscriptions.erase(uint32_t{subscription.id});
 
   if (cursor.members().empty()) {
     scheduler_.detach(cursor);
@@ -289,7 +282,7 @@ void Exchange::erase(store::Transaction& transaction, Cursor& cursor, Now now) {
 }
 
 void Exchange::run_timers(Now now, Budget& budget) {
-  const Instant time = running_time(now);
+  const Instant time = dispatcher_.running_time(now);
   while (!budget.is_spent()) {
     if (Subscription* member = scheduler_.take_due_member(time)) {
       Cursor& group = member->cursor;
@@ -307,39 +300,6 @@ void Exchange::run_timers(Now now, Budget& budget) {
     }
     budget.spend(store::cost::kCursorVisit);
   }
-}
-
-void Exchange::dispatch(Now now, Budget& budget) {
-  last_dispatch_ = running_time(now);
-  const Sending sending{last_dispatch_, now.unix_ms(), outbox_, gates_, scheduler_, stats_};
-  scheduler_.resume_cores();
-
-  // Cursors that keep up go first, but only with half of the budget, so that the others cannot starve. Each
-  // kind then gets what the other has left.
-  const Budget share = budget.part(kSharesPerTurn);
-  Budget first_half = budget.part(2);
-  const Budget share_of_first_half = first_half.part(kSharesPerTurn / 2);
-  while (!first_half.is_spent() && visit_next(Pace::keeping_up, sending, share_of_first_half)) {
-  }
-  while (!budget.is_spent() &&
-         (visit_next(Pace::behind, sending, share) || visit_next(Pace::keeping_up, sending, share))) {
-  }
-}
-
-// Returns whether there was a cursor to visit.
-bool Exchange::visit_next(Pace pace, const Sending& sending, Budget share) {
-  Cursor* cursor = scheduler_.begin_visit(pace, sending.now);
-  if (cursor == nullptr) return false;
-  if (cursor->dispatch(sending, share)) cursors_.mark_unsaved(*cursor);
-  scheduler_.finish_visit(*cursor, share.is_spent());
-  share.spend(store::cost::kCursorVisit);
-  return true;
-}
-
-Instant Exchange::next_deadline() const {
-  if (scheduler_.has_visits() || gates_.has_reopened()) return {};
-  const Instant deadline = scheduler_.next_deadline();
-  return deadline == kNever ? kNever : deadline + paused_for_;
 }
 
 }  // namespace pssp::delivery

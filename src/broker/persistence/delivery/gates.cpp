@@ -7,24 +7,24 @@ namespace pssp::delivery {
 bool Gates::has_credit(const Subscription& member) const {
   const uint64_t credit = is_memory_tight_ ? kSurelyReturnedBytes : messages::kDeliveryCreditBytes;
   // A live cursor takes no credit: the core drops what a slow session cannot take.
-  return member.subscriber.unsent_bytes < credit || member.cursor.is_live();
+  return member.session.unsent_bytes < credit || member.cursor.is_live();
 }
 
 void Gates::hold(Subscription& member) {
   Place<Visit>& place = member.held_visit.place;
   if (place.is_linked()) return;
-  if (!has_credit(member)) return member.subscriber.awaiting_credit.visits.push_back(place);
+  if (!has_credit(member)) return member.session.awaiting_credit.visits.push_back(place);
   // A burst to thousands of cursors puts them all here at once, before any has shown that it is behind.
   Cursor& cursor = member.cursor;
   const bool is_behind = cursor.pace == Pace::behind || (!cursor.is_group() && cursor.backlog().has_burst());
-  Core& core = cores_[member.subscriber.recipient.core];
+  Core& core = cores_[member.session.recipient.core];
   (is_behind ? core.behind : core.keeping_up).visits.push_back(place);
 }
 
 bool Gates::is_shut(const VisitQueue& queue) const {
   const Subscription& first = *queue.visits.front().held_member;
-  if (&queue == &first.subscriber.awaiting_credit) return !has_credit(first);
-  return outbox_.is_backed_up(first.subscriber.recipient.core);
+  if (&queue == &first.session.awaiting_credit) return !has_credit(first);
+  return outbox_.is_backed_up(first.session.recipient.core);
 }
 
 bool Gates::has_reopened() const {

@@ -25,7 +25,7 @@ class Gates {
 
   // Whether `member` may be sent something now. If not, it is queued for when it may.
   bool admit(Subscription& member) {
-    if (has_credit(member) && !outbox_.is_backed_up(member.subscriber.recipient.core)) return true;
+    if (has_credit(member) && !outbox_.is_backed_up(member.session.recipient.core)) return true;
     hold(member);
     return false;
   }

@@ -7,6 +7,7 @@ delivery_lib = static_library(
     'cursor.cpp',
     'cursor_set.cpp',
     'dead_letters.cpp',
+    'dispatcher.cpp',
     'exchange.cpp',
     'feed.cpp',
     'gates.cpp',

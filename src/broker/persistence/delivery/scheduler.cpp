@@ -118,7 +118,7 @@ void Scheduler::enqueue(Attachment& attachment) {
   add_to_rotation(queue, pace);
 }
 
-void Scheduler::resume(Subscriber& session) {
+void Scheduler::resume(Session& session) {
   VisitQueue& queue = session.awaiting_credit;
   if (!queue.visits.empty()) add_to_rotation(queue, queue.visits.front().cursor.pace);
 }

@@ -32,7 +32,7 @@ class Scheduler {
   // An attached cursor may have something to send.
   void activate(Cursor& cursor);
   // The session has been given credit.
-  void resume(Subscriber& session);
+  void resume(Session& session);
   // Lets the members through that wait for a core which has room again.
   void resume_cores();
 

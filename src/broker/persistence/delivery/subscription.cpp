@@ -11,8 +11,8 @@ constexpr size_t kMaxUnconfirmedGaps = 64;
 
 }  // namespace
 
-Subscription::Subscription(Subscriber& subscriber, Cursor& cursor, const wire::Subscribe& request)
-    : subscriber(subscriber),
+Subscription::Subscription(Session& session, Cursor& cursor, const wire::Subscribe& request)
+    : session(session),
       cursor(cursor),
       id(request.subscription_id),
       worker_id(request.worker_id),
@@ -62,7 +62,7 @@ void Subscription::restart_timer(Instant now) {
 }
 
 Instant Subscription::deadline(const config::Group& policy) const {
-  if (outstanding_.empty() || subscriber.paused_since) return kNever;
+  if (outstanding_.empty() || session.paused_since) return kNever;
   return std::min(timer_started_ + policy.ack_timeout,
                   oldest_since_ + std::max(policy.max_processing, policy.ack_timeout));
 }

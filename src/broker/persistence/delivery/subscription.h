@@ -35,8 +35,8 @@ struct VisitQueue {
   Place<VisitQueue> place{*this};
 };
 
-// A session, as far as delivery cares.
-struct Subscriber {
+// A logged-in connection, as far as delivery cares. It must be destroyed before the Scheduler.
+struct Session {
   Recipient recipient;
   messages::PrincipalPtr principal;
   uint64_t unsent_bytes = 0;  // The cost of its deliveries that the core has not given back as credit.
@@ -58,9 +58,9 @@ class Subscription {
   // An isolated member gets no delivery until it has answered all that it holds.
   enum class Isolation : uint8_t { none, making_way_for_suspect, holding_suspect };
 
-  Subscription(Subscriber& subscriber, Cursor& cursor, const wire::Subscribe& request);
+  Subscription(Session& session, Cursor& cursor, const wire::Subscribe& request);
 
-  Subscriber& subscriber;
+  Session& session;
   Cursor& cursor;
   const uint32_t id;
   const std::string worker_id;

@@ -74,7 +74,7 @@ void CursorInboxes::open(store::Transaction& transaction, const Lease& lease, co
 
 delivery::Cursor* CursorInboxes::find_cursor(const Lease& lease, const std::string& filter) {
   delivery::Cursor* own = cursors_.find({lease.principal, filter, lease.terms.worker_id});
-  return own != nullptr ? own : cursors_.find({lease.principal, filter, ""});
+  return own != nullptr ? own : cursors_.find(store::CursorKey::waiting_for_device(lease.principal, filter));
 }
 
 }  // namespace pssp::push

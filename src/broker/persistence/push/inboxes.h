@@ -6,7 +6,7 @@
 
 namespace pssp::push {
 
-// What the outbox needs to know of the log and the cursors.
+// What the schedule needs to know of the log and the cursors.
 class Inboxes {
  public:
   struct Position {

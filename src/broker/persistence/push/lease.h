@@ -29,7 +29,7 @@ struct Terms {
   bool operator==(const Terms&) const = default;
 };
 
-// A lease's row of the outbox. The log is the queue of what remains to be matched, so a row that is saved
+// A lease's row of the schedule. The log is the queue of what remains to be matched, so a row that is saved
 // late can repeat a wake after a crash, but cannot lose one.
 struct Wake {
   store::Offset from = 1;  // No message before this needs a wake.
@@ -52,7 +52,7 @@ struct Lease {
   uint64_t keep_until_unix_ms = 0;  // Until then, its generation is the watermark.
   Wake wake;
 
-  // The outbox's, and not saved.
+  // The schedule's, and not saved.
   Phase phase = Phase::idle;
   Instant due;
   std::string claim_id;

@@ -42,12 +42,12 @@ std::optional<wire::Error> check_among_siblings(const Terms& terms, const std::v
 
 }  // namespace
 
-Leases::Leases(store::Store& store, CursorInboxes& inboxes, Outbox& outbox, const Now& now)
+Leases::Leases(store::Store& store, CursorInboxes& inboxes, WakeSchedule& schedule, const Now& now)
     : database_(store.database),
       committer_(store.committer),
       table_(store.database),
       inboxes_(inboxes),
-      outbox_(outbox) {
+      schedule_(schedule) {
   table_.for_each([&](Lease lease) { insert(std::move(lease), now); });
 }
 
@@ -128,7 +128,7 @@ void Leases::forget_principal(int64_t principal) {
 }
 
 Leases::Step Leases::save_wakes(store::Budget& budget) {
-  auto& unsaved = outbox_.unsaved();
+  auto& unsaved = schedule_.unsaved();
   if (unsaved.empty()) return Step::done;
   auto end = unsaved.begin();
   const bool is_committed = committer_.commit([&](store::Transaction& /*transaction*/) {
@@ -177,11 +177,11 @@ const Lease* Leases::find(int64_t principal, const std::string& installation_id)
 
 void Leases::insert(Lease lease, const Now& now) {
   Key key{lease.principal, lease.terms.installation_id};
-  outbox_.add(leases_.emplace(std::move(key), std::move(lease)).first->second, now);
+  schedule_.add(leases_.emplace(std::move(key), std::move(lease)).first->second, now);
 }
 
 void Leases::erase(const Key& key) {
-  outbox_.remove(leases_.at(key));
+  schedule_.remove(leases_.at(key));
   leases_.erase(key);
 }
 

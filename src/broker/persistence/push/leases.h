@@ -5,7 +5,7 @@
 #include "broker/auth/principal.h"
 #include "broker/persistence/push/cursor_inboxes.h"
 #include "broker/persistence/push/lease_table.h"
-#include "broker/persistence/push/outbox.h"
+#include "broker/persistence/push/wake_schedule.h"
 
 namespace pssp::push {
 
@@ -13,8 +13,8 @@ namespace pssp::push {
 // leaves everything as it was.
 class Leases {
  public:
-  // Loads them into the outbox.
-  Leases(store::Store& store, CursorInboxes& inboxes, Outbox& outbox, const Now& now);
+  // Loads them into the schedule.
+  Leases(store::Store& store, CursorInboxes& inboxes, WakeSchedule& schedule, const Now& now);
 
   // What the gateway knows a principal by. The first call for a principal makes it, and stores it; null if
   // the disk has no room for that.
@@ -46,7 +46,7 @@ class Leases {
   store::Committer& committer_;
   LeaseTable table_;
   CursorInboxes& inboxes_;
-  Outbox& outbox_;
+  WakeSchedule& schedule_;
   std::map<Key, Lease> leases_;
   Key sweep_from_;
 };

@@ -7,8 +7,8 @@ push_lib = static_library(
     'leases.cpp',
     'matcher.cpp',
     'notifier.cpp',
-    'outbox.cpp',
     'requests.cpp',
+    'wake_schedule.cpp',
   ),
   dependencies: push_deps,
 )

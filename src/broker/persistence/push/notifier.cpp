@@ -30,8 +30,8 @@ Notifier::Notifier(store::Store& store, const delivery::Settings& settings, deli
       reply_(std::move(reply)),
       topics_(store.log.topics()),
       inboxes_(store, settings, cursors),
-      outbox_(settings_, inboxes_),
-      leases_(store, inboxes_, outbox_, now),
+      schedule_(settings_, inboxes_),
+      leases_(store, inboxes_, schedule_, now),
       next_sweep_(now.steady) {}
 
 wire::Outcome Notifier::handle_lease_operation(const auth::Principal& caller, LeaseOperation operation,
@@ -78,7 +78,6 @@ std::optional<wire::Outcome> Notifier::claim_or_wait(Ticket ticket, const messag
   }
   const WaitingClaim claim{ticket, request.limit,
                            now.steady + std::min<Duration>(request.wait, longest_wait_)};
-  outbox_.advance(now);
   if (auto result = try_claim(claim, now)) return std::move(*result);
   if (waiting_.size() >= kMaxWaitingClaims) {
     return wire::make_error(wire::code::kServerBusy,
@@ -90,10 +89,10 @@ std::optional<wire::Outcome> Notifier::claim_or_wait(Ticket ticket, const messag
 
 std::optional<json::Object> Notifier::try_claim(const WaitingClaim& claim, const Now& now) {
   const bool may_wait = now.steady < claim.deadline;
-  if (may_wait && !outbox_.has_pending()) return std::nullopt;
+  if (may_wait && !schedule_.has_pending()) return std::nullopt;
   const std::string claim_id = crypto::random_uuid();
   json::Array wakes;
-  for (const Lease* lease : outbox_.claim(claim_id, claim.limit, now)) {
+  for (const Lease* lease : schedule_.claim(claim_id, claim.limit, now)) {
     wakes.emplace_back(
         json::Object{{"wakeId", lease->wake.id},
                      {"capability", lease->terms.capability},
@@ -109,7 +108,7 @@ std::optional<json::Object> Notifier::try_claim(const WaitingClaim& claim, const
 json::Object Notifier::revalidate(const messages::RevalidateWakes& request, const Now& now) {
   std::vector<std::string> wake_ids = request.wake_ids;
   const std::string& claim_id = request.claim_id;
-  std::erase_if(wake_ids, [&](const std::string& id) { return !outbox_.revalidate(claim_id, id, now); });
+  std::erase_if(wake_ids, [&](const std::string& id) { return !schedule_.revalidate(claim_id, id, now); });
   return {{"valid", wake_ids}};
 }
 
@@ -117,20 +116,21 @@ json::Object Notifier::finish(const messages::FinishWakes& request, const Now& n
   const std::string& claim_id = request.claim_id;
   size_t applied = 0;
   for (const messages::WakeResult& result : request.results) {
-    if (outbox_.finish(claim_id, result.wake_id, result.outcome, result.retry_after, now)) ++applied;
+    if (schedule_.finish(claim_id, result.wake_id, result.outcome, result.retry_after, now)) ++applied;
   }
   return {{"applied", applied}};
 }
 
 void Notifier::on_stored(std::span<const store::Posting> postings, const Now& now) {
   for (const store::Posting& posting : postings) {
-    if (!outbox_.is_unwatched(posting.topic))
-      outbox_.on_stored(posting.topic, topics_[posting.topic].name, now);
+    if (!schedule_.is_unwatched(posting.topic))
+      schedule_.on_stored(posting.topic, topics_[posting.topic].name, now);
   }
 }
 
 void Notifier::tick(const Now& now, store::Budget& budget) {
-  outbox_.advance(now);
+  store::Budget for_reviews = budget.part(2);
+  schedule_.advance(now, for_reviews);
   std::erase_if(waiting_, [&](const WaitingClaim& claim) {
     auto result = try_claim(claim, now);
     if (result) reply_(claim.ticket, std::move(*result));
@@ -141,7 +141,7 @@ void Notifier::tick(const Now& now, store::Budget& budget) {
 
 void Notifier::keep_house(const Now& now, store::Budget& budget) {
   using Step = Leases::Step;
-  if (next_save_ == kNever && !outbox_.unsaved().empty()) next_save_ = now.steady + kSaveDelay;
+  if (next_save_ == kNever && !schedule_.unsaved().empty()) next_save_ = now.steady + kSaveDelay;
   if (now.steady >= next_save_) {
     const Step step = leases_.save_wakes(budget);
     if (step != Step::more_remains) next_save_ = step == Step::done ? kNever : now.steady + kSaveDelay;
@@ -154,8 +154,8 @@ void Notifier::keep_house(const Now& now, store::Budget& budget) {
 }
 
 Instant Notifier::next_due() const {
-  if (!waiting_.empty() && outbox_.has_pending()) return {};
-  Instant due = std::min({outbox_.next_due(), next_save_, next_sweep_});
+  if (!waiting_.empty() && schedule_.has_pending()) return {};
+  Instant due = std::min({schedule_.next_due(), next_save_, next_sweep_});
   for (const WaitingClaim& claim : waiting_) due = std::min(due, claim.deadline);
   return due;
 }

@@ -56,7 +56,7 @@ class Notifier {
   Reply reply_;
   const store::TopicTable& topics_;
   CursorInboxes inboxes_;
-  Outbox outbox_;
+  WakeSchedule schedule_;
   Leases leases_;
   std::list<WaitingClaim> waiting_;
   Instant next_save_ = kNever;

@@ -9,7 +9,7 @@ namespace pssp::recovery {
 
 std::string describe_cursor(const store::SavedCursor& cursor) {
   const store::CursorKey& key = cursor.key;
-  const char* kind = key.is_group() ? "group " : key.name.empty() ? "not yet used" : "worker ";
+  const char* kind = key.is_group() ? "group " : key.is_waiting_for_device() ? "not yet used" : "worker ";
   return concat("cursor ", cursor.id, " (", kind, printable(key.name), ", ", printable(key.filter), ')');
 }
 

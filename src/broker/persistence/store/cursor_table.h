@@ -18,6 +18,12 @@ struct CursorKey {
   std::string filter;
   std::string name;  // The worker ID or the group. Empty while the cursor waits for its device.
 
+  // The cursor that a device's grant holds until the device's first subscription adopts it.
+  static CursorKey waiting_for_device(int64_t principal, std::string filter) {
+    return {principal, std::move(filter), ""};
+  }
+
+  bool is_waiting_for_device() const { return name.empty(); }
   bool is_group() const { return principal == kGroup; }
   auto operator<=>(const CursorKey&) const = default;
 };

@@ -141,7 +141,7 @@ TEST_CASE_FIXTURE(DeliveryRig, "while memory is tight a session has one delivery
   return_credit(client);
   REQUIRE(client.unsent_bytes > 0);  // The core keeps that back.
 
-  exchange->set_memory_tight(true);
+  dispatcher->set_memory_tight(true);
   publish("news", 10);
   for (size_t expected = 4; expected < 8; ++expected) {
     settle();
@@ -149,7 +149,7 @@ TEST_CASE_FIXTURE(DeliveryRig, "while memory is tight a session has one delivery
     return_credit(client);
   }
   settle();
-  exchange->set_memory_tight(false);
+  dispatcher->set_memory_tight(false);
   return_credit(client);
   settle();
   CHECK(client.received == 13);
@@ -242,10 +242,10 @@ TEST_CASE_FIXTURE(DeliveryRig, "a pause of the process does not count against an
   publish("jobs/a");
   settle();
   pass(20s);
-  exchange->allow_for_pause(1h);
+  dispatcher->allow_for_pause(1h);
   pass(1h + 9s);
   CHECK(member.received == 1);
-  CHECK(exchange->next_deadline() == now.steady + 1s);
+  CHECK(dispatcher->next_deadline() == now.steady + 1s);
   pass(1s);
   CHECK(member.received == 2);
 }

@@ -13,7 +13,7 @@
 namespace pssp::test {
 
 // A session with what it has been sent and has not answered.
-struct Client : delivery::Subscriber {
+struct Client : delivery::Session {
   struct Held {
     uint32_t subscription_id;
     uint64_t delivery_id;
@@ -69,9 +69,11 @@ class DeliveryRig : public TestStore {
       store.wait_until_idle();
     }
     exchange.reset();
+    dispatcher.reset();
     settings_ = std::make_shared<config::Config>(config_);
     cursors.emplace(store, settings_, now);
-    exchange.emplace(store, settings_, *cursors, outbox_, stats, now);
+    dispatcher.emplace(store.log.topics(), *cursors, outbox_, stats, now);
+    exchange.emplace(store, settings_, *cursors, *dispatcher, outbox_, stats);
   }
 
   Client& connect(uint32_t core = 0) {
@@ -107,7 +109,7 @@ class DeliveryRig : public TestStore {
     publish(std::vector(count, topic), payload_bytes);
   }
   void publish(const std::vector<std::string>& topics, size_t payload_bytes = 1) {
-    exchange->offer(append(topics, std::string(payload_bytes, 'x')));
+    dispatcher->offer(append(topics, std::string(payload_bytes, 'x')));
   }
 
   // These two answer the delivery at `index` among those that the client holds.
@@ -138,7 +140,7 @@ class DeliveryRig : public TestStore {
     store::Budget budget(kTurnOperations, kTurnBytes);
     exchange->run_timers(now, budget);
     store.wait_until_idle();
-    exchange->dispatch(now, budget);
+    dispatcher->dispatch(now, budget);
     finish_reads();
     size_t deliveries = 0;
     outbox_.flush();
@@ -157,7 +159,7 @@ class DeliveryRig : public TestStore {
       turn();
       ++turns;
       REQUIRE(turns < 1000);
-    } while (exchange->next_deadline() <= now.steady);
+    } while (dispatcher->next_deadline() <= now.steady);
     return turns;
   }
 
@@ -217,8 +219,9 @@ class DeliveryRig : public TestStore {
   messages::StorageStats stats;
   std::set<uint32_t> stalled_cores;
   std::optional<delivery::CursorSet> cursors;
+  std::optional<delivery::Dispatcher> dispatcher;
   std::optional<delivery::Exchange> exchange;
-  std::deque<Client> clients;  // They die before the exchange, as sessions do.
+  std::deque<Client> clients;  // They die before the dispatcher, as sessions do.
 };
 
 }  // namespace pssp::test

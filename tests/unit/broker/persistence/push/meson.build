@@ -1,1 +1,1 @@
-unit_tests += {'push': {'sources': files('outbox_test.cpp'), 'dependencies': [push_dep]}}
+unit_tests += {'push': {'sources': files('wake_schedule_test.cpp'), 'dependencies': [push_dep]}}

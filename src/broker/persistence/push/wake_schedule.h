@@ -8,6 +8,7 @@
 #include "broker/messages/management_requests.h"
 #include "broker/persistence/push/inboxes.h"
 #include "broker/persistence/push/matcher.h"
+#include "broker/persistence/store/budget.h"
 #include "common/io/timer_queue.h"
 
 namespace pssp::push {
@@ -21,9 +22,9 @@ using Outcome = messages::WakeOutcome;
 // A lease that a message has matched stays idle, in the matcher's queue, until its grace is over.
 // A lease has one wake at a time. Each step asks the inboxes anew, so an acknowledgement or a lost grant
 // needs no hook here.
-class Outbox {
+class WakeSchedule {
  public:
-  Outbox(const config::Push& settings, Inboxes& inboxes) : settings_(settings), inboxes_(inboxes) {}
+  WakeSchedule(const config::Push& settings, Inboxes& inboxes) : settings_(settings), inboxes_(inboxes) {}
 
   // A lease keeps its address and terms between these two. remove() voids its claim.
   void add(Lease& lease, const Now& now);
@@ -32,8 +33,8 @@ class Outbox {
   bool is_unwatched(store::TopicId topic) const { return matcher_.is_unwatched(topic); }
   void on_stored(store::TopicId topic, std::string_view name, const Now& now);
 
-  // Does a bounded share of what has fallen due.
-  void advance(const Now& now);
+  // Reviews the leases that have fallen due, as far as `budget` goes.
+  void advance(const Now& now, store::Budget& budget);
   Instant next_due() const { return std::min(timers_.next_deadline(), matcher_.next_due()); }
   bool has_pending() const { return !pending_.empty(); }
 

@@ -1,4 +1,4 @@
-#include "broker/persistence/push/outbox.h"
+#include "broker/persistence/push/wake_schedule.h"
 
 #include <algorithm>
 
@@ -10,7 +10,8 @@ namespace {
 using Phase = Lease::Phase;
 using std::chrono::milliseconds;
 
-constexpr size_t kReviewsPerTurn = 64;
+// A review searches the index for each of the lease's filters, and looks its principal up.
+constexpr int64_t kReviewCost = 4 * store::cost::kSearch;
 constexpr size_t kReviewsPerClaim = 256;
 constexpr uint64_t kMaxDoublings = 6;
 constexpr milliseconds kMaxRetryDelay = std::chrono::hours(1);
@@ -23,25 +24,26 @@ milliseconds remaining(uint64_t unix_ms, milliseconds longest, const Now& now) {
 
 }  // namespace
 
-void Outbox::add(Lease& lease, const Now& now) {
+void WakeSchedule::add(Lease& lease, const Now& now) {
   matcher_.add(lease);
   if (!lease.wake.id.empty()) by_wake_id_[lease.wake.id] = &lease;
   enter(lease, Phase::waiting, now.steady);
 }
 
-void Outbox::remove(Lease& lease) {
+void WakeSchedule::remove(Lease& lease) {
   enter(lease, Phase::idle);
   matcher_.remove(lease);
   by_wake_id_.erase(lease.wake.id);
   unsaved_.erase(&lease);
 }
 
-void Outbox::on_stored(store::TopicId topic, std::string_view name, const Now& now) {
+void WakeSchedule::on_stored(store::TopicId topic, std::string_view name, const Now& now) {
   matcher_.match(topic, name, now.steady + settings_.grace);
 }
 
-void Outbox::advance(const Now& now) {
-  for (size_t count = 0; count < kReviewsPerTurn && next_due() <= now.steady; ++count) {
+void WakeSchedule::advance(const Now& now, store::Budget& budget) {
+  while (!budget.is_spent() && next_due() <= now.steady) {
+    budget.spend(kReviewCost);
     if (matcher_.next_due() < timers_.next_deadline()) {
       // A lease that is not idle is reviewed anyway, and then sees the message.
       Lease& lease = *matcher_.take_due(now.steady);
@@ -55,7 +57,7 @@ void Outbox::advance(const Now& now) {
   }
 }
 
-std::vector<const Lease*> Outbox::claim(const std::string& claim_id, size_t limit, const Now& now) {
+std::vector<const Lease*> WakeSchedule::claim(const std::string& claim_id, size_t limit, const Now& now) {
   std::vector<const Lease*> claimed;
   for (size_t count = 0; count < kReviewsPerClaim && claimed.size() < limit && has_pending(); ++count) {
     Lease& lease = pending_.front();
@@ -75,7 +77,7 @@ std::vector<const Lease*> Outbox::claim(const std::string& claim_id, size_t limi
   return claimed;
 }
 
-bool Outbox::revalidate(const std::string& claim_id, const std::string& wake_id, const Now& now) {
+bool WakeSchedule::revalidate(const std::string& claim_id, const std::string& wake_id, const Now& now) {
   Lease* lease = find_claimed(claim_id, wake_id, now);
   if (lease == nullptr) return false;
   if (lease->may_wake(now.unix_ms())) {
@@ -86,8 +88,8 @@ bool Outbox::revalidate(const std::string& claim_id, const std::string& wake_id,
   return false;
 }
 
-bool Outbox::finish(const std::string& claim_id, const std::string& wake_id, Outcome outcome,
-                    milliseconds retry_after, const Now& now) {
+bool WakeSchedule::finish(const std::string& claim_id, const std::string& wake_id, Outcome outcome,
+                          milliseconds retry_after, const Now& now) {
   Lease* lease = find_claimed(claim_id, wake_id, now);
   if (lease == nullptr) return false;
   Wake& wake = lease->wake;
@@ -107,7 +109,7 @@ bool Outbox::finish(const std::string& claim_id, const std::string& wake_id, Out
 }
 
 // Puts the lease into the phase that the facts call for.
-void Outbox::review(Lease& lease, const Now& now) {
+void WakeSchedule::review(Lease& lease, const Now& now) {
   Wake& wake = lease.wake;
   if (!lease.may_wake(now.unix_ms())) {
     close_wake(lease);
@@ -130,7 +132,7 @@ void Outbox::review(Lease& lease, const Now& now) {
   }
 }
 
-void Outbox::enter(Lease& lease, Phase phase, Instant due) {
+void WakeSchedule::enter(Lease& lease, Phase phase, Instant due) {
   lease.phase = phase;
   lease.due = due;
   slots_.erase(&lease);
@@ -143,7 +145,7 @@ void Outbox::enter(Lease& lease, Phase phase, Instant due) {
   }
 }
 
-Lease* Outbox::find_claimed(const std::string& claim_id, const std::string& wake_id, const Now& now) {
+Lease* WakeSchedule::find_claimed(const std::string& claim_id, const std::string& wake_id, const Now& now) {
   const auto found = by_wake_id_.find(wake_id);
   if (found == by_wake_id_.end()) return nullptr;
   Lease* lease = found->second;
@@ -151,13 +153,13 @@ Lease* Outbox::find_claimed(const std::string& claim_id, const std::string& wake
                                                                                                   : nullptr;
 }
 
-void Outbox::count_failure(Lease& lease) {
+void WakeSchedule::count_failure(Lease& lease) {
   if (++lease.wake.failures >= settings_.max_attempts)
     lease.wake.from = std::max(lease.wake.from, lease.wake.until);
   unsaved_.insert(&lease);
 }
 
-void Outbox::close_wake(Lease& lease) {
+void WakeSchedule::close_wake(Lease& lease) {
   if (lease.wake.id.empty()) return;
   by_wake_id_.erase(lease.wake.id);
   lease.wake = {.from = lease.wake.from, .is_token_dead = lease.wake.is_token_dead};

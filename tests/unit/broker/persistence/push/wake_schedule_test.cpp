@@ -1,4 +1,4 @@
-#include "broker/persistence/push/outbox.h"
+#include "broker/persistence/push/wake_schedule.h"
 
 #include <doctest/doctest.h>
 
@@ -14,9 +14,9 @@ namespace {
 using namespace std::chrono_literals;
 
 // One lease on "inbox/+", a log in memory, and a clock that is moved by hand.
-class OutboxRig : public Inboxes {
+class WakeScheduleRig : public Inboxes {
  public:
-  OutboxRig() { restart({}); }
+  WakeScheduleRig() { restart({}); }
 
   store::Offset end() const override { return end_; }
 
@@ -28,15 +28,15 @@ class OutboxRig : public Inboxes {
   }
 
   void restart(const Wake& saved) {
-    outbox.emplace(settings, *this);
+    schedule.emplace(settings, *this);
     lease = {.terms = {.expires_unix_ms = kExpiryMs, .filters = {"inbox/+"}}, .wake = saved};
-    outbox->add(lease, now);
+    schedule->add(lease, now);
     pass(0ms);
   }
 
   store::Offset publish() {
     unacknowledged[end_++] = now.unix_ms();
-    outbox->on_stored(0, "inbox/a", now);
+    schedule->on_stored(0, "inbox/a", now);
     return end_ - 1;
   }
 
@@ -45,13 +45,14 @@ class OutboxRig : public Inboxes {
   void pass(std::chrono::milliseconds time) {
     now.steady += time;
     now.unix_us += time.count() * 1000;
-    outbox->advance(now);
+    store::Budget budget(8192);
+    schedule->advance(now, budget);
   }
 
   // The wake's ID, or "".
   std::string claim() {
     claim_id = std::to_string(++claims_);
-    return outbox->claim(claim_id, 16, now).empty() ? "" : lease.wake.id;
+    return schedule->claim(claim_id, 16, now).empty() ? "" : lease.wake.id;
   }
 
   std::string publish_and_claim() {
@@ -60,9 +61,9 @@ class OutboxRig : public Inboxes {
     return claim();
   }
 
-  bool revalidate(const std::string& wake) { return outbox->revalidate(claim_id, wake, now); }
+  bool revalidate(const std::string& wake) { return schedule->revalidate(claim_id, wake, now); }
   bool finish(const std::string& wake, Outcome outcome, std::chrono::milliseconds retry_after = 0ms) {
-    return outbox->finish(claim_id, wake, outcome, retry_after, now);
+    return schedule->finish(claim_id, wake, outcome, retry_after, now);
   }
 
   static constexpr uint64_t kExpiryMs = uint64_t{1} << 36;
@@ -71,7 +72,7 @@ class OutboxRig : public Inboxes {
   std::map<store::Offset, uint64_t> unacknowledged;
   uint64_t seek_reach = 1000;
   Lease lease;
-  std::optional<Outbox> outbox;
+  std::optional<WakeSchedule> schedule;
   std::string claim_id;
 
  private:
@@ -81,7 +82,7 @@ class OutboxRig : public Inboxes {
 
 }  // namespace
 
-TEST_CASE_FIXTURE(OutboxRig, "a burst makes one wake, when the grace is over") {
+TEST_CASE_FIXTURE(WakeScheduleRig, "a burst makes one wake, when the grace is over") {
   for (int i = 0; i < 100; ++i) publish();
   pass(settings.grace - 1ms);
   CHECK(claim().empty());
@@ -91,20 +92,20 @@ TEST_CASE_FIXTURE(OutboxRig, "a burst makes one wake, when the grace is over") {
   CHECK(finish(wake, Outcome::sent));
   pass(1h);
   CHECK(claim().empty());
-  CHECK(outbox->next_due() == kNever);
+  CHECK(schedule->next_due() == kNever);
 }
 
-TEST_CASE_FIXTURE(OutboxRig, "an app that acknowledges within the grace is never woken, however busy") {
+TEST_CASE_FIXTURE(WakeScheduleRig, "an app that acknowledges within the grace is never woken, however busy") {
   store::Offset previous = publish();
   for (int i = 0; i < 50; ++i) {
     pass(settings.grace * 2 / 3);
     REQUIRE(claim().empty());
     unacknowledged.erase(std::exchange(previous, publish()));
   }
-  CHECK(outbox->unsaved().empty());
+  CHECK(schedule->unsaved().empty());
 }
 
-TEST_CASE_FIXTURE(OutboxRig, "a message that arrives during a send makes another wake") {
+TEST_CASE_FIXTURE(WakeScheduleRig, "a message that arrives during a send makes another wake") {
   const std::string first = publish_and_claim();
   publish();
   pass(settings.grace);
@@ -117,19 +118,19 @@ TEST_CASE_FIXTURE(OutboxRig, "a message that arrives during a send makes another
   CHECK(second != first);
 }
 
-TEST_CASE_FIXTURE(OutboxRig, "a lapsed claim is taken again, and its late finish does nothing") {
+TEST_CASE_FIXTURE(WakeScheduleRig, "a lapsed claim is taken again, and its late finish does nothing") {
   const std::string wake = publish_and_claim();
   const std::string lapsed = claim_id;
   pass(settings.claim);
   CHECK_FALSE(finish(wake, Outcome::disabled));
   CHECK(claim() == wake);
   CHECK(lease.wake.attempts == 2);
-  CHECK_FALSE(outbox->revalidate(lapsed, wake, now));
-  CHECK_FALSE(outbox->finish(lapsed, wake, Outcome::disabled, 0ms, now));
+  CHECK_FALSE(schedule->revalidate(lapsed, wake, now));
+  CHECK_FALSE(schedule->finish(lapsed, wake, Outcome::disabled, 0ms, now));
   CHECK(revalidate(wake));
 }
 
-TEST_CASE_FIXTURE(OutboxRig, "retries back off, and the eighth failure is the last") {
+TEST_CASE_FIXTURE(WakeScheduleRig, "retries back off, and the eighth failure is the last") {
   const std::string wake = publish_and_claim();
   for (const auto delay : {2s, 4s, 8s, 16s, 32s, 64s, 128s}) {
     REQUIRE(finish(wake, Outcome::retry));
@@ -144,7 +145,7 @@ TEST_CASE_FIXTURE(OutboxRig, "retries back off, and the eighth failure is the la
   CHECK_FALSE(publish_and_claim().empty());
 }
 
-TEST_CASE_FIXTURE(OutboxRig, "lapses use up attempts, and postponements do not") {
+TEST_CASE_FIXTURE(WakeScheduleRig, "lapses use up attempts, and postponements do not") {
   const std::string wake = publish_and_claim();
   for (int i = 0; i < 20; ++i) {
     REQUIRE(finish(wake, Outcome::postponed, 10s));
@@ -158,7 +159,7 @@ TEST_CASE_FIXTURE(OutboxRig, "lapses use up attempts, and postponements do not")
   CHECK(claims == 8);
 }
 
-TEST_CASE_FIXTURE(OutboxRig, "revalidation fails once the message is read or the lease has expired") {
+TEST_CASE_FIXTURE(WakeScheduleRig, "revalidation fails once the message is read or the lease has expired") {
   const std::string wake = publish_and_claim();
   SUBCASE("read") {
     unacknowledged.clear();
@@ -172,7 +173,7 @@ TEST_CASE_FIXTURE(OutboxRig, "revalidation fails once the message is read or the
   CHECK(claim().empty());
 }
 
-TEST_CASE_FIXTURE(OutboxRig, "a long search is spread over turns") {
+TEST_CASE_FIXTURE(WakeScheduleRig, "a long search is spread over turns") {
   seek_reach = 10;
   publish_elsewhere(100);
   publish();
@@ -182,16 +183,17 @@ TEST_CASE_FIXTURE(OutboxRig, "a long search is spread over turns") {
   CHECK_FALSE(claim().empty());
 }
 
-TEST_CASE_FIXTURE(OutboxRig, "a message for many leases touches none when stored, and a few in each turn") {
+TEST_CASE_FIXTURE(WakeScheduleRig,
+                  "a message for many leases touches none when stored, and a few in each turn") {
   for (const size_t count : {1000, 10'000}) {
     unacknowledged.clear();
     restart({.from = end()});
     std::deque<Lease> others(count);
     for (Lease& other : others) {
       other = {.terms = lease.terms, .wake = {.from = end()}};
-      outbox->add(other, now);
+      schedule->add(other, now);
     }
-    while (outbox->next_due() != kNever) pass(0ms);
+    while (schedule->next_due() != kNever) pass(0ms);
     const auto pending = [&] {
       return std::count_if(others.begin(), others.end(),
                            [](const Lease& other) { return other.phase != Lease::Phase::idle; });
@@ -205,11 +207,11 @@ TEST_CASE_FIXTURE(OutboxRig, "a message for many leases touches none when stored
     CHECK(each_turn < 1000);
     for (size_t turn = 0; turn < count / each_turn; ++turn) pass(0ms);
     CHECK(pending() == std::ssize(others));
-    for (Lease& other : others) outbox->remove(other);
+    for (Lease& other : others) schedule->remove(other);
   }
 }
 
-TEST_CASE_FIXTURE(OutboxRig, "setting the clock back delays no wake") {
+TEST_CASE_FIXTURE(WakeScheduleRig, "setting the clock back delays no wake") {
   publish();
   now.unix_us -= 600'000'000;
   pass(settings.grace);
@@ -235,7 +237,7 @@ TEST_CASE("through crashes of both sides, every unread message is followed by a 
   for (unsigned seed = 0; seed < 200; ++seed) {
     INFO("seed ", seed);
     std::mt19937 random(seed);
-    OutboxRig rig;
+    WakeScheduleRig rig;
     rig.settings.max_attempts = 1000;
     rig.restart({});
     Wake on_disk;

@@ -1,0 +1,54 @@
+#include "broker/persistence/delivery/dispatcher.h"
+
+namespace pssp::delivery {
+namespace {
+
+// One visit to a cursor may spend this part of the turn's budget. With more parts, cursors that are behind
+// would get their deliveries in runs too short to share a write to the socket.
+constexpr int64_t kSharesPerTurn = 32;
+
+}  // namespace
+
+Dispatcher::Dispatcher(const store::TopicTable& topics, CursorSet& cursors, Outbox& outbox,
+                       messages::StorageStats& stats, Now now)
+    : cursors_(cursors),
+      outbox_(outbox),
+      stats_(stats),
+      gates_(outbox),
+      scheduler_(topics, gates_),
+      recent_time_(now.steady) {}
+
+void Dispatcher::dispatch(Now now, Budget& budget) {
+  recent_time_ = running_time(now);
+  const Sending sending{recent_time_, now.unix_ms(), outbox_, gates_, scheduler_, stats_};
+  scheduler_.resume_cores();
+
+  // Cursors that keep up go first, but only with half of the budget, so that the others cannot starve. Each
+  // kind then gets what the other has left.
+  const Budget share = budget.part(kSharesPerTurn);
+  Budget first_half = budget.part(2);
+  const Budget share_of_first_half = first_half.part(kSharesPerTurn / 2);
+  while (!first_half.is_spent() && visit_next(Pace::keeping_up, sending, share_of_first_half)) {
+  }
+  while (!budget.is_spent() &&
+         (visit_next(Pace::behind, sending, share) || visit_next(Pace::keeping_up, sending, share))) {
+  }
+}
+
+// Returns whether there was a cursor to visit.
+bool Dispatcher::visit_next(Pace pace, const Sending& sending, Budget share) {
+  Cursor* cursor = scheduler_.begin_visit(pace, sending.now);
+  if (cursor == nullptr) return false;
+  if (cursor->dispatch(sending, share)) cursors_.mark_unsaved(*cursor);
+  scheduler_.finish_visit(*cursor, share.is_spent());
+  share.spend(store::cost::kCursorVisit);
+  return true;
+}
+
+Instant Dispatcher::next_deadline() const {
+  if (scheduler_.has_visits() || gates_.has_reopened()) return {};
+  const Instant deadline = scheduler_.next_deadline();
+  return deadline == kNever ? kNever : deadline + paused_for_;
+}
+
+}  // namespace pssp::delivery
