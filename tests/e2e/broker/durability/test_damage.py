@@ -81,7 +81,8 @@ def marker(number):
 
 class Scene:
     """A stopped broker with COUNT messages, one a row, whose offsets are their numbers. Those up to LARGE
-    are in a segment, and the rest are the tail. Odd ones are on the topic `a`. A group has acknowledged ten."""
+    are in a segment, and the rest are the tail. Odd ones are on the topic `a`. A group has
+    acknowledged ten."""
 
     COUNT = 160
 
@@ -92,7 +93,7 @@ class Scene:
         for number in range(1, self.COUNT + 1):
             self.feed.publish(body(number), level="a" if number % 2 else "b")
             if number == LARGE:
-                self.feed.wait_for_cursor(backlog=LARGE)  # The tail is closed before the next message comes.
+                self.feed.wait_for_cursor(backlog=LARGE)  # So the tail closes before the next message.
         member = self.group.join(maxInflight=10)
         member.consume(10)
         self.feed.wait_for_cursor(backlog=self.COUNT - 10)

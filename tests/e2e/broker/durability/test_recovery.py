@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sqlite3
+import time
 from pathlib import Path
 
 import pytest
@@ -324,8 +325,9 @@ def test_a_restore_that_is_killed_at_any_sync_can_be_run_again_and_loses_neither
             break
         broker.offline("restore", "--from", file)
         assert " 1 messages" in broker.offline("verify").stdout
-        kept = [run("pssp-broker", "verify", "--file", old, status=None) for old in data.glob("*-restore-*[0-9]")]
-        assert any("is sound (readable: 2 messages" in result.stdout for result in kept)
+        kept = data.glob("*.before-restore-*[0-9]")
+        verdicts = [run("pssp-broker", "verify", "--file", old, status=None).stdout for old in kept]
+        assert any("is sound (readable: 2 messages" in verdict for verdict in verdicts)
     assert step > 7
 
 
@@ -337,3 +339,20 @@ def test_setup_refuses_the_folder_of_a_database_that_is_gone(feed):
     assert not feed.broker.database.exists()
     report = feed.broker.offline("doctor").stdout
     assert "its database is missing" in report and "direct I/O" in report
+
+
+def test_large_tables_go_through_a_temporary_file_that_does_not_stay(make_broker):
+    broker = with_backups(make_broker)
+    entries = [(time.time_ns() // 1_000_000, "x" * 2000)] * 6000
+    with contextlib.closing(sqlite3.connect(broker.database)) as connection, connection:
+        connection.executemany("INSERT INTO audit VALUES (NULL, ?, 'a', 'filler', '', 'ok', ?)", entries)
+    temporary = broker.folder / "temporary"
+    temporary.mkdir()
+    os.utime(temporary, (0, 0))
+    broker.environment["SQLITE_TMPDIR"] = str(temporary)
+    Feed(broker.start()).publish("kept")
+    file = back_up(broker)
+    assert temporary.stat().st_mtime > 0 and os.listdir(temporary) == []
+    assert "is sound (readable: 1 messages" in run("pssp-broker", "verify", "--file", file).stdout
+    with contextlib.closing(sqlite3.connect(file)) as connection:
+        assert connection.execute("SELECT count(*) FROM audit WHERE action = 'filler'").fetchone() == (6000,)

@@ -94,7 +94,7 @@ def test_schema_2_is_migrated_whole_and_gives_its_space_back(old, name):
     old.offline("principal", "list")
     assert old.offline("verify").stdout == verdict
     assert old.database.stat().st_size < 1 << 20
-    assert not any(b"message 0" in file.read_bytes() for file in old.folder.glob("pssp.db*") if file.is_file())
+    assert not any(b"message 0" in (old.folder / file).read_bytes() for file in ("pssp.db", "pssp.db-wal"))
     old.start()
     # Whoever was online when those files were written is reported offline.
     changes = old.connect(Principal.from_json(READERS["watcher"])).subscribe("$presence/#").take(2)
@@ -118,7 +118,8 @@ def test_schema_2_is_restored_whole(old, tmp_path, route):
             old.offline("principal", "list")
         old.offline("backup", "--output", source)
         with contextlib.closing(sqlite3.connect(source)) as backup:
-            assert backup.execute("PRAGMA user_version").fetchone() == (2 if route == "offline backup" else 3,)
+            (version,) = backup.execute("PRAGMA user_version").fetchone()
+        assert version == (2 if route == "offline backup" else 3)
     old.offline("restore", "--from", source)
     assert delivered(old.start()) == MANIFEST["delivered"]
 
