@@ -1,5 +1,6 @@
 subdir('load')
 if get_option('benchmarks')
+  subdir('clients')
   subdir('micro')
   subdir('store')
 endif

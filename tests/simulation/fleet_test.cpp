@@ -29,6 +29,7 @@ class Fleet {
     uint64_t lost = 0;
     size_t subscribed = 0;
     size_t responses = 0;
+    bool acknowledges = true;
   };
 
   explicit Fleet(const std::function<void(config::Config&)>& configure = [](config::Config&) {}) {
@@ -87,8 +88,9 @@ class Fleet {
     bystander_ = log_in("publisher");
   }
 
-  // Subscribers acknowledge everything at once.
+  // Subscribers acknowledge everything at once, unless they are told not to.
   void turn() {
+    if (each_turn) each_turn();
     ++turns_;
     broker.pass(std::chrono::milliseconds(1));
     broker.turn();
@@ -104,6 +106,7 @@ class Fleet {
                           .min_file_bytes = 2 * kMiB,
                           .max_file_bytes = 2 * kMiB}};
   std::map<SessionId, Peer> peers;
+  std::function<void()> each_turn;
 
  private:
   int wait_for_bystander() {
@@ -130,9 +133,10 @@ class Fleet {
                        peer.payloads.emplace_back(
                            wire::parse_content(delivery.content, false).value().payload.substr(0, 16));
                      }
-                     broker.command(event.session,
-                                    messages::Ack{run.subscription_id, run.count,
-                                                  batch.deliveries[run.first].stamp.delivery_id});
+                     if (peer.acknowledges)
+                       broker.command(event.session,
+                                      messages::Ack{run.subscription_id, run.count,
+                                                    batch.deliveries[run.first].stamp.delivery_id});
                      broker.command(event.session, messages::Credit{run.cost_bytes});
                    },
                    [&](const messages::Gap& gap) { peer.lost += gap.messages; },
@@ -194,6 +198,25 @@ TEST_CASE("thousands of offline cursors keep their commands through retention an
     fleet.broker.pass(std::chrono::milliseconds(100));
     return fleet.broker.log().carried_bytes() == 0;
   });
+}
+
+TEST_CASE("a cursor that keeps going back to a carried message cannot hold retention up") {
+  Fleet fleet([](config::Config& config) { config.retention.max_bytes = 4 * kMiB; });
+  const SessionId viewer = fleet.log_in("viewer");
+  fleet.peers[viewer].acknowledges = false;
+  uint32_t subscription = 1;
+  fleet.subscribe(viewer, subscription, "quiet");
+  fleet.store("other", "x");
+  fleet.each_turn = [&] {
+    fleet.subscribe(viewer, ++subscription, "quiet", "w", {wire::Position::Kind::earliest});
+  };
+  const SessionId sender = fleet.log_in("publisher");
+  for (int chunk = 0; chunk < 40; ++chunk) {
+    fleet.send(sender, "quiet", "command");
+    fleet.store("audio", std::string(256 * kKiB, 'x'));
+  }
+  CHECK(fleet.broker.log().carried_bytes() > 0);
+  CHECK(fleet.broker.log().bytes() < 5 * kMiB);
 }
 
 TEST_CASE("readers that catch up on large messages get them all, and hold nobody up") {

@@ -52,8 +52,14 @@ void Engine::start_serving() {
   store_.database.preallocate();
   presence_.report_all_offline(store_.database);
   // The first tail is made now, so that the first publish does not wait for it.
-  store_.files.keep_up(now_, store_.log.bytes(), store_.log.begin());
+  keep_up_files();
   store_.wait_until_idle();
+}
+
+// Files grow with the log, so that a small broker takes little disk and a busy one seldom needs a new file.
+void Engine::keep_up_files() {
+  store_.files.keep_up(now_, std::min(4 * store_.log.bytes(), settings_->retention.max_bytes / 8),
+                       store_.log.begin());
 }
 
 void Engine::turn(Now now) {
@@ -61,7 +67,8 @@ void Engine::turn(Now now) {
   take_finished_io();
 
   // Every part is set aside at the start, so that no kind of work can starve another.
-  store::Budget budget(kTurnOperations + std::exchange(stored_in_turn_, 0), kTurnBytes);
+  const size_t stored = std::exchange(stored_in_turn_, 0);
+  store::Budget budget(kTurnOperations + stored, kTurnBytes);
   store::Budget first_deliveries = budget.part(16);
   store::Budget commands = budget.part(2);
   store::Budget requests = budget.part(4);
@@ -70,7 +77,7 @@ void Engine::turn(Now now) {
   store::Budget deliveries = budget.part(1);
 
   // The answers go out at once, with as many deliveries as cost them no time to speak of.
-  dispatcher_.dispatch(now, first_deliveries);
+  if (stored > 0) dispatcher_.dispatch(now, first_deliveries);
   outbox_.flush();
 
   take_input(commands);
@@ -165,7 +172,7 @@ void Engine::keep_up(store::Budget& budget) {
 void Engine::end_turn() {
   store_.writer.keep_up();
   ingest_.commit();
-  store_.files.keep_up(now_, store_.log.bytes(), store_.log.begin());
+  keep_up_files();
   store_.committer.advance();
   outbox_.flush();
 
@@ -175,7 +182,8 @@ void Engine::end_turn() {
   memory_.charge(charged_bytes_);
   memory_.settle();
   dispatcher_.set_memory_tight(charged_bytes_ > 0 && memory_.is_tight());
-  if (charged_bytes_ == 0 || !memory_.is_spent()) store_.rows.start_reads();
+  // Commits may be waiting for compaction, and they hold memory themselves, so its reads never wait.
+  if (charged_bytes_ == 0 || !memory_.is_spent() || !store_.compactor.is_idle()) store_.rows.start_reads();
   store_.database.checkpoint_if_due();
 }
 
@@ -270,6 +278,7 @@ void Engine::stop(Now now) {
   for (turn(now); has_publishes_left_ || has_requests_left_ || commands_.has_parked() || ingest_.is_busy();
        turn(now)) {
     if (!store_.disk.is_idle()) store_.disk.wait();
+    now.steady += std::chrono::milliseconds(1);  // So that what waits for a retry gets one.
   }
   store_.wait_until_idle();
   if (!save_progress())

@@ -56,6 +56,7 @@ class Engine {
   void take_input(store::Budget& budget);
   void take_requests(store::Budget& budget);
   void keep_up(store::Budget& budget);
+  void keep_up_files();
   void end_turn();
 
   void handle(const messages::ControlRequest& request, store::Budget& budget);

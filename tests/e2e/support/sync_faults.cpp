@@ -2,16 +2,12 @@
 //   stall: a sync waits, and creates the file "stalled" to say so;
 //   stall-backup: the same, but only for a backup that is in the middle of copying;
 //   fail:  a sync fails with EIO.
-// A durable write through an io_uring counts as a sync.
 // With PSSP_DIE_AT_FOLDER_SYNC=N, the process is killed when it syncs a folder for the Nth time.
 
-#include <dlfcn.h>
 #include <fcntl.h>
-#include <liburing.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
@@ -71,20 +67,5 @@ extern "C" int fsync(int descriptor) {
 
 extern "C" int fdatasync(int descriptor) {
   return faulty_sync(SYS_fdatasync, descriptor);
-}
-
-extern "C" int io_uring_submit(io_uring* ring) {
-  static const auto kSubmit = reinterpret_cast<int (*)(io_uring*)>(dlsym(RTLD_NEXT, "io_uring_submit"));
-  for (unsigned index = ring->sq.sqe_head; index != ring->sq.sqe_tail; ++index) {
-    io_uring_sqe& entry = ring->sq.sqes[index & ring->sq.ring_mask];
-    if (entry.opcode != IORING_OP_WRITE || (entry.rw_flags & RWF_DSYNC) == 0) continue;
-    wait_while_on("stall");
-    if (!is_on("fail")) continue;
-    // Nothing is mapped at address 0, so the kernel answers a write to this process's memory there with EIO.
-    entry.fd = open("/proc/self/mem", O_WRONLY | O_CLOEXEC);
-    entry.off = 0;
-    entry.rw_flags = 0;
-  }
-  return kSubmit(ring);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -82,6 +82,9 @@ class CursorSet {
   // The earliest offset at which a cursor has been started or moved since the last call, or else UINT64_MAX.
   // Retention must look again at what it was about to remove from there on.
   Offset take_earliest_start() { return std::exchange(earliest_start_, UINT64_MAX); }
+  // While this is set, no SUBSCRIBE may move a cursor back among the carried messages. Retention sets it when
+  // such moves keep making it start again, since commits would end up waiting for it.
+  bool refuses_rewinds = false;
 
  private:
   using KeyView = std::tuple<int64_t, std::string_view, std::string_view>;

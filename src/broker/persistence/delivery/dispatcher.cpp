@@ -3,9 +3,10 @@
 namespace pssp::delivery {
 namespace {
 
-// One visit to a cursor may spend this part of the turn's budget. With more parts, cursors that are behind
-// would get their deliveries in runs too short to share a write to the socket.
-constexpr int64_t kSharesPerTurn = 32;
+// One visit to a cursor may spend one of this many shares of the budget, or of fewer if the budget is small.
+// With smaller shares, cursors would get their deliveries in runs too short to share a write to the socket.
+constexpr int64_t kMaxShares = 32;
+constexpr int64_t kMinShareOperations = 256;
 
 }  // namespace
 
@@ -25,9 +26,10 @@ void Dispatcher::dispatch(Now now, Budget& budget) {
 
   // Cursors that keep up go first, but only with half of the budget, so that the others cannot starve. Each
   // kind then gets what the other has left.
-  const Budget share = budget.part(kSharesPerTurn);
+  const int64_t shares = std::clamp<int64_t>(budget.operations_left() / kMinShareOperations, 2, kMaxShares);
+  const Budget share = budget.part(shares);
   Budget first_half = budget.part(2);
-  const Budget share_of_first_half = first_half.part(kSharesPerTurn / 2);
+  const Budget share_of_first_half = first_half.part(shares / 2);
   while (!first_half.is_spent() && visit_next(Pace::keeping_up, sending, share_of_first_half)) {
   }
   while (!budget.is_spent() &&

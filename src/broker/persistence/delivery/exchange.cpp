@@ -51,11 +51,10 @@ void Exchange::subscribe(Session& session, const wire::Subscribe& request, Now n
   }
 
   const bool resumed = request.qos == 1 && cursors_.find(key_of(session, request)) != nullptr;
-  Cursor* cursor = prepare_cursor(session, request, budget);
-  if (cursor == nullptr) {
-    return refuse(session, request.subscription_id,
-                  wire::make_error(wire::code::kStorageFull, "there is no room for the cursor"));
-  }
+  wire::OrError<Cursor*> prepared = prepare_cursor(session, request, budget);
+  if (auto* refusal = std::get_if<wire::Error>(&prepared))
+    return refuse(session, request.subscription_id, std::move(*refusal));
+  Cursor* cursor = std::get<Cursor*>(prepared);
 
   auto& subscription = session.subscriptions[request.subscription_id];
   subscription = std::make_unique<Subscription>(session, *cursor, request);
@@ -100,7 +99,8 @@ std::optional<wire::Error> Exchange::check_limits(const Session& session, const 
   return std::nullopt;
 }
 
-Cursor* Exchange::prepare_cursor(const Session& session, const wire::Subscribe& request, Budget& budget) {
+wire::OrError<Cursor*> Exchange::prepare_cursor(const Session& session, const wire::Subscribe& request,
+                                                Budget& budget) {
   using Kind = wire::Position::Kind;
   const store::CursorKey key = key_of(session, request);
   if (request.qos == 0) return &cursors_.add_live(key);
@@ -115,12 +115,16 @@ Cursor* Exchange::prepare_cursor(const Session& session, const wire::Subscribe& 
   } else if (cursor == nullptr && request.earliest_if_new && !key.is_group()) {
     start = locate(nullptr, {Kind::earliest}, session.principal.get());
   }
+  if (start && *start < store_.log.begin() && cursors_.refuses_rewinds) {
+    return wire::make_error(wire::code::kServerBusy, "retention is at work where the cursor would move to");
+  }
   budget.spend(store::cost::kTransaction);
   const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
     if (cursor == nullptr) return cursors_.create(transaction, key, start.value_or(store_.log.end()), 0);
     cursors_.change(transaction, *cursor, {.move_to = start, .name = key.name});
   });
-  return is_committed ? cursors_.find(key) : nullptr;
+  if (!is_committed) return wire::make_error(wire::code::kStorageFull, "there is no room for the cursor");
+  return cursors_.find(key);
 }
 
 // Only a cursor that is still owed carried messages may go back among them, and no further than the first.

@@ -55,8 +55,9 @@ class Exchange {
   Subscription* find_rival(const Session& session, const wire::Subscribe& request);
   Cursor* find_waiting_cursor(const Session& session, const wire::Subscribe& request);
   std::optional<wire::Error> check_limits(const Session& session, const wire::Subscribe& request);
-  // Finds, makes or adopts the cursor, and moves it as asked. Null if the disk has no room for that.
-  Cursor* prepare_cursor(const Session& session, const wire::Subscribe& request, Budget& budget);
+  // Finds, makes or adopts the cursor, and moves it as asked.
+  wire::OrError<Cursor*> prepare_cursor(const Session& session, const wire::Subscribe& request,
+                                        Budget& budget);
   void confirm(Subscription& subscription, bool resumed);
   void refuse(const Session& session, uint32_t subscription_id, wire::Error error);
   void cancel(Subscription& subscription, wire::Error error, Now now);

@@ -94,6 +94,7 @@ bool Retention::has_cursor_entered() {
 }
 
 void Retention::start_again() {
+  cursors_.refuses_rewinds = ++removal_->restarts > 1;
   removal_->claims.reset();
   removal_->stage = Stage::finding;
 }
@@ -215,6 +216,7 @@ void Retention::replace(Now now) {
 
 void Retention::end(Instant next_attempt) {
   removal_.reset();
+  cursors_.refuses_rewinds = false;
   store_.log.set_oldest_condemned(false);
   next_attempt_ = next_attempt;
 }

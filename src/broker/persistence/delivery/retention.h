@@ -57,6 +57,7 @@ class Retention {
         claims;  // Null until they are looked for, and again if they have to be looked for anew.
     Stage stage = Stage::finding;
     bool may_carry = true;
+    int restarts = 0;
     std::vector<store::CursorId> unsaved;
   };
 

@@ -1,6 +1,5 @@
 #include "broker/persistence/store/disk_ring.h"
 
-#include <sys/uio.h>
 #include <system_error>
 
 #include "common/base/text.h"
@@ -8,8 +7,7 @@
 namespace pssp::store {
 namespace {
 
-// Each request is submitted by itself. The completion queue has twice as many entries, which is more than the
-// writer, the compactor and the row cache together ever have in flight.
+// Each request is submitted by itself, and the row cache has fewer than this in flight.
 constexpr unsigned kDiskRingEntries = 32;
 
 [[noreturn]] void fail_ring(int error) {
@@ -39,26 +37,10 @@ DiskRing::~DiskRing() {
   io_uring_queue_exit(&ring_);
 }
 
-void DiskRing::write(int descriptor, uint64_t position, Blocks& from, Done done) {
-  io_uring_sqe* entry = next_entry();
-  io_uring_prep_write(entry, descriptor, from.data(), from.size(), position);
-  entry->rw_flags = RWF_DSYNC;
-  submit(entry, std::move(done));
-}
-
 void DiskRing::read(int descriptor, uint64_t position, Blocks& into, Done done) {
-  io_uring_sqe* entry = next_entry();
-  io_uring_prep_read(entry, descriptor, into.data(), into.size(), position);
-  submit(entry, std::move(done));
-}
-
-io_uring_sqe* DiskRing::next_entry() {
   io_uring_sqe* entry = io_uring_get_sqe(&ring_);
   PSSP_CHECK(entry != nullptr);
-  return entry;
-}
-
-void DiskRing::submit(io_uring_sqe* entry, Done done) {
+  io_uring_prep_read(entry, descriptor, into.data(), into.size(), position);
   io_uring_sqe_set_data64(entry, ++last_request_);
   int result = 0;
   do result = io_uring_submit(&ring_);

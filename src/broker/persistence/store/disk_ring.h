@@ -9,7 +9,7 @@
 
 namespace pssp::store {
 
-// An io_uring for reading and writing the log. Its completions make the doorbell's descriptor readable, so
+// An io_uring for reading the log. Its completions make the doorbell's descriptor readable, so
 // the persistence thread sleeps in one place for both its pipes and its disk.
 class DiskRing {
  public:
@@ -23,8 +23,7 @@ class DiskRing {
   // Waits until the kernel has let go of every buffer.
   ~DiskRing();
 
-  // `done` keeps the descriptor and the blocks alive. A write is durable when it is done.
-  void write(int descriptor, uint64_t position, Blocks& from, Done done);
+  // `done` keeps the descriptor and the blocks alive.
   void read(int descriptor, uint64_t position, Blocks& into, Done done);
 
   // Returns whether any request had finished.
@@ -33,9 +32,6 @@ class DiskRing {
   bool is_idle() const { return requests_.empty(); }
 
  private:
-  io_uring_sqe* next_entry();
-  void submit(io_uring_sqe* entry, Done done);
-
   io_uring ring_{};
   std::map<uint64_t, Done> requests_;
   uint64_t last_request_ = 0;

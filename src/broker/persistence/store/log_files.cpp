@@ -187,8 +187,8 @@ void LogFiles::recycle(Transaction& transaction, const Segment& packed) {
   list_spare(transaction, packed.file, file.stale_from != 0 ? file.stale_from : packed.first_offset);
 }
 
-void LogFiles::keep_up(Now now, uint64_t log_bytes, Offset log_begin) {
-  wanted_bytes_ = std::clamp<uint64_t>(log_bytes, options_.min_file_bytes, options_.max_file_bytes);
+void LogFiles::keep_up(Now now, uint64_t wanted_bytes, Offset log_begin) {
+  wanted_bytes_ = std::clamp<uint64_t>(wanted_bytes, options_.min_file_bytes, options_.max_file_bytes);
   std::erase_if(spares_, [&](const TailFile& spare) {
     return spare.stale_from != 0 && spare.stale_from < log_begin &&
            committer_.commit([&](Transaction& transaction) {

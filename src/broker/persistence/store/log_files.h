@@ -79,9 +79,9 @@ class LogFiles {
   // wanted.
   void recycle(Transaction& transaction, const Segment& packed);
 
-  // Keeps a spare ready, of a size that suits a log of `log_bytes`, and removes what may go. A spare that has
-  // copies of messages from before `log_begin` is replaced, so that no removed message lingers in it.
-  void keep_up(Now now, uint64_t log_bytes, Offset log_begin);
+  // Keeps a spare ready, of `wanted_bytes` as far as the options allow, and removes what may go. A spare that
+  // has copies of messages from before `log_begin` is replaced, so that no removed message lingers in it.
+  void keep_up(Now now, uint64_t wanted_bytes, Offset log_begin);
   // The size of the files that only a Pin keeps, as of the last keep_up().
   uint64_t pinned_bytes() const { return pinned_bytes_; }
 

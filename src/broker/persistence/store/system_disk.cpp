@@ -1,12 +1,12 @@
 #include "broker/persistence/store/system_disk.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <algorithm>
 #include <filesystem>
 #include <system_error>
+#include <thread>
 
 #include "common/base/text.h"
 
@@ -16,7 +16,7 @@ namespace {
 constexpr const char* kStampName = "stamp";
 constexpr size_t kMaxStampBytes = 512;
 constexpr size_t kMaxOpenFiles = 16;
-constexpr size_t kSpareDescriptors = 4;
+constexpr size_t kSpareDescriptors = 8;
 
 int errno_if_failed(int64_t result) {
   return result < 0 ? errno : 0;
@@ -62,7 +62,6 @@ SystemDisk::SystemDisk(const std::string& sqlite_path, const Options& options)
     : folder_(log_folder_of(sqlite_path)),
       wal_path_(resolved_path(sqlite_path) + "-wal"),
       doorbell_(options.doorbell != nullptr ? *options.doorbell : own_doorbell_.emplace()),
-      writer_("pssp-commit", doorbell_),
       helper_("pssp-disk", doorbell_) {
   if (options.uses_io_uring) ring_.emplace(doorbell_);
   open_folder();
@@ -124,8 +123,10 @@ SystemDisk::Descriptor SystemDisk::open_file(FileId file) {
   }
   // Where direct I/O is refused, the same requests go through the page cache.
   fcntl(descriptor.get(), F_SETFL, O_DIRECT);
-  flock(descriptor.get(), LOCK_SH | LOCK_NB);  // For the settle() of the next process.
-  open_files_.emplace_front(file, std::make_shared<const UniqueFd>(std::move(descriptor)));
+  const auto close = [this](UniqueFd* open) {
+    close_into_spare(std::move(*std::unique_ptr<UniqueFd>(open)));
+  };
+  open_files_.emplace_front(file, Descriptor(new UniqueFd(std::move(descriptor)), close));
 
   while (spare_descriptors_.size() < kSpareDescriptors) {
     UniqueFd spare(fcntl(folder_descriptor_.get(), F_DUPFD_CLOEXEC, 0));
@@ -135,18 +136,21 @@ SystemDisk::Descriptor SystemDisk::open_file(FileId file) {
   return open_files_.front().second;
 }
 
+void SystemDisk::close_into_spare(UniqueFd descriptor) {
+  if (spare_descriptors_.size() < kMaxOpenFiles &&
+      dup3(folder_descriptor_.get(), descriptor.get(), O_CLOEXEC) >= 0) {
+    spare_descriptors_.push_back(std::move(descriptor));
+  }
+}
+
 SystemDisk::Descriptor SystemDisk::open_file_or_fail(FileId file) {
   Descriptor descriptor = open_file(file);
   if (!descriptor) fail("open", file, errno);
   return descriptor;
 }
 
-// A ring's writes can outlive their process. Each holds the file open, and with it that process's shared
-// lock, so getting the exclusive lock means that no such write can land later.
 void SystemDisk::settle(FileId file) {
-  const Descriptor descriptor = open_file_or_fail(file);
-  if (flock(descriptor->get(), LOCK_EX) == 0) flock(descriptor->get(), LOCK_SH);
-  if (fdatasync(descriptor->get()) != 0) fail("sync", file, errno);
+  if (fdatasync(open_file_or_fail(file)->get()) != 0) fail("sync", file, errno);
 }
 
 void SystemDisk::read_now(FileId file, uint64_t position, Blocks& into) {
@@ -154,8 +158,13 @@ void SystemDisk::read_now(FileId file, uint64_t position, Blocks& into) {
     fail("read", file, error);
 }
 
+// The pause keeps a caller that tries again at once from spinning.
 void SystemDisk::fail_later(int error, Done done) {
-  helper_.start([error] { return error; }, std::move(done));
+  const auto pause = [error] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    return error;
+  };
+  helper_.start(pause, std::move(done));
 }
 
 // The name is made first, since that needs no descriptor, and only this thread may open files.
@@ -178,12 +187,9 @@ void SystemDisk::create(FileId file, uint64_t bytes, Done done) {
 void SystemDisk::write(FileId file, uint64_t position, std::shared_ptr<Blocks> from, Done done) {
   const Descriptor descriptor = open_file(file);
   if (!descriptor) return fail_later(errno, std::move(done));
-  if (!ring_)
-    return writer_.start([=] { return write_blocks_durably(descriptor->get(), position, *from); },
-                         std::move(done));
-  ring_->write(descriptor->get(), position, *from, [descriptor, from, done = std::move(done)](int result) {
-    done(outcome_of_write(result, *from));
-  });
+  const auto idle = std::find_if(writers_.begin(), writers_.end(), std::mem_fn(&DiskWorker::is_idle));
+  DiskWorker& writer = idle != writers_.end() ? *idle : writers_.emplace_back("pssp-write", doorbell_);
+  writer.start([=] { return write_blocks_durably(descriptor->get(), position, *from); }, std::move(done));
 }
 
 void SystemDisk::read(FileId file, uint64_t position, std::shared_ptr<Blocks> into, Done done) {
@@ -227,14 +233,15 @@ void SystemDisk::sync_database(std::string stamp, Done done) {
 }
 
 bool SystemDisk::report_finished() {
-  const bool from_ring = ring_ && ring_->poll();
-  const bool from_writer = writer_.poll();
-  return helper_.poll() || from_writer || from_ring;
+  bool has_reported = false;
+  for (DiskWorker& writer : writers_) has_reported |= writer.poll();
+  has_reported |= helper_.poll();
+  return (ring_ && ring_->poll()) || has_reported;
 }
 
 bool SystemDisk::has_finished_something() const {
-  return (ring_ && ring_->has_finished_something()) || writer_.has_finished_something() ||
-         helper_.has_finished_something();
+  return (ring_ && ring_->has_finished_something()) || helper_.has_finished_something() ||
+         std::any_of(writers_.begin(), writers_.end(), std::mem_fn(&DiskWorker::has_finished_something));
 }
 
 void SystemDisk::wait() {
@@ -243,7 +250,8 @@ void SystemDisk::wait() {
 }
 
 bool SystemDisk::is_idle() const {
-  return (!ring_ || ring_->is_idle()) && writer_.is_idle() && helper_.is_idle();
+  return (!ring_ || ring_->is_idle()) && helper_.is_idle() &&
+         std::all_of(writers_.begin(), writers_.end(), std::mem_fn(&DiskWorker::is_idle));
 }
 
 }  // namespace pssp::store

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <list>
 #include <memory>
 #include <optional>
@@ -13,8 +14,12 @@
 
 namespace pssp::store {
 
-// The real folder. Reads and writes bypass the page cache where the file system allows it, and go through an
-// io_uring or else through helper threads. Everything that changes the folder goes to a helper thread.
+// The real folder. Reads and writes bypass the page cache where the file system allows it. Reads go through
+// an io_uring or else a helper thread, and everything that changes the folder goes to that thread.
+//
+// Writes have threads of their own even where there is a ring. The kernel finishes a ring's durable write in
+// a work queue on the CPU that took the disk's interrupt, and if that CPU is busy, it waits for whole time
+// slices.
 class SystemDisk final : public Disk {
  public:
   // It changes nothing by itself.
@@ -50,21 +55,24 @@ class SystemDisk final : public Disk {
   // Reports the error from a later poll(), like any other outcome.
   void fail_later(int error, Done done);
   bool report_finished();
+  // Closes the file, and keeps its descriptor's number from being taken by another thread.
+  void close_into_spare(UniqueFd descriptor);
 
   std::string folder_;
   std::string wal_path_;
   UniqueFd folder_descriptor_;
   UniqueFd stamp_;
   UniqueFd wal_;
-  std::list<std::pair<FileId, Descriptor>> open_files_;  // The most recently used comes first.
-  // Given up when clients have taken all other descriptors, so that storing goes on.
+  // A file that is closed leaves its descriptor here, so storing goes on when clients have taken all others.
   std::vector<UniqueFd> spare_descriptors_;
+  std::list<std::pair<FileId, Descriptor>> open_files_;  // The most recently used comes first.
 
   std::optional<io::Doorbell> own_doorbell_;
   io::Doorbell& doorbell_;
   // These three come last, since their requests use the descriptors above.
   std::optional<DiskRing> ring_;
-  DiskWorker writer_;  // Without a ring it does the writes, so that no other job can delay a commit.
+  std::deque<DiskWorker>
+      writers_;  // One for each write that has been in flight at once, which is three at most.
   DiskWorker helper_;
 };
 

@@ -28,10 +28,14 @@ std::string_view TailReader::view(uint64_t position, size_t bytes) {
 
 std::optional<RowHeader> TailReader::own_header_at(uint64_t position) {
   const std::optional<RowHeader> header = RowHeader::read(view(position, RowHeader::kBytes));
-  if (!header || header->segment < tail_.segment) return std::nullopt;
-  if (header->segment == tail_.segment) return header;
-  if (row_at(position, *header).empty()) return std::nullopt;
-  throw Damage(concat(log_file_name(tail_.file), " is newer than the database, which has lost commits"));
+  return header && header->segment == tail_.segment ? header : std::nullopt;
+}
+
+void TailReader::check_not_newer() {
+  const std::optional<RowHeader> first = RowHeader::read(view(0, RowHeader::kBytes));
+  if (first && first->segment > tail_.segment && !row_at(0, *first).empty()) {
+    throw Damage(concat(log_file_name(tail_.file), " is newer than the database, which has lost commits"));
+  }
 }
 
 std::string_view TailReader::row_at(uint64_t position, const RowHeader& header) {
@@ -41,6 +45,7 @@ std::string_view TailReader::row_at(uint64_t position, const RowHeader& header) 
 }
 
 std::optional<TailReader::Commit> TailReader::next() {
+  if (position_ == 0) check_not_newer();
   Commit commit{position_};
   for (uint64_t position = position_;; position += commit.rows.back()->bytes().size()) {
     const std::optional<RowHeader> header = own_header_at(position);
@@ -58,8 +63,11 @@ std::optional<TailReader::Commit> TailReader::next() {
 
 Offset TailReader::durable_end_beyond() {
   Offset durable_end = 0;
+  // Payloads can be full of what looks like a trailer, and real ones cannot add up to more than the file.
+  uint64_t checked_bytes = 0;
   uint64_t end = std::min(position_ + kLookAheadBytes, file_bytes_);
-  for (uint64_t position = position_; position + RowHeader::kBytes <= end;) {
+  for (uint64_t position = position_;
+       position + RowHeader::kBytes <= end && checked_bytes <= 2 * file_bytes_;) {
     const std::string_view bytes = view(position, RowHeader::kBytes);
     const size_t start = find_row_start(bytes, 0);
     if (start == std::string_view::npos) {
@@ -70,6 +78,7 @@ Offset TailReader::durable_end_beyond() {
     position += start;
     if (const std::optional<RowHeader> header = own_header_at(position)) {
       end = file_bytes_;
+      if (header->is_trailer() && header->bytes <= file_bytes_ - position) checked_bytes += header->bytes;
       const std::string_view trailer = header->is_trailer() ? row_at(position, *header) : std::string_view();
       if (!trailer.empty()) durable_end = std::max(durable_end, Trailer::durable_end_of(trailer));
     }

@@ -35,6 +35,7 @@ class TailReader {
   // At least `bytes` from `position` on, or all that the file has. Valid until the next call.
   std::string_view view(uint64_t position, size_t bytes);
   std::optional<RowHeader> own_header_at(uint64_t position);
+  void check_not_newer();
   // Empty unless it is sound.
   std::string_view row_at(uint64_t position, const RowHeader& header);
 

@@ -66,7 +66,7 @@ struct Options {
 
   const char* vfs = nullptr;         // The SQLite VFS underneath ours; null for the system's.
   Disk* disk = nullptr;              // Stands in for the log's folder; null for the real one.
-  bool uses_io_uring = false;        // Otherwise helper threads read and write the log.
+  bool uses_io_uring = false;        // Otherwise a helper thread reads the log.
   io::Doorbell* doorbell = nullptr;  // Rung when the disk has finished something.
 
   // ---- Sizes that tests shrink, so that little data crosses every boundary. None is part of the format.
