@@ -91,13 +91,9 @@ void FaultyDisk::read(store::FileId file, uint64_t position, std::shared_ptr<sto
   requests_.push_back({[=, this] { return read_into(file, position, *into); }, std::move(done)});
 }
 
+// It takes effect at once, and a power loss undoes it.
 void FaultyDisk::shrink(store::FileId file, uint64_t bytes) {
-  const auto perform = [=, this] {
-    if (const auto found = log_files_.find(file); found != log_files_.end())
-      found->second.visible.resize(bytes);
-    return 0;
-  };
-  requests_.push_back({perform, [](int) {}});
+  log_files_.at(file).visible.resize(bytes);
 }
 
 void FaultyDisk::remove(store::FileId file) {

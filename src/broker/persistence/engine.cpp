@@ -58,7 +58,7 @@ void Engine::start_serving() {
 
 // Files grow with the log, so that a small broker takes little disk and a busy one seldom needs a new file.
 void Engine::keep_up_files() {
-  store_.files.keep_up(now_, std::min(4 * store_.log.bytes(), settings_->retention.max_bytes / 8),
+  store_.files.keep_up(now_, std::min(4 * store_.log.bytes(), settings_->retention.max_bytes / 16),
                        store_.log.begin());
 }
 
@@ -76,6 +76,8 @@ void Engine::turn(Now now) {
   store::Budget background = budget.part(8);
   store::Budget deliveries = budget.part(1);
 
+  // What has gathered goes to the disk first, so that the disk works while this thread delivers.
+  ingest_.commit();
   // The answers go out at once, with as many deliveries as cost them no time to speak of.
   if (stored > 0) dispatcher_.dispatch(now, first_deliveries);
   outbox_.flush();

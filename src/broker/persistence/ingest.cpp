@@ -14,7 +14,7 @@ using messages::Verdict;
 constexpr size_t kRecordOverhead = store::Row::kRecordOverheadBytes;
 // A commit takes whatever has gathered, up to here and one batch. More would not lower its cost for each
 // message, and would only make everybody's answers wait.
-constexpr size_t kMaxCommitBytes = kMiB;
+constexpr size_t kMaxCommitBytes = 2 * kMiB;
 // The index of a commit's messages takes less of the database than this part of their size.
 constexpr size_t kIndexShare = 4;
 constexpr auto kOwnMessagesRetry = std::chrono::milliseconds(250);

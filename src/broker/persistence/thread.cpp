@@ -1,6 +1,7 @@
 #include "broker/persistence/thread.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "broker/persistence/engine.h"
 #include "common/base/log.h"
@@ -50,6 +51,8 @@ void Thread::turn() {
 
 void Thread::wait_for_work() {
   next_turn_ = std::max(last_turn_, engine_->next_deadline());
+  // On a shared CPU, a core or a writer would otherwise wait out this thread's time slice at every hop.
+  if (next_turn_ == last_turn_) return std::this_thread::yield();
   const store::Disk& disk = engine_->store().disk;
   if (busy_poll_.count() > 0) {
     const Instant poll_until = std::min(next_turn_, Clock::now() + busy_poll_);

@@ -184,7 +184,12 @@ void Retention::replace(Now now) {
   std::vector<Posting> survivors = removal_->claims->survivors();
   if (survivors.empty()) {
     is_disk_full_ = !store_.committer.commit([&](store::Transaction& transaction) {
-      store_.files.release(transaction, segment.file);
+      // Only a full log is sure to write over the file soon.
+      if (removal_->target.cause == Cause::size && !is_disk_full_) {
+        store_.files.recycle(transaction, segment);
+      } else {
+        store_.files.release(transaction, segment.file);
+      }
       log.remove(transaction, segment.id);
     });
     return end(is_disk_full_ ? now.steady + kRemovalRetry : Instant());

@@ -7,7 +7,7 @@
 namespace pssp::store {
 namespace {
 
-// One spare is made as soon as there is none. With room for a second, the tail that has just been packed can
+// One spare is made as soon as there is none. With room for a second, the tail that has just been segment can
 // still become one, and from then on three files go round.
 constexpr size_t kMaxSpares = 2;
 constexpr auto kRetryWithoutRoom = std::chrono::milliseconds(250);
@@ -170,7 +170,9 @@ void LogFiles::discard(FileId file) {
 void LogFiles::shrink(FileId file, uint64_t bytes) {
   bytes = round_up_to_block(bytes);
   if (size_of(file) <= bytes) return;
-  files_.at(file).bytes = bytes;
+  File& known = files_.at(file);
+  known.bytes = bytes;
+  known.written_bytes = std::min(known.written_bytes, bytes);
   disk_.shrink(file, bytes);
 }
 
@@ -179,22 +181,27 @@ void LogFiles::release(Transaction& transaction, FileId file) {
       [this, file] { committer_.when_durable([this, file] { released_.push_back(file); }); });
 }
 
-void LogFiles::recycle(Transaction& transaction, const Segment& packed) {
-  const File& file = files_.at(packed.file);
-  if (pinned_.contains(packed.file) || spares_.size() + spares_on_their_way_ >= kMaxSpares ||
+void LogFiles::recycle(Transaction& transaction, const Segment& segment) {
+  const File& file = files_.at(segment.file);
+  if (pinned_.contains(segment.file) || spares_.size() + spares_on_their_way_ >= kMaxSpares ||
       file.bytes < wanted_bytes_ / 2)
-    return release(transaction, packed.file);
-  list_spare(transaction, packed.file, file.stale_from != 0 ? file.stale_from : packed.first_offset);
+    return release(transaction, segment.file);
+  // A file that was cut back to its segment has nothing older left.
+  const bool has_older = file.stale_from != 0 && file.bytes > round_up_to_block(segment.file_bytes);
+  list_spare(transaction, segment.file, has_older ? file.stale_from : segment.first_offset);
 }
 
 void LogFiles::keep_up(Now now, uint64_t wanted_bytes, Offset log_begin) {
   wanted_bytes_ = std::clamp<uint64_t>(wanted_bytes, options_.min_file_bytes, options_.max_file_bytes);
+  if (now.steady >= next_note_) {
+    next_note_ = now.steady + std::chrono::seconds(1);
+    removed_before_ = std::exchange(next_removed_before_, log_begin);
+  }
   std::erase_if(spares_, [&](const TailFile& spare) {
-    return spare.stale_from != 0 && spare.stale_from < log_begin &&
-           committer_.commit([&](Transaction& transaction) {
-             unlist(spare);
-             release(transaction, spare.file);
-           });
+    return has_lingering_messages(spare) && committer_.commit([&](Transaction& transaction) {
+      unlist(spare);
+      release(transaction, spare.file);
+    });
   });
   pinned_bytes_ = 0;
   std::erase_if(released_, [this](FileId file) {

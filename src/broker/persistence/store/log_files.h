@@ -75,13 +75,16 @@ class LogFiles {
   void shrink(FileId file, uint64_t bytes);
   // The transaction stops naming the file.
   void release(Transaction& transaction, FileId file);
-  // The same for a tail's file whose messages have been copied elsewhere. It becomes a spare if one is
-  // wanted.
-  void recycle(Transaction& transaction, const Segment& packed);
+  // The same for a segment's file, which becomes a spare if one is wanted.
+  void recycle(Transaction& transaction, const Segment& segment);
 
-  // Keeps a spare ready, of `wanted_bytes` as far as the options allow, and removes what may go. A spare that
-  // has copies of messages from before `log_begin` is replaced, so that no removed message lingers in it.
+  // Keeps a spare ready, of `wanted_bytes` as far as the options allow, and removes what may go.
   void keep_up(Now now, uint64_t wanted_bytes, Offset log_begin);
+  // Whether the file still has copies of messages that were removed from the log a second or two ago. It must
+  // then be given up, so that they do not linger. Under load it has been written over before that.
+  bool has_lingering_messages(const TailFile& tail) const {
+    return tail.stale_from != 0 && tail.stale_from < removed_before_;
+  }
   // The size of the files that only a Pin keeps, as of the last keep_up().
   uint64_t pinned_bytes() const { return pinned_bytes_; }
 
@@ -110,6 +113,10 @@ class LogFiles {
   uint64_t wanted_bytes_;  // The size for a new spare.
   bool is_out_of_room_ = false;
   Instant next_attempt_;
+  // Where the log began at the last two times that this was noted, a second apart.
+  Offset removed_before_ = 0;
+  Offset next_removed_before_ = 0;
+  Instant next_note_;
 
   std::multiset<FileId> pinned_;
   std::vector<FileId> released_;  // SQLite has durably stopped naming them.

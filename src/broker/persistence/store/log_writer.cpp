@@ -188,7 +188,7 @@ void LogWriter::close_soon() {
 }
 
 void LogWriter::keep_up() {
-  if (tail_ && tail_->stale_from != 0 && tail_->stale_from < log_.begin()) is_closing_ = true;
+  if (tail_ && files_.has_lingering_messages(*tail_)) is_closing_ = true;
   if (is_closing_ && !is_writing()) close_tail();
 }
 
