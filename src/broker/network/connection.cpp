@@ -67,6 +67,10 @@ void Connection::on_sent(size_t bytes) {
   session_.on_sent(bytes, loop_.now());
 }
 
+void Connection::on_send_failed(int error) {
+  session_.on_output_failed(std::generic_category().message(error));
+}
+
 void Connection::on_ended(std::string_view reason, std::string detail) {
   reports_.send(messages::SessionClosed{session_.id(), reason, std::move(detail)});
 }

@@ -65,6 +65,7 @@ class Connection final : io::SocketHandler, SessionHost {
   void on_received(std::string_view bytes) override;
   void on_input_ended(int error) override;
   void on_sent(size_t bytes) override;
+  void on_send_failed(int error) override;
   bool seal_at_once(std::string_view frames) override;
   void on_ended(std::string_view reason, std::string detail) override;
 

@@ -8,10 +8,10 @@ constexpr size_t kOverhangBytes = 128 * kKiB;
 
 }  // namespace
 
-bool InputBuffer::admit(size_t frame_bytes, const Waiter& session) {
-  if (!uploads_.admit(session, frame_bytes, room_)) return false;
-  bytes_.reserve(frame_bytes - bytes_.size() + kOverhangBytes);
-  return true;
+Obstacle InputBuffer::admit(size_t frame_bytes, const Waiter& session) {
+  const Obstacle obstacle = room_.ask_for(frame_bytes, session);
+  if (obstacle == Obstacle::none) bytes_.reserve(frame_bytes - bytes_.size() + kOverhangBytes);
+  return obstacle;
 }
 
 void InputBuffer::tidy() {

@@ -9,8 +9,8 @@ namespace pssp::network {
 // no memory while it is empty.
 class InputBuffer {
  public:
-  InputBuffer(messages::MemoryAccount& memory, io::BufferPool& pool, Uploads& uploads)
-      : memory_(memory), pool_(pool), uploads_(uploads) {}
+  InputBuffer(messages::MemoryAccount& memory, io::BufferPool& pool, Uploads& uploads, Uploads::Share& share)
+      : memory_(memory), pool_(pool), room_(uploads, share) {}
   InputBuffer(const InputBuffer&) = delete;
   InputBuffer& operator=(const InputBuffer&) = delete;
   ~InputBuffer() { memory_.refund(charged_bytes_); }
@@ -28,9 +28,10 @@ class InputBuffer {
     if (bytes > 0) room_.reset();
   }
 
-  // For the incomplete frame at the front. Returns false if `session` has to wait for Obstacle::upload.
-  bool make_room_for(size_t frame_bytes, const Waiter& session) {
-    return frame_bytes <= Uploads::kSmallFrameBytes || room_.is_held() || admit(frame_bytes, session);
+  // For the incomplete frame at the front. Returns what `session` has to wait for, if anything.
+  Obstacle make_room_for(size_t frame_bytes, const Waiter& session) {
+    if (frame_bytes <= Uploads::kSmallFrameBytes || room_.is_held()) return Obstacle::none;
+    return admit(frame_bytes, session);
   }
 
   // Gives back the capacity that is not needed, and brings the charge up to date.
@@ -42,11 +43,10 @@ class InputBuffer {
   bool holds_upload() const { return room_.is_held(); }
 
  private:
-  bool admit(size_t frame_bytes, const Waiter& session);
+  Obstacle admit(size_t frame_bytes, const Waiter& session);
 
   messages::MemoryAccount& memory_;
   io::BufferPool& pool_;
-  Uploads& uploads_;
   ByteBuffer bytes_;
   size_t charged_bytes_ = 0;
   Uploads::Room room_;

@@ -15,6 +15,7 @@ network_lib = static_library(
     'storage_feed.cpp',
     'tenants.cpp',
     'throttle.cpp',
+    'uploads.cpp',
     'pssp/answers.cpp',
     'pssp/publisher.cpp',
     'pssp/session.cpp',

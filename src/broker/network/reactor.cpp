@@ -54,11 +54,7 @@ void Reactor::turn() {
   stage([&] { return take_events(answers_); });
   stage([&] { return take_events(events_); });
   stage([&] { return router.receive(); });
-  // While memory is tight, what is queued has to leave before fan-outs add to it.
-  if (!parts_.memory.is_tight() || agenda_.senders.empty()) {
-    parts_.work.begin_stage();
-    router.advance_fan_outs();
-  }
+  parts_.advance_fan_outs(!agenda_.senders.empty());
   stage([&] { return take_orders(); });
   // Flushing makes room in the pipes, so it comes before those that wait for room try again.
   parts_.flush();
@@ -80,7 +76,10 @@ void Reactor::turn() {
 }
 
 Instant Reactor::next_deadline() const {
-  if (work_remains_ || !agenda_.senders.empty() || parts_.router.has_fan_outs()) return loop_->now();
+  if (work_remains_ || !agenda_.senders.empty() || parts_.router.has_fan_outs() ||
+      parts_.uploads.has_relieved()) {
+    return loop_->now();
+  }
   return std::min({next_stats_, agenda_.timers.next_deadline(), parts_.tenants.next_deadline(),
                    memory_guard_.next_deadline()});
 }

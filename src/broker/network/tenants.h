@@ -6,6 +6,7 @@
 #include "broker/messages/terms.h"
 #include "broker/network/publish_queue.h"
 #include "broker/network/throttle.h"
+#include "broker/network/uploads.h"
 
 namespace pssp::network {
 
@@ -17,6 +18,7 @@ struct Tenant {
   const std::shared_ptr<const auth::Principal> principal;
   Throttle throttle;
   PublishQueue::Share share;
+  Uploads::Share uploads;
   PublishQueue::Load published;  // Whole PUBLISH frames of either QoS, since the last report.
   size_t sessions = 0;
 };

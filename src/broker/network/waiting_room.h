@@ -20,6 +20,8 @@ enum class Obstacle : uint8_t {
   upload,    // Memory for a large frame.
   // For this, they wait in their principal's Throttle.
   rate,
+  // For this, in their principal's Uploads::Share.
+  own_uploads,  // The end of a large frame on another of the principal's connections.
   // These end with an event of the session's own.
   answers,  // The persistence thread's answers to what the session has sent.
   client,   // The client, which has to read its replies.

@@ -37,6 +37,7 @@ void Socket::complete_send(ssize_t result) {
   }
   if (sending_.empty()) pool_.recycle(sending_);
   if (handler_ != nullptr) handler_->on_sent(bytes);
+  if (handler_ != nullptr && result < 0) handler_->on_send_failed(static_cast<int>(-result));
 }
 
 void Socket::complete_detach() {

@@ -18,8 +18,11 @@ class SocketHandler {
   // Nothing more will be received. `error` is an errno, or 0 if the peer closed its sending side.
   virtual void on_input_ended(int error) = 0;
   // unsent_bytes() has fallen by `bytes`. After a failed send all output is discarded, and reported here just
-  // the same: the failure surfaces in on_input_ended(), after whatever the peer did send.
+  // the same.
   virtual void on_sent(size_t /*bytes*/) {}
+  // Nothing more can reach the peer; `error` is an errno. on_input_ended() follows whatever the peer did
+  // send, so only a handler that pauses reading needs this. It comes again for each later send.
+  virtual void on_send_failed(int /*error*/) {}
   // The answer to Socket::detach(), and the last call. The Socket is still to be destroyed.
   virtual void on_detached(UniqueFd /*fd*/, ByteBuffer /*unsent*/) {}
 

@@ -13,8 +13,14 @@ Publisher::Publisher(const messages::Terms& terms, SessionParts& parts, SendQueu
       counters_(parts.counters),
       router_(parts.router),
       publishes_(parts.publishes),
+      uploads_(parts.uploads),
       queue_(queue),
       tenant_(parts.tenants.join(terms)) {}
+
+Publisher::~Publisher() {
+  memory_.refund(unanswered_.memory_bytes());
+  if (last_upload_ != 0) uploads_.remove_unanswered();
+}
 
 bool Publisher::pay(const wire::FrameHeader& header, const Waiter& session, Instant now) {
   is_paid_ = tenant_->throttle.admit(session, wire::kFrameHeaderBytes + header.body_bytes, now);
@@ -75,12 +81,22 @@ void Publisher::publish(const wire::Publish& publish, size_t frame_bytes, Instan
   memory_.charge(load.memory_bytes());
 }
 
+void Publisher::on_upload_handled() {
+  if (unanswered_.messages == 0) return;
+  if (last_upload_ == 0) uploads_.add_unanswered();
+  last_upload_ = queued_;
+}
+
 void Publisher::on_answered(uint32_t count, uint64_t content_bytes) {
   const PublishQueue::Load load{count, content_bytes};
   PSSP_CHECK(load.messages <= unanswered_.messages && load.bytes <= unanswered_.bytes);
   unanswered_.remove(load);
   publishes_.on_answered(tenant_->share, load);
   memory_.refund(load.memory_bytes());
+  if (last_upload_ != 0 && queued_ - unanswered_.messages >= last_upload_) {
+    last_upload_ = 0;
+    uploads_.remove_unanswered();
+  }
 }
 
 Verdict Publisher::judge(const wire::Publish& publish) {

@@ -14,7 +14,7 @@ class Publisher {
   Publisher(const messages::Terms& terms, SessionParts& parts, SendQueue& queue);
   Publisher(const Publisher&) = delete;
   Publisher& operator=(const Publisher&) = delete;
-  ~Publisher() { memory_.refund(unanswered_.memory_bytes()); }
+  ~Publisher();
 
   // What the next PUBLISH has to wait for. It may be asked any number of times about one frame.
   Obstacle obstacle_to(const wire::FrameHeader& header, const Waiter& session, Instant now) {
@@ -24,12 +24,16 @@ class Publisher {
   }
   // Where the session waits for Obstacle::rate.
   io::Line<Waiter>& rate_line() { return tenant_->throttle.line(); }
+  Uploads::Share& upload_share() { return tenant_->uploads; }
 
   // These two enclose consecutive calls of publish(), during which the bytes of the frames must not move.
   void begin_stretch() { is_limited_ = tenant_->throttle.is_limited(); }
   void end_stretch();
   void publish(const wire::Publish& publish, size_t frame_bytes, Instant now);
 
+  // A frame that had been given room has been handled. Uploads counts it until all that has been published so
+  // far is answered.
+  void on_upload_handled();
   // Takes publishes out of the window, whatever became of them.
   void on_answered(uint32_t count, uint64_t content_bytes);
 
@@ -48,12 +52,14 @@ class Publisher {
   messages::Counters& counters_;
   Router& router_;
   PublishQueue& publishes_;
+  Uploads& uploads_;
   SendQueue& queue_;
   const Tenants::Hold tenant_;
 
   std::string_view permitted_topic_;  // The last one of this stretch, which the next is likely to repeat.
   size_t likely_filter_ = 0;          // For PrincipalSpec::may_publish().
   uint64_t queued_ = 0;
+  uint64_t last_upload_ = 0;       // What `queued_` was after the last upload, or 0 once that is answered.
   PublishQueue::Load unanswered_;  // What is in the window.
   Instant next_refusal_;           // No refusal at QoS 0 is answered before this.
   uint64_t last_fan_out_ = 0;      // The next QoS 0 PUBLISH waits until this has finished.

@@ -32,9 +32,9 @@ Session::Session(messages::Terms terms, SessionParts& parts, SessionHost& host, 
       storage_(parts.storage),
       waiting_room_(parts.waiting_room),
       host_(host),
-      input_(parts.memory, parts.input_buffers, parts.uploads),
       queue_(parts.send_queues, host, terms_.max_payload_bytes),
       publisher_(terms_, parts, queue_),
+      input_(parts.memory, parts.input_buffers, parts.uploads, publisher_.upload_share()),
       subscriptions_(terms_, parts, queue_),
       last_heard_(now),
       last_paused_frame_(now) {}
@@ -61,6 +61,11 @@ void Session::on_sent(size_t socket_bytes, Instant now) {
   }
 }
 
+void Session::on_output_failed(std::string detail) {
+  if (!output_failure_) output_failure_ = std::make_unique<std::string>(std::move(detail));
+  host_.attend();
+}
+
 void Session::advance(Instant now) {
   if (obstacle_ == Obstacle::answers || obstacle_ == Obstacle::client) read_frames(now);
   if (is_open() && input_ending_ && obstacle_ == Obstacle::none) {
@@ -76,11 +81,19 @@ void Session::complete_output() {
   if (queue_.has_credit()) storage_.add_command(id(), messages::Credit{queue_.take_credit()});
 }
 
+bool Session::may_wait_long() const {
+  return obstacle_ == Obstacle::rate || obstacle_ == Obstacle::fan_out || obstacle_ == Obstacle::mesh ||
+         awaits_room_for_upload();
+}
+
 Instant Session::deadline() const {
   const std::chrono::milliseconds keep_alive = terms_.keep_alive;
-  if (obstacle_ == Obstacle::rate || obstacle_ == Obstacle::upload)
-    return last_paused_frame_ + (keep_alive / 2);
-  return is_open() && !waits_for_broker() ? last_heard_ + (keep_alive * 3 / 2) : kNever;
+  const Instant silent_too_long = last_heard_ + (keep_alive * 3 / 2);
+  if (!may_wait_long()) return is_open() && !waits_for_broker() ? silent_too_long : kNever;
+  if (!output_failure_) return last_paused_frame_ + (keep_alive / 2);
+  // The session of a client that has gone holds jobs and presence. Under a rate limit its last frames could
+  // take hours, so it is overdue already. The other waits are usually short, and are given a chance.
+  return obstacle_ == Obstacle::rate ? last_heard_ : silent_too_long;
 }
 
 void Session::on_deadline(Instant now) {
@@ -88,6 +101,7 @@ void Session::on_deadline(Instant now) {
     return fail(code::kKeepaliveTimeout, concat("nothing arrived for one and a half times the keepalive of ",
                                                 terms_.keep_alive.count(), " s"));
   }
+  if (output_failure_) return end(messages::reason::kConnectionLost, *output_failure_, false);
   // The client's PINGs lie unread, and without a sign of life it would give up on the connection.
   last_paused_frame_ = now;
   if (queue_.backlog_bytes() > 0) return;
@@ -123,8 +137,9 @@ bool Session::read_frames(Instant now) {
   publisher_.end_stretch();
 
   const size_t handled_bytes = all.size() - rest.size();
+  if (handled_bytes > 0 && input_.holds_upload()) publisher_.on_upload_handled();
   input_.consume(handled_bytes);
-  if (!input_.make_room_for(incomplete_bytes, *this)) obstacle = Obstacle::upload;
+  if (obstacle == Obstacle::none) obstacle = input_.make_room_for(incomplete_bytes, *this);
   is_open() ? input_.tidy() : input_.discard();
   if (obstacle == obstacle_ && handled_bytes == 0) return false;
   set_obstacle(obstacle, now);
@@ -232,12 +247,17 @@ void Session::refuse_frame(FrameType type, std::string_view cause) {
   fail(code::kProtocolError, concat(rule_for(type, 0)->name, ": ", cause));
 }
 
+io::Line<Waiter>* Session::line_for(Obstacle obstacle) {
+  if (obstacle == Obstacle::rate) return &publisher_.rate_line();
+  if (obstacle == Obstacle::own_uploads) return &publisher_.upload_share().line();
+  return waiting_room_.line_for(obstacle);
+}
+
 void Session::set_obstacle(Obstacle obstacle, Instant now) {
   if (obstacle == Obstacle::none && obstacle_ == Obstacle::none) return;
   if (waits_for_broker()) last_heard_ = now;
   obstacle_ = obstacle;
-  io::Line<Waiter>* line =
-      obstacle == Obstacle::rate ? &publisher_.rate_line() : waiting_room_.line_for(obstacle);
+  io::Line<Waiter>* line = line_for(obstacle);
   line != nullptr ? place_.join(*line, *this) : place_.leave();
   host_.attend();
   if (!is_open() || !subscriptions_.has_had_any() || ack_timers_paused_ == waits_for_broker()) return;

@@ -23,6 +23,8 @@ class Session final : Waiter {
   // The frames that did arrive are still handled. `reason` is static text.
   void on_input_ended(std::string_view reason, std::string detail);
   void on_sent(size_t socket_bytes, Instant now);
+  // The client is gone. The frames that did arrive are still handled, unless they have to wait long.
+  void on_output_failed(std::string detail);
   void on_event(const messages::Event& event, const messages::EventBatch& batch);
   // The core stood still for `pause`, which does not count towards the keepalive.
   void excuse(Duration pause, Instant now);
@@ -53,7 +55,9 @@ class Session final : Waiter {
   bool wants_input() const { return obstacle_ == Obstacle::none; }
   // The end of a frame is yet to arrive.
   bool awaits_rest_of_frame() const { return wants_input() && !input_.view().empty(); }
-  bool awaits_room_for_upload() const { return obstacle_ == Obstacle::upload; }
+  bool awaits_room_for_upload() const {
+    return obstacle_ == Obstacle::upload || obstacle_ == Obstacle::own_uploads;
+  }
   bool holds_upload() const { return input_.holds_upload(); }
   // Nothing may be sent for now; see Subscriptions::holds_output().
   bool holds_output() const { return subscriptions_.holds_output(); }
@@ -83,6 +87,9 @@ class Session final : Waiter {
   void set_obstacle(Obstacle obstacle, Instant now);
   // If so, the session's timers stand still. A client that does not read has only itself to blame.
   bool waits_for_broker() const { return obstacle_ != Obstacle::none && obstacle_ != Obstacle::client; }
+  // If so, the client needs signs of life, and one that has gone must not be waited for.
+  bool may_wait_long() const;
+  io::Line<Waiter>* line_for(Obstacle obstacle);
   void on_deadline(Instant now);
 
   // These end the session for the client's fault.
@@ -102,16 +109,17 @@ class Session final : Waiter {
   StorageFeed& storage_;
   WaitingRoom& waiting_room_;
   SessionHost& host_;
-  InputBuffer input_;
   SendQueue queue_;
   Publisher publisher_;
+  InputBuffer input_;  // It uses the tenant, which `publisher_` keeps alive.
   Subscriptions subscriptions_;
   io::Line<Waiter>::Place place_;  // In the line for `obstacle_`, if that has one.
 
   Instant last_heard_;
   Instant last_paused_frame_;
-  std::unique_ptr<Ending> input_ending_;   // Takes effect once the frames before it have been handled.
-  std::unique_ptr<wire::Error> farewell_;  // Is sent when the session is released.
+  std::unique_ptr<Ending> input_ending_;         // Takes effect once the frames before it have been handled.
+  std::unique_ptr<std::string> output_failure_;  // Why nothing can reach the client any more.
+  std::unique_ptr<wire::Error> farewell_;        // Is sent when the session is released.
   uint32_t pending_requests_ = 0;
   State state_ = State::open;
   Obstacle obstacle_ = Obstacle::none;

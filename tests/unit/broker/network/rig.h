@@ -69,8 +69,7 @@ struct ManualCore {
   void turn() {
     parts.work.begin_turn();
     parts.router.receive();
-    parts.work.begin_stage();
-    parts.router.advance_fan_outs();
+    parts.advance_fan_outs(has_senders);
     parts.flush();
     parts.resume_waiting(now);
     parts.work.begin_stage();
@@ -118,6 +117,7 @@ struct ManualCore {
   std::deque<Client> clients;
   std::vector<messages::Command> commands;
   std::vector<messages::QueuedPublish> publishes;
+  bool has_senders = false;  // Stands for the reactor's line of senders.
 };
 
 struct Rig {
