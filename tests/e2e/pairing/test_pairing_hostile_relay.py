@@ -1,4 +1,4 @@
-"""Two real devices through a relay that misbehaves. tests/unit/pairing/adversary_test.cpp tries more orders."""
+"""Two real devices through a relay that misbehaves. The unit test adversary_test.cpp tries more orders."""
 
 import re
 

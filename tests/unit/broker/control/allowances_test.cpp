@@ -30,7 +30,7 @@ TEST_CASE("the first rule that matches both the kind and the client ID applies")
 }
 
 TEST_CASE("reconnecting earns no fresh burst, and a rested principal is forgotten") {
-  Allowances allowances({{.bytes_per_second = 1}});
+  Allowances allowances({config::RateRule{.bytes_per_second = 1}});
   const auto allowance = allowances.acquire({.client_id = "a"});
   allowance->spend(100, kStart);
   allowances.release("a", kStart);
