@@ -65,7 +65,8 @@ void Thread::wait_for_work() {
 void Thread::send_stats(Now now) {
   next_stats_ = now.steady + kStatsInterval;
   links_.stats.flush();
-  if (links_.stats.is_backed_up()) return;
+  // The control thread takes these figures as the sign that storage works, so a stalled disk must end them.
+  if (engine_->store().committer.check_for_stall() || links_.stats.is_backed_up()) return;
   messages::StorageStats& stats = engine_->stats();
   stats.busy_microseconds = std::chrono::duration_cast<std::chrono::microseconds>(busy_).count();
   links_.stats.send(stats);

@@ -198,7 +198,7 @@ def test_no_file_dump_log_or_metric_holds_a_plain_token(scene):
     dump = scene.deployment.postgres.dump(scene.deployment.database)
     metrics = "".join(gateway.health("/metrics")[1] for gateway in scene.gateways).encode()
     scene.broker.stop()
-    broker_files = b"".join(path.read_bytes() for path in scene.broker.folder.glob("pssp.db*"))
+    broker_files = b"".join(path.read_bytes() for path in scene.broker.stored_files())
     logs = "".join(process.log for process in [scene.broker, *scene.gateways]).encode()
     assert app.device.handle.encode() in dump and app.capability.encode() in broker_files
     token = bytes.fromhex(app.device.token)

@@ -99,6 +99,11 @@ class Broker(ServerProcess):
         options.setdefault("prefix", self.command_prefix)
         return run("pssp-broker", *arguments, "--config", self.config_file, **options)
 
+    def stored_files(self) -> list[Path]:
+        """The database, its WAL and the files of its log."""
+        paths = [*self.folder.glob("pssp.db*"), *self.folder.glob("pssp.db-log/*")]
+        return [path for path in paths if path.is_file()]
+
     def setup(self) -> "Broker":
         self._admin = Principal.from_json(json.loads(self.offline("setup", "--json").stdout))
         return self

@@ -57,6 +57,7 @@ void Committer::advance() {
 
 void Committer::start_sync() {
   is_syncing_ = true;
+  ++syncs_begun_;
   disk_.sync_database(make_stamp(key_, commits_), [this, commits = commits_](int error) {
     // Even for lack of room, a failed sync may have dropped what it had, and a second one would not say so.
     if (error != 0)
@@ -65,6 +66,14 @@ void Committer::start_sync() {
     is_syncing_ = false;
     durable_commits_ = commits;
   });
+}
+
+bool Committer::check_for_stall() {
+  const bool has_stalled =
+      (is_syncing_ && syncs_begun_ == syncs_at_last_check_) || appends_ended_ < appends_at_last_check_;
+  syncs_at_last_check_ = syncs_begun_;
+  appends_at_last_check_ = appends_begun_;
+  return has_stalled;
 }
 
 void Committer::wait_until_durable() {

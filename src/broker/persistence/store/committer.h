@@ -54,6 +54,9 @@ class Committer {
   // Stands still until everything so far is durable. For start-up, stopping and the offline commands.
   void wait_until_durable();
 
+  // Whether a sync or an append that was under way at the last call still is.
+  bool check_for_stall();
+
   // ---- For the log's writer. Appends end in the order in which they began.
 
   void note_append_begun() { ++appends_begun_; }
@@ -86,6 +89,9 @@ class Committer {
   Offset durable_end_ = 0;
   Offset recorded_durable_end_ = 0;
   std::deque<Waiting> waiting_;
+  uint64_t syncs_begun_ = 0;
+  uint64_t syncs_at_last_check_ = 0;
+  uint64_t appends_at_last_check_ = 0;
 };
 
 }  // namespace pssp::store

@@ -54,7 +54,7 @@ class Blocks {
 // simulation has one that fails. It belongs to the persistence thread.
 class Disk {
  public:
-  // Hears 0 or an errno value. It is called from poll() or wait() only, starts no write, and may throw
+  // Hears 0 or an errno value. It is called from poll() or wait() only, and may throw
   // StorageError.
   using Done = std::function<void(int error)>;
 

@@ -187,8 +187,8 @@ void SystemDisk::create(FileId file, uint64_t bytes, Done done) {
 void SystemDisk::write(FileId file, uint64_t position, std::shared_ptr<Blocks> from, Done done) {
   const Descriptor descriptor = open_file(file);
   if (!descriptor) return fail_later(errno, std::move(done));
-  const auto idle = std::find_if(writers_.begin(), writers_.end(), std::mem_fn(&DiskWorker::is_idle));
-  DiskWorker& writer = idle != writers_.end() ? *idle : writers_.emplace_back("pssp-write", doorbell_);
+  auto* const idle = std::find_if(writers_.begin(), writers_.end(), std::mem_fn(&DiskWorker::is_idle));
+  DiskWorker& writer = idle != writers_.end() ? *idle : writers_.back();
   writer.start([=] { return write_blocks_durably(descriptor->get(), position, *from); }, std::move(done));
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <array>
 #include <list>
 #include <memory>
 #include <optional>
@@ -71,8 +71,9 @@ class SystemDisk final : public Disk {
   io::Doorbell& doorbell_;
   // These three come last, since their requests use the descriptors above.
   std::optional<DiskRing> ring_;
-  std::deque<DiskWorker>
-      writers_;  // One for each write that has been in flight at once, which is three at most.
+  // For two commits and a compaction at once. They are made now, while there are descriptors to be had.
+  std::array<DiskWorker, 3> writers_{
+      {{"pssp-write", doorbell_}, {"pssp-write", doorbell_}, {"pssp-write", doorbell_}}};
   DiskWorker helper_;
 };
 

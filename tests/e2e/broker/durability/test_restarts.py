@@ -106,9 +106,10 @@ def test_damaged_bytes_are_reported_instead_of_delivered(make_broker):
     filler = Feed(feed.broker)
     filler.publish(*[bytes(1 << 16)] * 200)
     feed.broker.stop()
-    content = feed.broker.database.read_bytes()
-    assert b"a marker to find" in content
-    feed.broker.database.write_bytes(content.replace(b"a marker to find", b"a marker to lose"))
+    marked = [path for path in feed.broker.stored_files() if b"a marker to find" in path.read_bytes()]
+    assert marked
+    for path in marked:
+        path.write_bytes(path.read_bytes().replace(b"a marker to find", b"a marker to lose"))
 
     feed.broker.start()
     viewer = feed.watch()

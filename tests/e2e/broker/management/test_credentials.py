@@ -190,7 +190,7 @@ def test_no_secret_reaches_the_database_or_the_log(make_broker):
         broker.settings["management"]["static_private_key"].encode(),
     ]
     assert len(secrets[4]) >= 32
-    for path in (broker.log_file, *broker.folder.glob("pssp.db*")):
+    for path in (broker.log_file, *broker.stored_files()):
         content = path.read_bytes()
         assert not [secret for secret in secrets if secret in content], path
     with contextlib.closing(sqlite3.connect(broker.database)) as database:

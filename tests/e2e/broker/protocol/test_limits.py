@@ -123,17 +123,18 @@ def test_max_topics_refuses_only_new_topics(make_broker):
 @pytest.mark.parametrize("interruption", ["restart", "crash_and_restart"])
 def test_a_device_cannot_use_up_the_topics_of_all(make_broker, interruption):
     broker = make_broker(limits={"max_topics_per_device": 2})
-    greedy, modest = (broker.provision(kind="device", publish=["t/#"]) for _ in range(2))
-    broker.connect(greedy).publish_all([("t/1", ""), ("t/2", "")])
+    root = Feed(broker).root
+    greedy, modest = (broker.provision(kind="device", publish=[f"{root}/#"]) for _ in range(2))
+    broker.connect(greedy).publish_all([(f"{root}/1", ""), (f"{root}/2", "")])
     getattr(broker, interruption)()
 
     client = broker.connect(greedy)
-    client.send_publish("t/3")
+    client.send_publish(f"{root}/3")
     assert "max_topics_per_device (2)" in client.expect_error("limit_exceeded")["message"]
     wait_until(lambda: "a new topic was refused" in broker.log, "the warning")
-    assert broker.connect(modest).publish("t/3") == 1
-    assert client.publish_all([("t/1", ""), ("t/3", "")]) == [2, 2]
-    assert broker.connect(broker.admin).publish_all((f"t/{n}", "") for n in range(4, 8)) == [1] * 4
+    assert broker.connect(modest).publish(f"{root}/3") == 1
+    assert client.publish_all([(f"{root}/1", ""), (f"{root}/3", "")]) == [2, 2]
+    assert broker.connect(broker.admin).publish_all((f"{root}/{n}", "") for n in range(4, 8)) == [1] * 4
 
 
 def test_messages_larger_than_the_page_cache_and_the_wal_survive_a_crash(make_broker):
