@@ -26,15 +26,15 @@ class TopicOwners {
   // After all its deliveries have been taken back.
   void remove(Subscription& member, Instant now);
   // A delivery of `topic` is no longer out, and the backlog knows.
-  void note_answer(TopicId topic, Instant now);
+  void note_answer(TopicId id, Instant now);
   // None of the topic's deliveries is out, and the next may go to any member.
-  void disown(TopicId topic);
+  void disown(TopicId id);
 
   // Who gets the message that the backlog's peek() returned. Null if it has to wait: then either its lane has
   // been held, or no member has room for it.
   Subscription* choose(const Backlog::Entry& entry, size_t payload_bytes, Gates& gates, Instant now);
   // A suspect goes to whichever member is idle, and its topic with it.
-  void assign(TopicId topic, Subscription& member, Instant now);
+  void assign(TopicId id, Subscription& member, Instant now);
 
   // Releases one lane that was held for a member that has room again. False if there is none.
   bool release_one(Gates& gates, Instant now);

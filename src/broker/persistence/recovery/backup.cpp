@@ -59,7 +59,7 @@ wire::OrError<std::string> Backup::start(const std::string& directory, const std
   if (is_running_) return refusal(concat("the backup ", printable(path_), " is still running"));
   if (thread_ && !thread_->state().has_ended())
     return refusal(concat("the backup ", printable(path_), " has failed, but is still waiting for its disk"));
-  const std::string path =
+  std::string path =
       concat(directory, directory.ends_with('/') ? "" : "/", name.value_or(backup_name_for(now)));
   const uint64_t expected_bytes = expected_backup_bytes(store_);
   std::string error;

@@ -36,8 +36,9 @@ LogWriter::LogWriter(const Parts& parts, const Options& options)
 // Everything is read before anything is changed, unless a tail has to make way for the next.
 void LogWriter::recover() {
   const auto require_room = [](auto write) {
-    if (!write() && !write())
-      throw StorageError("the disk is full, and even the reserve has no room to recover the log");
+    // Another program may have taken the room for only a moment.
+    if (write()) return;
+    if (!write()) throw StorageError("the disk is full, and even the reserve has no room to recover the log");
   };
   const auto close = [&] { require_room([this] { return close_tail(); }); };
 

@@ -1,6 +1,7 @@
 #include "broker/persistence/store/message_mover.h"
 
 #include <map>
+#include <ranges>
 
 #include "broker/persistence/store/carried_copies.h"
 #include "broker/persistence/store/checksum.h"
@@ -137,9 +138,9 @@ class MessageMover {
         segments_.empty() ? database_.integer("SELECT next_segment FROM log_state") : segments_.front().id;
     if (count < first_used) return;
     const auto shift = static_cast<SegmentId>(count + 1 - first_used);
-    for (auto segment = segments_.rbegin(); segment != segments_.rend(); ++segment) {
-      shift_postings(database_, *segment, shift);
-      segment->id += shift;
+    for (Segment& segment : std::views::reverse(segments_)) {
+      shift_postings(database_, segment, shift);
+      segment.id += shift;
     }
     shift_counters(database_, shift);
     database_.run("DELETE FROM segments");

@@ -21,10 +21,10 @@ size_t bytes_to_read(const Chunk& chunk) {
 }  // namespace
 
 // A row that compaction has cut down may meet the whole one. Either has every message that is still wanted.
-void RowCache::add(RowPtr row) {
+void RowCache::add(const RowPtr& row) {
   const Offset end = row->end_offset();
   const size_t bytes = row->memory_bytes();
-  if (!by_end_offset_.try_emplace(end, std::move(row)).second) return;
+  if (!by_end_offset_.try_emplace(end, row).second) return;
   cached_.push_back(end);
   cached_bytes_ += bytes;
 }
@@ -107,7 +107,7 @@ void RowCache::finish_read(const ReadKey& key, const Blocks& blocks, int error) 
   woken_.insert(woken_.end(), read.waiters.begin(), read.waiters.end());
   if (error == 0) {
     bytes_read_ += blocks.size();
-    for (RowPtr& row : rows_of(read.place, blocks)) add(std::move(row));
+    for (const RowPtr& row : rows_of(read.place, blocks)) add(row);
     just_read_.push_back(read.place);
     return;
   }

@@ -27,7 +27,7 @@ class RowCache {
       : log_(log), disk_(disk), key_(key), max_cached_bytes_(cache_bytes) {}
 
   // For a row that has just become durable.
-  void add(RowPtr row);
+  void add(const RowPtr& row);
 
   // Finds the row of a retained message, or has it read. Once it is in memory, or has turned out to be
   // damaged, there is a turn in which find() says so, and take_woken() names `waiter`.

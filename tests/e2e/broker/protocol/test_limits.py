@@ -124,7 +124,7 @@ def test_max_topics_refuses_only_new_topics(make_broker):
 def test_a_device_cannot_use_up_the_topics_of_all(make_broker, interruption):
     broker = make_broker(limits={"max_topics_per_device": 2})
     root = Feed(broker).root
-    greedy, modest = (broker.provision(kind="device", publish=[f"{root}/#"]) for _ in range(2))
+    greedy, modest = (broker.provision(kind="device", publish=[f"{root}/+"]) for _ in range(2))
     broker.connect(greedy).publish_all([(f"{root}/1", ""), (f"{root}/2", "")])
     getattr(broker, interruption)()
 
