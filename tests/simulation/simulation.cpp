@@ -162,13 +162,6 @@ class Simulation {
     expect(log.end() >= model_.end(), "committed messages are gone from offset ", log.end());
     // A crash can undo a removal, but not what the cursors were told of it.
     retained_from_ = std::max(retained_from_, log.begin());
-    // So can a full disk, within the turn in which the cursors forfeited the segment.
-    const uint64_t lost = broker_.engine().stats().lost_to_retention;
-    if (lost > lost_to_retention_ && log.begin() == begin_ && log.oldest_whole_segment() != nullptr) {
-      retained_from_ = std::max(retained_from_, log.oldest_whole_segment()->end_offset);
-    }
-    lost_to_retention_ = lost;
-    begin_ = log.begin();
     while (model_.end() < log.end()) {
       const store::RowPtr row = broker_.engine().store().rows.read_now(model_.end());
       expect(row != nullptr, "offset ", model_.end(), " cannot be read");
@@ -353,7 +346,15 @@ class Simulation {
     Reader::Connection& connection = reader.now;
     const Model::Account& account = model_.accounts().at(reader.account);
     const wire::DeliveryStamp& stamp = delivery.stamp;
-    model_.delivered(account, delivery, retained_from_, broker_.now.unix_ms());
+    // A crash or a full disk can stop a removal after the group has forfeited the segment. Its gap shows
+    // that.
+    store::Offset owed_from = std::max(retained_from_, account.gap_through + 1);
+    if (account.by_topic) {
+      const delivery::Cursor* group =
+          broker_.engine().cursors().find({store::CursorKey::kGroup, account.filter, account.group});
+      owed_from = std::max(owed_from, group->gap().through + 1);
+    }
+    model_.delivered(account, delivery, owed_from, broker_.now.unix_ms());
     expect(stamp.delivery_id == ++connection.last_delivery_id, "delivery IDs do not count up");
     expect(!connection.is_draining, account.name, " got a delivery while draining");
     if (account.group.empty()) {
@@ -363,7 +364,7 @@ class Simulation {
     }
     for (const Reader& other : readers_) {
       // A delivery that was taken back at once may arrive after the one that replaced it, from another core.
-      if (other.account != reader.account || connection.is_overdue) continue;
+      if (other.account != reader.account || connection.is_overdue || connection.may_have_ended) continue;
       for (const auto& [id, held] : other.now.held) {
         const bool competes = account.by_topic ? model_.at(held.offset).topic == model_.at(stamp.offset).topic
                                                : held.offset == stamp.offset;
@@ -517,8 +518,6 @@ class Simulation {
   std::vector<Reader> readers_;
   std::map<std::string, int64_t> device_ids_;
   store::Offset retained_from_ = 1;
-  store::Offset begin_ = 1;  // These two are as of the last turn.
-  uint64_t lost_to_retention_ = 0;
   SimulatedBroker broker_;
   uint64_t diligence_ = 60;  // The chance in 100 that a reader answers a delivery in a turn.
   bool is_full_ = false;
