@@ -23,6 +23,7 @@ struct Client : delivery::Session {
 
   std::vector<store::Offset> offsets() const {
     std::vector<store::Offset> all;
+    all.reserve(held.size());
     for (const Held& delivery : held) all.push_back(delivery.offset);
     return all;
   }

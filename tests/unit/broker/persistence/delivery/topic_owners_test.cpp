@@ -14,6 +14,7 @@ struct SpeechRig : DeliveryRig {
   // One message on each of that many topics, so that offset n is of stream (n - 1) % streams.
   void speak(size_t streams, size_t rounds = 1) {
     std::vector<std::string> topics;
+    topics.reserve(streams * rounds);
     for (size_t i = 0; i < streams * rounds; ++i) topics.push_back(concat("jobs/", i % streams));
     publish(topics);
     settle();
