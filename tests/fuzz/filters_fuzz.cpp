@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "broker/control/management/allow_list.h"
+#include "common/base/glob.h"
 #include "common/wire/topic.h"
 #include "fuzz.h"
 
@@ -40,8 +41,8 @@ void run(std::string_view input) {
   lines.resize(3);
   const std::string_view outer = lines[0], inner = lines[1], topic = lines[2];
   if (wire::is_valid_name(inner)) {
-    require(management::glob_matches("*", inner) && management::glob_matches(inner, inner));
-    if (management::glob_matches(outer, inner)) require(outer == inner || outer.find('*') != outer.npos);
+    require(glob_matches("*", inner) && glob_matches(inner, inner));
+    if (glob_matches(outer, inner)) require(outer == inner || outer.find('*') != outer.npos);
   }
 
   require(wire::is_valid_topic(inner) ==
