@@ -209,8 +209,8 @@ void Admin::backup(const std::string& name, bool wait) {
     const uint64_t done = status.integer("pagesDone");
     const uint64_t total = status.integer("pagesTotal");
     const uint64_t percent = total == 0 ? 0 : 100 * done / total;
-    if (std::exchange(shown_percent, percent) != percent)
-      say(concat("backup ", percent, "% (", done, " of ", total, " pages)"));
+    if (percent != shown_percent) say(concat("backup ", percent, "% (", done, " of ", total, " pages)"));
+    shown_percent = percent;
     if (state == "done") {
       print_result(status, "Backed up to " + file);
       return;

@@ -46,11 +46,13 @@ ClientOptions reporting_options() {
   return {
       .on_connected =
           [offline] {
-            if (std::exchange(*offline, false)) say("connected again");
+            if (*offline) say("connected again");
+            *offline = false;
           },
       .on_disconnected =
           [offline](const Error& error) {
-            if (!std::exchange(*offline, true)) say(concat(describe(error), "; reconnecting"));
+            if (!*offline) say(concat(describe(error), "; reconnecting"));
+            *offline = true;
           },
       .on_error =
           [](const Error& error) {

@@ -63,7 +63,9 @@ void Acceptor::pause() {
 }
 
 void Acceptor::resume() {
-  if (std::exchange(paused_, false)) watch_.put_off(Instant());
+  if (!paused_) return;
+  paused_ = false;
+  watch_.put_off(Instant());
 }
 
 void Acceptor::accept_some() {
