@@ -23,7 +23,7 @@ def resident_bytes(broker, field="VmRSS"):
 
 def start_measuring(broker):
     """Resets the kernel's record of the peak, and returns what is resident now."""
-    if re.search("libasan|libtsan|asan_|tsan_", Path(f"/proc/{broker.pid}/maps").read_text()):
+    if re.search(rb"__[at]san_init", Path(f"/proc/{broker.pid}/exe").read_bytes()):
         return None
     Path(f"/proc/{broker.pid}/clear_refs").write_text("5")
     return resident_bytes(broker)
