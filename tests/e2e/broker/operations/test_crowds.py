@@ -28,7 +28,8 @@ def test_a_login_replaces_the_oldest_silent_socket(make_broker, security):
     limits = {"max_pending_logins": 100, "login_timeout_seconds": 3600}
     broker = make_broker(tls=True, metrics=True, limits=limits)
     silent = [broker.dial(security) for _ in range(150)]
-    broker.connect(broker.admin).ping()
+    # The login queues behind them only at the same listener.
+    broker.connect(broker.admin, security).ping()
     samples = broker.metrics()
     assert (samples[REFUSED_AT_LOGIN], samples["pssp_pending_logins"]) == (51, 99)
     for replaced in silent[:51]:
