@@ -36,6 +36,16 @@ std::optional<wire::Error> check_grant(const PrincipalSpec& spec, const Grant& g
   if (auto refusal = check_filters("deliveryGrants", {&grant.filter, 1})) return refusal;
   if (grant.is_shared()) {
     if (auto refusal = check_name("shareGroup", grant.share_group)) return refusal;
+    if (grant.narrowable || grant.not_before_unix_ms != 0) {
+      return wire::make_error(
+          wire::code::kInvalidRequest,
+          "narrowable and notBefore are for broadcast grants, since a group's members share one cursor");
+    }
+  }
+  const auto differs = [&](const Grant& other) { return other.has_same_key(grant) && other != grant; };
+  if (std::any_of(spec.grants.begin(), spec.grants.end(), differs)) {
+    return wire::make_error(wire::code::kInvalidRequest,
+                            concat("deliveryGrants has ", grant.filter, " twice, with different members"));
   }
   if (spec.may_subscribe(grant.filter)) return std::nullopt;
   return wire::make_error(wire::code::kInvalidRequest, concat("deliveryGrants has ", grant.filter,
@@ -47,7 +57,47 @@ bool any_covers(const std::vector<std::string>& filters, std::string_view inner)
                      [inner](const std::string& outer) { return wire::covers(outer, inner); });
 }
 
+// Whether some topic matches both.
+bool filters_overlap(std::string_view first, std::string_view second) {
+  if (wire::is_broker_topic(first) != wire::is_broker_topic(second)) return false;
+  wire::Levels ours(first);
+  wire::Levels theirs(second);
+  while (!ours.done() && !theirs.done()) {
+    const std::string_view a = ours.next();
+    const std::string_view b = theirs.next();
+    if (a == "#" || b == "#") return true;
+    if (a != b && a != "+" && b != "+") return false;
+  }
+  // A last # also matches the level above it.
+  return (ours.done() || ours.next() == "#") && (theirs.done() || theirs.next() == "#");
+}
+
+// The grant for that very filter, or else the narrowable one that reaches back furthest. Null if there is
+// neither.
+const Grant* find_broadcast_grant(const std::vector<Grant>& grants, std::string_view filter) {
+  const Grant* narrowed = nullptr;
+  for (const Grant& grant : grants) {
+    if (grant.is_shared()) continue;
+    if (grant.filter == filter) return &grant;
+    if (!grant.narrowable || !wire::covers(grant.filter, filter)) continue;
+    if (narrowed == nullptr || grant.not_before_unix_ms < narrowed->not_before_unix_ms) narrowed = &grant;
+  }
+  const auto is_groups_work = [filter](const Grant& grant) {
+    return grant.is_shared() && filters_overlap(grant.filter, filter);
+  };
+  return narrowed != nullptr && std::none_of(grants.begin(), grants.end(), is_groups_work) ? narrowed
+                                                                                           : nullptr;
+}
+
 }  // namespace
+
+json::Object Grant::to_json() const {
+  json::Object object{{"filter", filter}, {"mode", is_shared() ? "shared" : "broadcast"}};
+  if (is_shared()) object.set("shareGroup", share_group);
+  if (narrowable) object.set("narrowable", true);
+  if (not_before_unix_ms != 0) object.set("notBefore", not_before_unix_ms);
+  return object;
+}
 
 std::string_view to_string(Kind kind) {
   return kKindNames[static_cast<size_t>(kind)];
@@ -91,13 +141,15 @@ bool PrincipalSpec::has_shared_grant() const {
 }
 
 bool PrincipalSpec::has_broadcast_grant(std::string_view filter) const {
-  bool only_shared = false;
-  for (const Grant& grant : grants) {
-    if (grant.filter != filter) continue;
-    if (!grant.is_shared()) return true;
-    only_shared = true;
-  }
-  return kind == Kind::administrator && !only_shared && may_subscribe(filter);
+  if (find_broadcast_grant(grants, filter) != nullptr) return true;
+  const auto is_for_filter = [filter](const Grant& grant) { return grant.filter == filter; };
+  return kind == Kind::administrator && std::none_of(grants.begin(), grants.end(), is_for_filter) &&
+         may_subscribe(filter);
+}
+
+uint64_t PrincipalSpec::not_before_unix_ms(std::string_view filter) const {
+  const Grant* grant = find_broadcast_grant(grants, filter);
+  return grant != nullptr ? grant->not_before_unix_ms : 0;
 }
 
 wire::OrError<std::string> PrincipalSpec::authorize(const wire::Subscribe& request) const {
@@ -127,17 +179,15 @@ wire::OrError<std::string> PrincipalSpec::authorize(const wire::Subscribe& reque
 
 json::Object PrincipalSpec::to_json() const {
   json::Array grant_list;
-  for (const Grant& grant : grants) {
-    json::Object entry{{"filter", grant.filter}, {"mode", grant.is_shared() ? "shared" : "broadcast"}};
-    if (grant.is_shared()) entry.set("shareGroup", grant.share_group);
-    grant_list.emplace_back(std::move(entry));
-  }
-  return {{"clientId", client_id},
-          {"username", username},
-          {"kind", to_string(kind)},
-          {"publishTopics", publish_filters},
-          {"subscribeTopics", subscribe_filters},
-          {"deliveryGrants", std::move(grant_list)}};
+  for (const Grant& grant : grants) grant_list.emplace_back(grant.to_json());
+  json::Object object{{"clientId", client_id},
+                      {"username", username},
+                      {"kind", to_string(kind)},
+                      {"publishTopics", publish_filters},
+                      {"subscribeTopics", subscribe_filters},
+                      {"deliveryGrants", std::move(grant_list)}};
+  if (expires_unix_ms != 0) object.set("expiresAt", expires_unix_ms);
+  return object;
 }
 
 std::vector<Grant> broadcast_grants(const std::vector<std::string>& filters) {

@@ -18,8 +18,16 @@ std::optional<Kind> parse_kind(std::string_view text);
 struct Grant {
   std::string filter;
   std::string share_group;  // Empty for broadcast.
+  // Only a broadcast grant has these two.
+  bool narrowable = false;          // It also allows any filter that `filter` covers.
+  uint64_t not_before_unix_ms = 0;  // It gives nothing that was stored earlier.
 
   bool is_shared() const { return !share_group.empty(); }
+  // A principal has at most one grant for each filter and group.
+  bool has_same_key(const Grant& other) const {
+    return filter == other.filter && share_group == other.share_group;
+  }
+  json::Object to_json() const;
   auto operator<=>(const Grant&) const = default;
 };
 
@@ -34,6 +42,9 @@ struct PrincipalSpec {
   std::vector<std::string> publish_filters;
   std::vector<std::string> subscribe_filters;
   std::vector<Grant> grants;
+  uint64_t expires_unix_ms = 0;  // 0: never.
+
+  bool has_expired(uint64_t unix_ms) const { return expires_unix_ms != 0 && expires_unix_ms <= unix_ms; }
 
   // The refusal for a bad name or filter, too many rules, or a grant that no subscribe filter covers.
   [[nodiscard]] std::optional<wire::Error> validate() const;
@@ -43,10 +54,14 @@ struct PrincipalSpec {
   bool may_publish(std::string_view topic, size_t& likely_filter) const;
   bool may_subscribe(std::string_view filter) const;
   bool has_shared_grant() const;
-  // Whether it has one explicitly, or by being an administrator that has no other grant for this filter.
+  // Whether it may take a broadcast of `filter`: by a grant for that very filter, by a narrowable grant, or
+  // by being an administrator that has no other grant for it. Narrowing never reaches a topic that one of the
+  // principal's shared grants matches.
   bool has_broadcast_grant(std::string_view filter) const;
+  // A broadcast of `filter` gives nothing that was stored before this time. 0 if it has no such limit.
+  uint64_t not_before_unix_ms(std::string_view filter) const;
 
-  // The group that a subscription joins, or "" for broadcast.
+  // Decides every subscription, in any protocol. Returns the group that it joins, or "" for broadcast.
   wire::OrError<std::string> authorize(const wire::Subscribe& request) const;
 
   // The spec as a JSON object, with the member names of provisionPrincipal.
@@ -62,6 +77,7 @@ struct Principal : PrincipalSpec {
   std::string password_hash;
   uint64_t first_offset = 1;  // The offset that was next when it was created.
   uint64_t created_unix_ms = 0;
+  uint64_t last_seen_unix_ms = 0;  // As last saved, which may lag. 0 if it has never logged in.
 };
 
 }  // namespace pssp::auth

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "common/base/address.h"
 #include "common/base/bytes.h"
 #include "common/base/log.h"
+#include "common/wire/topic.h"
 
 // The broker's settings, checked and with their paths resolved (docs/configuration.md). Threads share them as
 // an immutable snapshot, and a reload makes a new one.
@@ -26,6 +28,13 @@ constexpr std::string_view to_string(Security security) {
   return kNames[static_cast<size_t>(security)];
 }
 
+enum class Protocol { pssp, mqtt, mqtt_websocket };
+
+constexpr std::string_view to_string(Protocol protocol) {
+  constexpr std::array<std::string_view, 3> kNames = {"pssp", "mqtt", "mqtt-websocket"};
+  return kNames[static_cast<size_t>(protocol)];
+}
+
 struct Listener {
   Address bind;
   Address advertised_address;  // What goes into profiles.
@@ -34,6 +43,7 @@ struct Listener {
   std::optional<Key> next_static_private_key;  // Its public key is pinned in profiles ahead of a rotation.
   std::string certificate_file;
   std::string private_key_file;
+  Protocol protocol = Protocol::pssp;  // Any other has `tls` or `plaintext`.
 
   bool operator==(const Listener&) const = default;
 };
@@ -61,6 +71,17 @@ struct Runtime {
 
 enum class WhenFull { evict, refuse };
 
+// One [[retention.rules]] entry.
+struct RetentionRule {
+  std::string filter;
+  std::optional<Seconds> max_age;  // In place of Retention::max_age, whether it is shorter or longer.
+  bool keep_last = false;          // Each QoS 1 message becomes its topic's retained value.
+
+  bool operator==(const RetentionRule&) const = default;
+};
+
+inline constexpr size_t kMaxRetentionRules = 256;
+
 struct Retention {
   uint64_t max_bytes = 10240 * kMiB;
   Seconds max_age = std::chrono::days(7);
@@ -69,6 +90,30 @@ struct Retention {
   Seconds unused_cursor = std::chrono::days(30);
   Seconds audit_max_age = std::chrono::days(365);
   uint64_t audit_max_rows = 1'000'000;
+  std::vector<RetentionRule> rules;
+  uint32_t dead_letters_per_group = 100'000;
+  uint64_t dead_letter_max_bytes = 1024 * kMiB;  // Of all groups together.
+  uint64_t retained_max_bytes = 256 * kMiB;      // Of all retained values together.
+
+  // The first rule that matches, or null. It tries each in turn, so a hot path keeps the answer.
+  const RetentionRule* rule_for(std::string_view topic) const {
+    for (const RetentionRule& rule : rules) {
+      if (wire::matches(rule.filter, topic)) return &rule;
+    }
+    return nullptr;
+  }
+
+  Seconds max_age_of(std::string_view topic) const {
+    const RetentionRule* rule = rule_for(topic);
+    return rule != nullptr ? rule->max_age.value_or(max_age) : max_age;
+  }
+
+  // No message is kept for longer.
+  Seconds longest_age() const {
+    Seconds longest = max_age;
+    for (const RetentionRule& rule : rules) longest = std::max(longest, rule.max_age.value_or(max_age));
+    return longest;
+  }
 };
 
 struct Limits {
@@ -82,9 +127,14 @@ struct Limits {
   uint32_t connections_per_principal = 1024;
   uint32_t subscriptions_per_principal = 4096;
   uint32_t cursors_per_principal = 1024;
+  uint32_t sessions_per_principal = 1024;  // Lasting MQTT sessions.
   uint32_t max_topics = 1'000'000;
   uint32_t max_topics_per_device = 100'000;  // How many of them one principal of kind device may create.
   uint64_t memory_budget_bytes = 1024 * kMiB;
+};
+
+struct Mqtt {
+  uint32_t max_inflight = 1024;  // A session's window, unless its Receive Maximum is lower.
 };
 
 // One [[rate_limits]] entry. Without a rate, it exempts the principals that it matches from later entries.
@@ -124,8 +174,12 @@ inline constexpr std::string_view kProvision = "principal.provision";
 inline constexpr std::string_view kDelete = "principal.delete";
 inline constexpr std::string_view kInspect = "broker.inspect";
 inline constexpr std::string_view kOperate = "broker.operate";
+inline constexpr std::string_view kErase = "message.erase";
 inline constexpr std::string_view kPushDeliver = "push.deliver";
 }  // namespace permission
+
+// As a level of a service's topic pattern, it stands for what `*` matched in the client ID.
+inline constexpr std::string_view kIdLevel = "{id}";
 
 struct Service {
   std::string service_id;
@@ -140,6 +194,7 @@ struct Service {
   std::vector<std::string> allowed_share_groups;
   std::vector<std::string> publish_topic_patterns;
   std::vector<std::string> subscribe_topic_patterns;
+  bool allows_narrowable = false;
 };
 
 struct Management {
@@ -175,6 +230,7 @@ struct Config {
   std::optional<Address> metrics_bind;
   std::vector<auth::Kind> presence_kinds;
   Push push;
+  Mqtt mqtt;
   log::Level log_level = log::Level::info;
   log::Format log_format = log::Format::text;
 

@@ -96,13 +96,23 @@ struct NotAdmitted {
   wire::Error error;
 };
 
-// The RESPONSE goes out once the cores have confirmed `cut`.
+// Sessions that stay connected, and that their cores must hold to the principal's new grants.
+struct Regrant {
+  std::vector<SessionId> sessions;
+  PrincipalPtr principal;
+};
+
+// The ticket of a Done that nobody asked for, such as a principal's expiry.
+inline constexpr Ticket kNoTicket = 0;
+
+// The RESPONSE goes out once the cores have confirmed `cut` or `regrant`. At most one of them has sessions.
 struct Done {
   Ticket ticket;
   // Provision: {clientId, username, created}, to which the control thread adds the password unless it was
   // kept. DeletePrincipal: {deleted}.
   wire::Outcome outcome;
   Cut cut;
+  Regrant regrant;
 };
 
 // Nothing more will be stored or acknowledged, and the thread has returned. The broker ends its sessions with

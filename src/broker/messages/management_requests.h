@@ -113,6 +113,53 @@ struct BackupStatus {
   static std::string audit_target() { return {}; }
 };
 
+struct ListTopics {
+  static constexpr OperationInfo kInfo{"listTopics", config::permission::kInspect, "filter"};
+  std::string audit_target() const { return filter; }
+
+  std::string filter;  // Valid, or empty for every topic.
+  Page page;
+};
+
+struct EraseMessages {
+  static constexpr OperationInfo kInfo{"eraseMessages", config::permission::kErase, "filter"};
+  std::string audit_target() const { return filter; }
+
+  std::string filter;                      // Valid.
+  std::optional<uint64_t> before_unix_ms;  // Without it, everything that is stored so far.
+};
+
+struct EraseStatus {
+  static constexpr OperationInfo kInfo{"eraseStatus", config::permission::kErase, "erasureId"};
+  std::string audit_target() const { return erasure_id ? std::to_string(*erasure_id) : ""; }
+
+  std::optional<uint64_t> erasure_id;  // Without it, the service's latest.
+};
+
+struct ListDeadLetters {
+  static constexpr OperationInfo kInfo{"listDeadLetters", config::permission::kInspect, "shareGroup"};
+  std::string audit_target() const { return share_group; }
+
+  std::string share_group;
+  Page page;
+};
+
+struct ChosenDeadLetters {
+  std::string audit_target() const { return share_group; }
+
+  std::string share_group;
+  std::optional<std::vector<uint64_t>>
+      letter_ids;  // Sorted, without repeats. Without it, all of the group's.
+};
+
+struct RetryDeadLetters : ChosenDeadLetters {
+  static constexpr OperationInfo kInfo{"retryDeadLetters", config::permission::kOperate, "shareGroup"};
+};
+
+struct DropDeadLetters : ChosenDeadLetters {
+  static constexpr OperationInfo kInfo{"dropDeadLetters", config::permission::kOperate, "shareGroup"};
+};
+
 using StorageOperation = std::variant<ListPrincipals, ListCursors, ListAudit, Trace, MoveCursor, DeleteCursor,
                                       StartBackup, BackupStatus>;
 

@@ -29,6 +29,8 @@ struct GroupStats {
   uint64_t inflight = 0;
   uint64_t backlog = 0;                 // Unacknowledged messages, those in flight included.
   uint64_t oldest_unacked_unix_ms = 0;  // 0 without a backlog.
+  uint64_t dead_letters = 0;            // Of this filter, that wait to be retried or dropped.
+  uint64_t lost = 0;                    // Since the start: owed messages that retention or damage took.
 };
 
 // The persistence thread's figures. It sends them about once a second, so that a scrape never waits for a
@@ -38,6 +40,11 @@ struct StorageStats {
   uint64_t topics = 0;
   uint64_t cursors = 0;
   bool full = false;
+  uint64_t dead_letters = 0;  // That wait to be retried or dropped.
+  uint64_t dead_letter_bytes = 0;
+  uint64_t retained_values = 0;
+  uint64_t retained_bytes = 0;
+  uint64_t erasures_pending = 0;  // Their bytes may still be in a file.
 
   // Totals since the start.
   uint64_t messages_stored = 0;
@@ -51,6 +58,7 @@ struct StorageStats {
   uint64_t dead_lettered = 0;
   uint64_t lost_to_retention = 0;  // Once for each cursor that was owed the message.
   uint64_t lost_to_damage = 0;
+  uint64_t dead_letters_lost = 0;  // To their age or a limit, before anybody had dealt with them.
   uint64_t commits = 0;
   uint64_t busy_microseconds = 0;
   Histogram<10> commit_microseconds{{100, 250, 500, 1000, 2500, 5000, 10'000, 50'000, 250'000, 1'000'000}};

@@ -12,6 +12,7 @@ base_lib = static_library(
     'log.cpp',
     'log_writer.cpp',
     'text.cpp',
+    'units.cpp',
   ),
   include_directories: project_includes,
   dependencies: base_deps,
