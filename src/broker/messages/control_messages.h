@@ -10,6 +10,7 @@
 #include "broker/config/config.h"
 #include "broker/messages/core_messages.h"
 #include "broker/messages/management_requests.h"
+#include "broker/messages/mqtt_login.h"
 
 // What the control thread and the persistence thread say to each other.
 //
@@ -36,6 +37,7 @@ struct Admit {
   PrincipalPtr verified;  // The principal as it was checked. If its password has changed, the login fails.
   std::string producer_id;
   uint32_t core;
+  std::optional<MqttAdmit> mqtt;  // Absent for PSSP.
 };
 
 // Ends an admitted session that will never reach its core. A session that does is ended by the core.
@@ -89,6 +91,7 @@ struct Admitted {
   PrincipalPtr principal;                   // As it is stored now, which may be newer than Admit's.
   std::optional<uint64_t> last_publish_id;  // Only for a session with a producerId.
   Cut replaced;                             // The older session with the same producerId, if any.
+  bool session_present = false;             // It resumes a lasting MQTT session.
 };
 
 struct NotAdmitted {
