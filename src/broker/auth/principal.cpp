@@ -36,10 +36,9 @@ std::optional<wire::Error> check_grant(const PrincipalSpec& spec, const Grant& g
   if (auto refusal = check_filters("deliveryGrants", {&grant.filter, 1})) return refusal;
   if (grant.is_shared()) {
     if (auto refusal = check_name("shareGroup", grant.share_group)) return refusal;
-    if (grant.narrowable || grant.not_before_unix_ms != 0) {
-      return wire::make_error(
-          wire::code::kInvalidRequest,
-          "narrowable and notBefore are for broadcast grants, since a group's members share one cursor");
+    if (grant.narrowable) {
+      return wire::make_error(wire::code::kInvalidRequest,
+                              "only a broadcast grant can be narrowable, since a group has one filter");
     }
   }
   const auto differs = [&](const Grant& other) { return other.has_same_key(grant) && other != grant; };
@@ -147,9 +146,12 @@ bool PrincipalSpec::has_broadcast_grant(std::string_view filter) const {
          may_subscribe(filter);
 }
 
-uint64_t PrincipalSpec::not_before_unix_ms(std::string_view filter) const {
-  const Grant* grant = find_broadcast_grant(grants, filter);
-  return grant != nullptr ? grant->not_before_unix_ms : 0;
+uint64_t PrincipalSpec::not_before_unix_ms(std::string_view filter, std::string_view share_group) const {
+  for (const Grant& grant : grants) {
+    if (grant.filter == filter && grant.share_group == share_group) return grant.not_before_unix_ms;
+  }
+  const Grant* narrowed = share_group.empty() ? find_broadcast_grant(grants, filter) : nullptr;
+  return narrowed != nullptr ? narrowed->not_before_unix_ms : 0;
 }
 
 wire::OrError<std::string> PrincipalSpec::authorize(const wire::Subscribe& request) const {

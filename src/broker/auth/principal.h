@@ -17,9 +17,8 @@ std::optional<Kind> parse_kind(std::string_view text);
 
 struct Grant {
   std::string filter;
-  std::string share_group;  // Empty for broadcast.
-  // Only a broadcast grant has these two.
-  bool narrowable = false;          // It also allows any filter that `filter` covers.
+  std::string share_group;          // Empty for broadcast.
+  bool narrowable = false;          // It also allows any filter that `filter` covers. Never for a group.
   uint64_t not_before_unix_ms = 0;  // It gives nothing that was stored earlier.
 
   bool is_shared() const { return !share_group.empty(); }
@@ -58,8 +57,8 @@ struct PrincipalSpec {
   // by being an administrator that has no other grant for it. Narrowing never reaches a topic that one of the
   // principal's shared grants matches.
   bool has_broadcast_grant(std::string_view filter) const;
-  // A broadcast of `filter` gives nothing that was stored before this time. 0 if it has no such limit.
-  uint64_t not_before_unix_ms(std::string_view filter) const;
+  // The notBefore of the grant that authorizes such a subscription, or 0. The group is "" for broadcast.
+  uint64_t not_before_unix_ms(std::string_view filter, std::string_view share_group = {}) const;
 
   // Decides every subscription, in any protocol. Returns the group that it joins, or "" for broadcast.
   wire::OrError<std::string> authorize(const wire::Subscribe& request) const;

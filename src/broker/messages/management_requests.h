@@ -140,7 +140,7 @@ struct ListDeadLetters {
   static constexpr OperationInfo kInfo{"listDeadLetters", config::permission::kInspect, "shareGroup"};
   std::string audit_target() const { return share_group; }
 
-  std::string share_group;
+  std::string share_group;  // Empty for every group.
   Page page;
 };
 
@@ -148,8 +148,7 @@ struct ChosenDeadLetters {
   std::string audit_target() const { return share_group; }
 
   std::string share_group;
-  std::optional<std::vector<uint64_t>>
-      letter_ids;  // Sorted, without repeats. Without it, all of the group's.
+  std::optional<std::vector<uint64_t>> ids;  // Sorted, without repeats. Without it, all of the group's.
 };
 
 struct RetryDeadLetters : ChosenDeadLetters {

@@ -30,7 +30,8 @@ struct GroupStats {
   uint64_t backlog = 0;                 // Unacknowledged messages, those in flight included.
   uint64_t oldest_unacked_unix_ms = 0;  // 0 without a backlog.
   uint64_t dead_letters = 0;            // Of this filter, that wait to be retried or dropped.
-  uint64_t lost = 0;                    // Since the start: owed messages that retention or damage took.
+  uint64_t lost = 0;                    // Since the start: owed messages that a gap reported.
+  std::string dispatch;
 };
 
 // The persistence thread's figures. It sends them about once a second, so that a scrape never waits for a
@@ -58,7 +59,9 @@ struct StorageStats {
   uint64_t dead_lettered = 0;
   uint64_t lost_to_retention = 0;  // Once for each cursor that was owed the message.
   uint64_t lost_to_damage = 0;
-  uint64_t dead_letters_lost = 0;  // To their age or a limit, before anybody had dealt with them.
+  uint64_t lost_to_erasure = 0;
+  uint64_t rejected = 0;  // Deliveries that an MQTT client refused for good, or could not be sent.
+  uint64_t dead_letters_given_up = 0;  // To their age or a limit, before anybody had dealt with them.
   uint64_t commits = 0;
   uint64_t busy_microseconds = 0;
   Histogram<10> commit_microseconds{{100, 250, 500, 1000, 2500, 5000, 10'000, 50'000, 250'000, 1'000'000}};
