@@ -5,8 +5,12 @@
 
 #include "broker/commands/input.h"
 #include "broker/config/cpus.h"
+#include "broker/config/groups.h"
 #include "broker/config/keys.h"
+#include "broker/persistence/recovery/source.h"
+#include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/console/console.h"
 #include "common/io/event_loop.h"
 
@@ -17,6 +21,7 @@ using config::pin_of;
 
 std::string describe_listener(const config::Listener& listener) {
   std::string text = concat(listener.bind.to_string(), ", ", config::to_string(listener.security));
+  if (listener.protocol != config::Protocol::pssp) text += concat(", ", config::to_string(listener.protocol));
   if (listener.security == config::Security::aes_only) text += ", pin " + pin_of(listener.static_private_key);
   if (listener.next_static_private_key) text += ", next pin " + pin_of(*listener.next_static_private_key);
   return text;
@@ -52,6 +57,34 @@ std::string describe_rate_rule(const config::RateRule& rule) {
   return concat(text, "burst ", rule.burst.count(), " s");
 }
 
+std::string describe_retention_rule(const config::RetentionRule& rule, const config::Retention& retention) {
+  return concat(printable(rule.filter), ": ", format_exact_duration(rule.max_age.value_or(retention.max_age)),
+                rule.keep_last ? ", and the last value" : "");
+}
+
+// A running broker keeps its database to itself, and then makes this check at the reload.
+void remark_on_groups(const config::Config& config) {
+  bool are_grants_known = true;
+  const auto read_granted_groups = [&] {
+    std::vector<std::string> groups;
+    if (!path_exists(config.storage.sqlite_path)) return groups;
+    try {
+      are_grants_known =
+          recovery::Source(config.storage.sqlite_path)
+              .read("SELECT DISTINCT share_group FROM grants WHERE share_group <> ''",
+                    [&](const recovery::Statement& row) { groups.emplace_back(row.bytes(0)); });
+    } catch (const Failure&) {
+      are_grants_known = false;
+    }
+    return groups;
+  };
+  for (const std::string& warning : config::warn_of_unused_groups(config, read_granted_groups)) {
+    console::remark(concat(
+        "pssp-broker: warning: ", warning,
+        are_grants_known ? "" : " (the database is in use or unreadable, so its grants were not seen)"));
+  }
+}
+
 }  // namespace
 
 void check_config(const std::string& config_path) {
@@ -67,6 +100,7 @@ void check_config(const std::string& config_path) {
       throw Failure(concat(printable(config_path), ": runtime.io: ", *obstacle));
     }
   }
+  remark_on_groups(config);
   console::print(concat(printable(config_path), " is valid"));
   for (const config::Listener& listener : config.listeners)
     console::print("listener    " + describe_listener(listener));
@@ -78,6 +112,8 @@ void check_config(const std::string& config_path) {
   if (config.metrics_bind) console::print("metrics     " + config.metrics_bind->to_string());
   for (const config::RateRule& rule : config.rate_limits)
     console::print("rate limit  " + describe_rate_rule(rule));
+  for (const config::RetentionRule& rule : config.retention.rules)
+    console::print("retention   " + describe_retention_rule(rule, config.retention));
   console::print("database    " + printable(config.storage.sqlite_path));
   console::print("threads     " + describe_threads(plan));
 }

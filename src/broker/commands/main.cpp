@@ -185,7 +185,8 @@ class CommandLine {
         command.add_option("--profile-out", offline_.profile.path, "Write a client profile")
             ->type_name("FILE");
     command
-        .add_option("--listener", offline_.profile.listener, "Which listener the profile is for (default 1)")
+        .add_option("--listener", offline_.profile.listener,
+                    "Which listener the profile is for (default: the first for PSSP)")
         ->needs(profile);
     command.add_option("--ca-file", offline_.profile.ca_file, "The roots that a TLS profile trusts")
         ->type_name("FILE")

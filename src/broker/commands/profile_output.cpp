@@ -14,12 +14,21 @@
 namespace pssp::commands {
 namespace {
 
-// Where the broker is and how to recognise it.
-Profile profile_for_listener(const config::Config& config, const ProfileOptions& options) {
-  if (options.listener < 1 || options.listener > config.listeners.size()) {
+const config::Listener& choose_listener(const config::Config& config, std::optional<size_t> place) {
+  if (place && (*place < 1 || *place > config.listeners.size())) {
     throw Failure(concat("--listener must be from 1 to ", config.listeners.size()));
   }
-  const config::Listener& listener = config.listeners[options.listener - 1];
+  for (size_t i = 0; i < config.listeners.size(); ++i) {
+    const config::Listener& listener = config.listeners[i];
+    if (listener.protocol == config::Protocol::pssp && place.value_or(i + 1) == i + 1) return listener;
+  }
+  throw Failure(concat("a profile is for a PSSP listener, and ", place ? "that one" : "every listener",
+                       " speaks MQTT; an MQTT client needs only the User Name and the password"));
+}
+
+// Where the broker is and how to recognise it.
+Profile profile_for_listener(const config::Config& config, const ProfileOptions& options) {
+  const config::Listener& listener = choose_listener(config, options.listener);
   if (listener.advertised_address.port == 0) {
     throw Failure("a profile needs a fixed port; set one in the listener's bind or advertised_address");
   }

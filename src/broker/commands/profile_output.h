@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "broker/auth/principal.h"
@@ -9,8 +10,9 @@
 namespace pssp::commands {
 
 struct ProfileOptions {
-  std::string path;     // Empty: no profile.
-  size_t listener = 1;  // The listener's place among the [[listeners]], from 1.
+  std::string path;  // Empty: no profile.
+  // The listener's place among the [[listeners]], from 1. By default, the first that speaks PSSP.
+  std::optional<size_t> listener;
   std::string ca_file;
 };
 

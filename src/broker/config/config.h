@@ -55,6 +55,11 @@ struct Storage {
   bool operator==(const Storage&) const = default;
 };
 
+struct Backups {
+  Seconds interval{0};  // 0: only on request.
+  uint32_t keep = 7;    // How many scheduled ones.
+};
+
 enum class IoBackend { automatic, io_uring, epoll };
 
 struct Runtime {
@@ -220,6 +225,7 @@ struct Push {
 struct Config {
   std::vector<Listener> listeners;
   Storage storage;
+  Backups backups;
   Runtime runtime;
   Retention retention;
   Limits limits;

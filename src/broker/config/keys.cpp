@@ -1,6 +1,7 @@
 #include "broker/config/keys.h"
 
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 
 #include <algorithm>
 
@@ -32,6 +33,13 @@ std::string secret_path(const toml::Table& table, std::string_view key) {
           ? std::string(kNoPath)
           : concat(printable(path),
                    " does not exist or cannot be reached; a relative path starts at this file's folder"));
+}
+
+bool is_for_host(X509* certificate, const std::string& host) {
+  constexpr int kNoIpAddress = -2;
+  const int as_address = X509_check_ip_asc(certificate, host.c_str(), 0);
+  if (as_address != kNoIpAddress) return as_address == 1;
+  return X509_check_host(certificate, host.data(), host.size(), 0, nullptr) == 1;
 }
 
 }  // namespace
@@ -89,7 +97,14 @@ void KeyReader::read_certificate(const toml::Table& table, Listener& listener) {
   listener.private_key_file = secret_path(table, "private_key_file");
   try {
     const auto context = crypto::TlsContext::server(listener.certificate_file, listener.private_key_file);
-    if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context.get()))) < 0) {
+    X509* certificate = SSL_CTX_get0_certificate(context.get());
+    if (table.has("advertised_address") && !is_for_host(certificate, listener.advertised_address.host)) {
+      warnings_.push_back(table.describe(
+          "advertised_address",
+          concat("the certificate does not name ", listener.advertised_address.host,
+                 ", so clients that connect to it will refuse the broker; advertise one of its names")));
+    }
+    if (X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0) {
       warnings_.push_back(
           table.describe("certificate_file", "has expired, so clients will refuse it; renew it"));
     }

@@ -28,7 +28,8 @@ class KeyReader {
   Key private_key(const toml::Table& table, std::string_view name);
   static Key public_key(const toml::Table& table, std::string_view name);
 
-  // Fills in a TLS listener's two files, having checked that they belong together.
+  // Fills in a TLS listener's two files, having checked that they belong together. Its advertised address is
+  // set.
   void read_certificate(const toml::Table& table, Listener& listener);
 
  private:

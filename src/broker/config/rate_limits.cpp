@@ -19,7 +19,7 @@ RateRule read_rate_rule(const toml::Table& table) {
   RateRule rule{.kinds = read_kinds(table, "kinds"),
                 .client_id_patterns = read_name_patterns(table, "client_id_patterns"),
                 .messages_per_second = table.number("messages_per_second", 0.001, 1e9),
-                .bytes_per_second = table.integer("bytes_per_second", 1, 100'000'000'000)};
+                .bytes_per_second = table.size("bytes_per_second", 1, 100'000'000'000)};
   table.read("burst_seconds", rule.burst, 1, 86'400);
   for (const std::string_view key : {"kinds", "client_id_patterns"}) {
     if (table.has(key) && table.strings(key).empty()) {

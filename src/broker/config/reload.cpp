@@ -31,7 +31,8 @@ void keep_listeners(const std::vector<Listener>& running, std::vector<Listener>&
   std::vector<Listener> kept = running;
   for (Listener& listener : kept) {
     const auto match = std::find_if(next.begin(), next.end(), [&](const Listener& candidate) {
-      return candidate.bind == listener.bind && candidate.security == listener.security;
+      return candidate.bind == listener.bind && candidate.security == listener.security &&
+             candidate.protocol == listener.protocol;
     });
     if (match == next.end()) {
       settings.note("listeners");

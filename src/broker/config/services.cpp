@@ -28,6 +28,9 @@ std::string find_pattern_problem(const std::string& pattern) {
   }
   for (wire::Levels levels(pattern); !levels.done();) {
     const std::string_view level = levels.next();
+    if (level != kIdLevel && level.find(kIdLevel) != level.npos) {
+      return "has {id} inside a level; it must be a whole level, as in /api/devices/{id}/commands";
+    }
     if (level.size() > 1 && level.find_first_of("*+") != level.npos) {
       return "has * or + inside a level; each must be a whole level, as in /api/devices/*/commands";
     }
@@ -46,17 +49,32 @@ std::vector<std::string> read_checked(const toml::Table& table, std::string_view
   return entries;
 }
 
+// {id} is what the star of a client ID pattern matched, so each must have exactly one.
+void check_id_is_defined(const toml::Table& table, const Service& service) {
+  const auto has_id = [](const std::string& pattern) { return pattern.find(kIdLevel) != pattern.npos; };
+  if (std::ranges::none_of(service.publish_topic_patterns, has_id) &&
+      std::ranges::none_of(service.subscribe_topic_patterns, has_id)) {
+    return;
+  }
+  for (size_t i = 0; i < service.client_id_patterns.size(); ++i) {
+    if (std::ranges::count(service.client_id_patterns[i], '*') == 1) continue;
+    table.fail_entry("client_id_patterns", i,
+                     "must have exactly one *, since {id} in a topic pattern is what that matched");
+  }
+}
+
 Service read_service(const toml::Table& table) {
   table.allow_only({"service_id", "enabled", "ed25519_public_key", "permissions", "principal_kinds",
                     "client_id_patterns", "username_patterns", "allowed_delivery_modes",
-                    "allowed_share_groups", "publish_topic_patterns", "subscribe_topic_patterns"});
+                    "allowed_share_groups", "publish_topic_patterns", "subscribe_topic_patterns",
+                    "allow_narrowable_grants"});
   Service service{
       .service_id = read_name(table, "service_id"),
       .enabled = table.boolean_or("enabled", true),
       .ed25519_public_key = KeyReader::public_key(table, "ed25519_public_key"),
   };
   const toml::Names permissions = {permission::kProvision, permission::kDelete, permission::kInspect,
-                                   permission::kOperate, permission::kPushDeliver};
+                                   permission::kOperate,   permission::kErase,  permission::kPushDeliver};
   for (const size_t position : table.choices("permissions", permissions)) {
     service.permissions.emplace_back(permissions.begin()[position]);
   }
@@ -73,6 +91,8 @@ Service read_service(const toml::Table& table) {
   service.allowed_share_groups = read_checked(table, "allowed_share_groups", find_group_problem);
   service.publish_topic_patterns = read_checked(table, "publish_topic_patterns", find_pattern_problem);
   service.subscribe_topic_patterns = read_checked(table, "subscribe_topic_patterns", find_pattern_problem);
+  service.allows_narrowable = table.boolean_or("allow_narrowable_grants", false);
+  check_id_is_defined(table, service);
   return service;
 }
 

@@ -11,6 +11,7 @@ base_lib = static_library(
     'json.cpp',
     'log.cpp',
     'log_writer.cpp',
+    'spelling.cpp',
     'text.cpp',
     'units.cpp',
   ),

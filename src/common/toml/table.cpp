@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 #include <sstream>
+#include <utility>
 
 #include "common/base/failure.h"
 #include "common/base/file.h"
+#include "common/base/spelling.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace pssp::toml {
 namespace {
@@ -28,8 +30,8 @@ std::string wrong_type(Type wanted, Type found) {
   return concat("must be ", type_in_words(wanted), ", not ", type_in_words(found));
 }
 
-template <typename Number>
-std::string out_of_range(Number min, Number max) {
+template <typename Bound>
+std::string out_of_range(const Bound& min, const Bound& max) {
   std::ostringstream text;
   text.precision(15);  // So that a bound of a billion is written out.
   text << "must be from " << min << " to " << max;
@@ -47,26 +49,9 @@ std::optional<size_t> position_in(Names names, std::string_view name) {
   return found == names.end() ? std::nullopt : std::optional<size_t>(found - names.begin());
 }
 
-// Levenshtein's, ignoring the case of `typed`.
-size_t edit_distance(std::string_view typed, std::string_view known) {
-  std::vector<size_t> row(known.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const unsigned char character : typed) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i) {
-      const size_t replaced = diagonal + (std::tolower(character) == known[i - 1] ? 0 : 1);
-      diagonal = row[i];
-      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
 std::string advise_on_unknown(std::string_view key, Names known) {
-  const std::string_view nearest =
-      std::min(known, [key](auto a, auto b) { return edit_distance(key, a) < edit_distance(key, b); });
-  if (edit_distance(key, nearest) <= std::max(key.size(), nearest.size()) / 2) {
-    return concat("unknown key; did you mean ", nearest, '?');
+  if (const auto meant = likely_meant(key, {known.begin(), known.end()})) {
+    return concat("unknown key; did you mean ", *meant, '?');
   }
   return concat("unknown key; remove it or move it to its table. The keys here are ", list_names(known, ""));
 }
@@ -130,6 +115,31 @@ std::optional<int64_t> Table::integer(std::string_view key, int64_t min, int64_t
   if (found == nullptr) return std::nullopt;
   if (found->integer < min || found->integer > max) fail(key, out_of_range(min, max));
   return found->integer;
+}
+
+std::optional<int64_t> Table::size(std::string_view key, int64_t min, int64_t max) const {
+  const TomlNode* found = find(key);
+  if (found == nullptr || found->type == Type::integer) return integer(key, min, max);
+  const std::optional<uint64_t> bytes =
+      found->type == Type::string ? parse_size(found->string) : std::nullopt;
+  if (!bytes) fail(key, concat("must be a whole number of bytes without quotes, or ", kSizeRule));
+  if (std::cmp_less(*bytes, min) || std::cmp_greater(*bytes, max)) {
+    fail(key, out_of_range(format_exact_size(min), format_exact_size(max)));
+  }
+  return *bytes;
+}
+
+std::optional<int64_t> Table::ticks(std::string_view key, std::chrono::microseconds tick, int64_t min,
+                                    int64_t max) const {
+  const TomlNode* found = find(key);
+  if (found == nullptr || found->type == Type::integer) return integer(key, min, max);
+  const auto time = found->type == Type::string ? parse_duration(found->string) : std::nullopt;
+  if (!time) fail(key, concat("must be a whole number without quotes, or ", kDurationRule));
+  if (*time < min * tick || *time > max * tick) {
+    fail(key, out_of_range(format_exact_duration(min * tick), format_exact_duration(max * tick)));
+  }
+  if ((*time % tick).count() != 0) fail(key, concat("must be a multiple of ", format_exact_duration(tick)));
+  return *time / tick;
 }
 
 std::optional<double> Table::number(std::string_view key, double min, double max) const {

@@ -37,6 +37,8 @@ class Table {
 
   bool boolean_or(std::string_view key, bool fallback) const;
   std::optional<int64_t> integer(std::string_view key, int64_t min, int64_t max) const;
+  // A whole number of bytes, or text with a unit, such as "10GiB".
+  std::optional<int64_t> size(std::string_view key, int64_t min, int64_t max) const;
   // A whole number or a fraction.
   std::optional<double> number(std::string_view key, double min, double max) const;
   // An absent list reads as an empty one.
@@ -51,9 +53,15 @@ class Table {
   void read(std::string_view key, T& value, int64_t min, int64_t max) const {
     if (const auto found = integer(key, min, max)) value = static_cast<T>(*found);
   }
+  template <std::integral T>
+  void read_size(std::string_view key, T& bytes, int64_t min, int64_t max) const {
+    if (const auto found = size(key, min, max)) bytes = static_cast<T>(*found);
+  }
+  // A whole number in the unit of `value`, like the bounds, or text with a unit of its own, such as "7d".
   template <typename Rep, typename Period>
   void read(std::string_view key, std::chrono::duration<Rep, Period>& value, int64_t min, int64_t max) const {
-    if (const auto found = integer(key, min, max)) value = std::chrono::duration<Rep, Period>(*found);
+    constexpr std::chrono::duration<Rep, Period> kTick(1);
+    if (const auto found = ticks(key, kTick, min, max)) value = *found * kTick;
   }
   // `names` follows the order of the enumerators.
   template <typename Enum>
@@ -71,6 +79,8 @@ class Table {
   Table(const TomlDocument& document, const TomlNode& node, std::string prefix)
       : document_(&document), node_(&node), prefix_(std::move(prefix)) {}
 
+  std::optional<int64_t> ticks(std::string_view key, std::chrono::microseconds tick, int64_t min,
+                               int64_t max) const;
   const TomlNode* find(std::string_view key) const;
   const TomlNode* find(std::string_view key, TomlNode::Type type) const;
   const std::vector<TomlNode>& list(std::string_view key, TomlNode::Type type) const;
