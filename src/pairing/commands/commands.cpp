@@ -47,6 +47,14 @@ void check_fits(const Parcel& parcel, size_t relay_message_bytes) {
                        " (if the relay allows more, say so with --relay-message-bytes)"));
 }
 
+// Leaves the whole code in a window of `lines`, with the cursor below it, if either drawing allows that.
+void draw_to_fit(const QrCode& code, size_t lines, Terminal& terminal) {
+  const size_t needed = code.half_block_lines() + 1;
+  if (needed <= lines) return terminal.say(code.to_half_blocks());
+  terminal.say(concat("If this does not scan, use --png, or a window of ", needed, " lines."));
+  terminal.say(code.to_sextants());
+}
+
 void offer_parcel(Parcel parcel, const SendOptions& options, Relays& relays, Terminal& terminal) {
   check_fits(parcel, options.relay_message_bytes);
   Source source(std::move(parcel.payload), parcel.description, timeouts_of(options.session), Now::read());
@@ -56,17 +64,22 @@ void offer_parcel(Parcel parcel, const SendOptions& options, Relays& relays, Ter
     SecretText uri = source.invitation(relays.connect(source)).to_uri();
     if (const std::string problems = relays.problems(); !problems.empty())
       terminal.say("Skipping " + problems);
+    std::optional<QrCode> drawn;
     if (options.png_path) {
       image.emplace(*options.png_path, QrCode(uri.view()).to_png());
       terminal.say(concat("The QR code is in ", printable(*options.png_path), " until pairing ends."));
     } else if (options.draw_qr_code) {
-      terminal.say(QrCode(uri.view()).to_terminal());
+      drawn.emplace(uri.view());
     }
+    // In a window the drawing comes last, so that no text scrolls it away.
+    const std::optional<size_t> window_lines = Terminal::lines();
+    if (drawn && !window_lines) terminal.say(drawn->to_half_blocks());
     write_all(STDOUT_FILENO, uri.append("\n").view(), "standard output");
+    terminal.say(
+        concat("Offering ", parcel.description, ". Within ", options.session.timeout_seconds,
+               " s, scan the QR code or give the URI to `pssp pair receive`; show it to nobody else."));
+    if (drawn && window_lines) draw_to_fit(*drawn, *window_lines, terminal);
   }
-  terminal.say(
-      concat("Offering ", parcel.description, ". Within ", options.session.timeout_seconds,
-             " s, scan the QR code or give the URI to `pssp pair receive`; show it to nobody else."));
   const bool confirmed = run_source(source, parcel.description, relays, terminal);
   terminal.say(confirmed
                    ? concat("Paired: the new device has stored ", parcel.description, '.')

@@ -65,7 +65,8 @@ bool run_source(Source& source, const std::string& description, Relays& relays, 
   bool warned = false;
   while (source.state() == State::waiting) {
     relays.step(kNever);
-    if (source.refused_version() && !std::exchange(warned, true)) {
+    if (source.refused_version() && !warned) {
+      warned = true;
       terminal.say(concat("Refused a device that speaks pairing version ", *source.refused_version(),
                           "; this program speaks version ", kProtocolVersion, '.'));
     }

@@ -14,6 +14,22 @@ namespace {
 
 constexpr size_t kQuietModules = 4;
 constexpr size_t kPixelsPerModule = 8;
+constexpr std::string_view kBlackOnWhite = "\x1b[30;107m";
+constexpr std::string_view kPlainColours = "\x1b[0m";
+
+// `cells` has a bit for each dark sixth of a character, in reading order.
+std::string sextant(unsigned cells) {
+  // The run of sextants from U+1FB00 leaves out the four shapes that Unicode already had.
+  constexpr unsigned kLeftHalf = 0b010101, kRightHalf = 0b101010, kFull = 0b111111;
+  if (cells == 0) return " ";
+  if (cells == kLeftHalf) return "▌";
+  if (cells == kRightHalf) return "▐";
+  if (cells == kFull) return "█";
+  const unsigned index = cells - 1 - (cells > kLeftHalf ? 1 : 0) - (cells > kRightHalf ? 1 : 0);
+  std::string character = "\U0001FB00";
+  character.back() = static_cast<char>(static_cast<unsigned char>(character.back()) + index);
+  return character;
+}
 
 }  // namespace
 
@@ -33,13 +49,29 @@ QrCode::QrCode(std::string_view text) {
   }
 }
 
-std::string QrCode::to_terminal() const {
+std::string QrCode::to_half_blocks() const {
   constexpr std::array<std::string_view, 4> kBlocks = {" ", "▀", "▄", "█"};
   std::string out;
   for (size_t y = 0; y < width_; y += 2) {
-    out += "\x1b[30;107m";
+    if (y > 0) out += '\n';
+    out += kBlackOnWhite;
     for (size_t x = 0; x < width_; ++x) out += kBlocks[(is_dark(x, y) ? 1 : 0) + (is_dark(x, y + 1) ? 2 : 0)];
-    out += "\x1b[0m\n";
+    out += kPlainColours;
+  }
+  return out;
+}
+
+std::string QrCode::to_sextants() const {
+  std::string out;
+  for (size_t y = 0; y < width_; y += 3) {
+    if (y > 0) out += '\n';
+    out += kBlackOnWhite;
+    for (size_t x = 0; x < width_; x += 2) {
+      unsigned cells = 0;
+      for (unsigned bit = 0; bit < 6; ++bit) cells |= is_dark(x + bit % 2, y + bit / 2) ? 1U << bit : 0;
+      out += sextant(cells);
+    }
+    out += kPlainColours;
   }
   return out;
 }

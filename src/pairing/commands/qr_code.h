@@ -12,12 +12,16 @@ class QrCode {
   // Throws a Failure if the text does not fit.
   explicit QrCode(std::string_view text);
 
-  // Two rows a line, black on white whatever the terminal's own colours are.
-  std::string to_terminal() const;
+  // Both drawings are black on white, whatever the terminal's own colours are. Half blocks put two rows on a
+  // line, and every font has them. Sextants put three rows on a line, and need Unicode 13.
+  std::string to_half_blocks() const;
+  std::string to_sextants() const;
+  size_t half_block_lines() const { return (width_ + 1) / 2; }
+
   std::string to_png() const;
 
  private:
-  bool is_dark(size_t x, size_t y) const { return y < width_ && dark_[y * width_ + x]; }
+  bool is_dark(size_t x, size_t y) const { return x < width_ && y < width_ && dark_[y * width_ + x]; }
 
   size_t width_ = 0;
   std::vector<bool> dark_;

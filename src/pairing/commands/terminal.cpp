@@ -1,6 +1,7 @@
 #include "pairing/commands/terminal.h"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -20,6 +21,12 @@ void write_to_person(std::string_view text) {
 }
 
 }  // namespace
+
+std::optional<size_t> Terminal::lines() {
+  winsize window{};
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_row == 0) return std::nullopt;
+  return window.ws_row;
+}
 
 void Terminal::say(std::string_view line) {
   end_question();
@@ -66,7 +73,8 @@ Terminal::Input Terminal::read_available(size_t max_bytes, int timeout_ms) {
 }
 
 void Terminal::end_question() {
-  if (std::exchange(question_open_, false)) write_to_person("\n");
+  if (question_open_) write_to_person("\n");
+  question_open_ = false;
 }
 
 }  // namespace pssp::pairing::commands

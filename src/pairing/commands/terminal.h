@@ -17,6 +17,9 @@ class Terminal {
   Terminal& operator=(const Terminal&) = delete;
   ~Terminal() { end_question(); }
 
+  // The window's height. Empty if standard error is no terminal, or does not tell.
+  static std::optional<size_t> lines();
+
   // Adds the newline. A closed standard error is no reason to stop.
   void say(std::string_view line);
 

@@ -28,7 +28,8 @@ bool blames_the_date(std::string_view reason) {
 
 std::optional<std::string> RelayLink::take_frame() {
   if (failure_) return std::nullopt;
-  if (!std::exchange(requested_, true)) {
+  if (!requested_) {
+    requested_ = true;
     const json::Object filter{{"kinds", json::Array{kPairingKind}},
                               {"#p", json::Array{hex(session_->public_key())}}};
     return json::Value(json::Array{"REQ", kSubscriptionId, filter}).dump();
@@ -67,7 +68,8 @@ void RelayLink::on_answer(bool accepted, std::string_view reason, Now now) {
     front_redated_ = false;
     return;
   }
-  if (blames_the_date(reason) && !std::exchange(front_redated_, true)) {
+  if (blames_the_date(reason) && !front_redated_) {
+    front_redated_ = true;
     if (std::optional<Event> again = session_->redated(queue_.front(), now)) {
       queue_.front() = std::move(*again);
       return;

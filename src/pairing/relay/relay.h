@@ -13,13 +13,15 @@ namespace pssp::pairing::relay {
 
 using ConnectionId = uint64_t;
 
-// The defaults are those of NIP-AB's reference relay. Connections, sizes and queues are the transport's.
+// The defaults are those of NIP-AB's reference relay, but for `events_per_connection`. Connections, sizes and
+// queues are the transport's.
 struct Limits {
   // For each connection. A window starts with the first message after the one before has ended.
   uint32_t window_seconds = 10;
   uint32_t messages_per_window = 20;
   uint32_t events_per_window = 10;
-  uint32_t events_per_connection = 6;
+  // NIP-AB's flow with a typed code takes up to seven events from each side, and an abort is one more.
+  uint32_t events_per_connection = 8;
 
   uint32_t deliveries_per_recipient = 12;
   uint32_t clock_skew_seconds = 120;

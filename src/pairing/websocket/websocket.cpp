@@ -148,7 +148,9 @@ class Loop::Connection : public std::enable_shared_from_this<Connection> {
 
   // Posted, so that the handler is never called from within one of its own calls.
   void leave(Phase next, std::string_view cause) {
-    if (std::exchange(phase_, next) >= Phase::closing) return;
+    const bool has_left = phase_ >= Phase::closing;
+    phase_ = next;
+    if (has_left) return;
     asio::post(loop_.io,
                [&loop = loop_, id = id_, cause = std::string(cause)] { loop.handler.on_closed(id, cause); });
   }

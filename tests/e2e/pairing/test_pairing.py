@@ -3,14 +3,17 @@
 import os
 import pty
 import re
+import select
 import signal
 import socket
 import stat
 import subprocess
+import termios
+import unicodedata
 
 import pytest
 
-from support import make_certificates, run
+from support import DEADLINE_SECONDS, make_certificates, program, run
 from support.config import ReservedPort
 
 pytest_plugins = ["support.pairing.processes"]
@@ -91,6 +94,37 @@ def test_zbarimg_reads_the_terminal_drawing(rig):
     image = rig.folder / "screen.pgm"
     image.write_bytes(f"P5 {len(rows[0])} {len(rows)} 255\n".encode() + b"".join(rows))
     assert scan(image) == "QR-Code:" + uri
+
+
+def dark_sixths(character):
+    """Numbered from 1 in reading order, as in the characters' Unicode names."""
+    older = {" ": "", "▌": "135", "▐": "246", "█": "123456"}
+    return older[character] if character in older else unicodedata.name(character).split("SEXTANT-")[1]
+
+
+def test_the_drawing_stays_whole_in_a_window_of_80_by_24(rig):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    command = [program("pssp"), "pair", "send", "--relay", rig.relay().url, "--file", rig.secret_file]
+    with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as source:
+        shown, lines = b"", []
+        try:
+            # A square of modules is whole once it has as many rows as columns.
+            while not lines or 3 * len(lines) < 2 * len(lines[0]) - 1:
+                assert select.select([screen], [], [], DEADLINE_SECONDS)[0], shown
+                shown += os.read(screen, 65536)
+                lines = re.findall("\x1b\\[30;107m(.*)\x1b\\[0m\r\n", shown.decode(errors="ignore"))
+        finally:
+            source.kill()
+            os.close(screen)
+            os.close(terminal)
+    assert len(lines) < 24 and len(lines[0]) <= 80 and shown.endswith(b"\x1b[0m\r\n")
+    # A character is twice as high as it is wide: 6 by 12 pixels.
+    rows = [bytes(0 if sixth in dark_sixths(cell) else 255 for cell in line for sixth in pixels)
+            for line in lines for pixels in ("111222", "333444", "555666") for _ in range(4)]
+    image = rig.folder / "screen.pgm"
+    image.write_bytes(f"P5 {len(rows[0])} {len(rows)} 255\n".encode() + b"".join(rows))
+    assert scan(image) == "QR-Code:" + re.search(r"nostrpair://\S+", shown.decode())[0]
 
 
 @pytest.mark.parametrize("word, cause", [("n", "refused on"), ("", "refused on"), ("yellow", "refused on"),

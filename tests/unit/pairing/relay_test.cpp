@@ -165,9 +165,9 @@ TEST_CASE_FIXTURE(RelayRig, "limit: 10 events in 10 s") {
   CHECK(publish(id, event_for(recipient), 10).empty());
 }
 
-TEST_CASE_FIXTURE(RelayRig, "limit: 6 signed events for a connection, delivered or not") {
+TEST_CASE_FIXTURE(RelayRig, "limit: 8 signed events for a connection, delivered or not") {
   const ConnectionId id = open();
-  for (int i = 0; i < 5; ++i) CHECK(publish(id, event_for(other)) == "no live subscriber");
+  for (int i = 0; i < 7; ++i) CHECK(publish(id, event_for(other)) == "no live subscriber");
   CHECK(publish(id, event_for(recipient)).empty());
   CHECK(publish(id, event_for(recipient), 60) == "error: session event limit reached");
 }
