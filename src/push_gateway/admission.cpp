@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "common/base/text.h"
+#include "push_gateway/digest.h"
 #include "push_gateway/quota.h"
 #include "push_gateway/sealed.h"
 
@@ -11,6 +13,8 @@ namespace {
 constexpr Resolution kNoAuthority{Outcome::dead, "no_authority"};
 // Another replica may have the key, or the operator may put it back.
 constexpr Resolution kUnknownKey{Outcome::retry, kUnknownKeyCause};
+// APNs closes a connection that keeps sending to tokens that it refuses, which harms every other device.
+constexpr Quota kRefusalsOfOneToken{1, std::chrono::hours(24)};
 
 std::map<std::string, int> index_by_id(const Rows& rows) {
   std::map<std::string, int> index;
@@ -90,6 +94,18 @@ class Admission {
     }
   }
 
+  void skip_refused_tokens(Connection& connection) {
+    const std::vector<Wake*> wakes = claim_.unresolved();
+    std::vector<std::string> keys;
+    keys.reserve(wakes.size());
+    for (const Wake* wake : wakes) keys.push_back(wake->destination.refusal_key);
+    const std::set<std::string> refused = kRefusalsOfOneToken.used_up(connection, keys, now_);
+    for (Wake* wake : wakes) {
+      if (refused.contains(wake->destination.refusal_key))
+        wake->resolution = {Outcome::dead, "refused_token"};
+    }
+  }
+
   void charge_quota(Connection& connection) {
     const std::vector<Wake*> wakes = claim_.unresolved();
     std::vector<std::string> keys;
@@ -105,10 +121,10 @@ class Admission {
  private:
   std::optional<Resolution> authorize(Wake& wake, const Capability& capability, const Rows& rows,
                                       int row) const {
+    const AppSettings* app = settings_.find_app(rows.text(row, "app_profile"));
     if (rows.text(row, "subject") != capability.subject ||
         rows.integer(row, "generation") != capability.generation ||
-        rows.integer(row, "endpoint_epoch") != capability.endpoint_epoch ||
-        settings_.find_app(rows.text(row, "app_profile")) == nullptr) {
+        rows.integer(row, "endpoint_epoch") != capability.endpoint_epoch || app == nullptr) {
       return kNoAuthority;
     }
     if (const uint64_t not_before = rows.integer(row, "not_before"); not_before > now_) {
@@ -117,10 +133,13 @@ class Admission {
     const auto token =
         open_token(settings_.token_keys, rows.text(row, "handle"), rows.text(row, "sealed_token"));
     if (!token) return kUnknownKey;
-    wake.destination = {.app_profile = rows.text(row, "app_profile"),
-                        .device_token = *token,
-                        .token_fingerprint = rows.bytes(row, "token_fingerprint"),
-                        .token_set_at = rows.integer(row, "token_set_at")};
+    wake.destination = {
+        .app_profile = rows.text(row, "app_profile"),
+        .device_token = *token,
+        .token_fingerprint = rows.bytes(row, "token_fingerprint"),
+        .token_set_at = rows.integer(row, "token_set_at"),
+        .refusal_key = digest(concat("refused ", rows.text(row, "handle"), ' ', capability.endpoint_epoch,
+                                     ' ', app->apns.url, ' ', app->apns.topic))};
     return std::nullopt;
   }
 
@@ -141,6 +160,7 @@ void admit(const Settings& settings, Database& database, const std::string& brok
   database.transaction([&](Connection& connection) {
     admission.check_authority(connection);
     admission.check_replay(connection);
+    admission.skip_refused_tokens(connection);
     admission.charge_quota(connection);
   });
 }
@@ -160,6 +180,16 @@ void record_final_outcomes(Database& database, const std::string& broker_id, con
         " WHERE broker_id = $1 AND wake_id = ANY($2::uuid[])",
         {broker_id, ids, outcomes});
   });
+}
+
+void record_refused_tokens(Database& database, const std::vector<Wake*>& sent, uint64_t now) {
+  std::vector<std::string> keys;
+  for (const Wake* wake : sent) {
+    if (wake->was_token_refused) keys.push_back(wake->destination.refusal_key);
+  }
+  if (keys.empty()) return;
+  database.with_connection(
+      [&](Connection& connection) { kRefusalsOfOneToken.charge(connection, keys, now); });
 }
 
 }  // namespace pssp::push_gateway

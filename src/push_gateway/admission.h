@@ -17,4 +17,7 @@ void admit(const Settings& settings, Database& database, const std::string& brok
 // hears of it.
 void record_final_outcomes(Database& database, const std::string& broker_id, const std::vector<Wake*>& sent);
 
+// Makes every replica drop the wakes for the tokens that APNs has refused, for a day.
+void record_refused_tokens(Database& database, const std::vector<Wake*>& sent, uint64_t now);
+
 }  // namespace pssp::push_gateway

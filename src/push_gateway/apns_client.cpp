@@ -56,8 +56,10 @@ class ApnsClient::Transfer {
  public:
   explicit Transfer(const Notification& notification) : notification_(notification) {}
 
-  void start(CURLM* multiplexer, const ApnsSettings& settings, std::string jwt, long timeout_ms) {
+  void start(CURLM* multiplexer, const ApnsSettings& settings, std::string jwt, long timeout_ms,
+             bool is_alone) {
     jwt_ = std::move(jwt);
+    needs_connection_ = false;
     reply_ = {};
     const bool is_alert = settings.push_type == PushType::alert;
     set_headers({"authorization: bearer " + jwt_, "apns-topic: " + settings.topic,
@@ -87,6 +89,10 @@ class ApnsClient::Transfer {
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, collect_reply);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, &reply_.body);
     curl_easy_setopt(easy, CURLOPT_PRIVATE, this);
+    if (!is_alone) {
+      curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, refuse_new_connection);
+      curl_easy_setopt(easy, CURLOPT_SOCKOPTDATA, this);
+    }
     curl_multi_add_handle(multiplexer, easy);
   }
 
@@ -105,10 +111,18 @@ class ApnsClient::Transfer {
   }
 
   bool was_answered() const { return reply_.status != 0; }
+  // Whether it was held back because the connection had ended.
+  bool needs_connection() const { return needs_connection_; }
   const std::string& jwt() const { return jwt_; }
   const ApnsVerdict& verdict() const { return verdict_; }
 
  private:
+  // libcurl replaces a connection that has ended by itself, and would start a whole batch on the new one.
+  static int refuse_new_connection(void* transfer, curl_socket_t /*socket*/, curlsocktype /*purpose*/) {
+    static_cast<Transfer*>(transfer)->needs_connection_ = true;
+    return CURL_SOCKOPT_ERROR;
+  }
+
   void set_headers(std::initializer_list<std::string> lines) {
     headers_.reset();
     for (const std::string& line : lines) headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
@@ -118,6 +132,7 @@ class ApnsClient::Transfer {
   std::string jwt_;
   Handle<curl_slist, curl_slist_free_all> headers_;
   Handle<CURL, curl_easy_cleanup> easy_;
+  bool needs_connection_ = false;
   ApnsReply reply_;
   ApnsVerdict verdict_ = classify({});
 };
@@ -149,15 +164,19 @@ std::vector<ApnsVerdict> ApnsClient::send(const std::vector<Notification>& notif
   return verdicts;
 }
 
-void ApnsClient::send_round(std::span<Transfer*> transfers, Instant deadline) {
+void ApnsClient::send_round(std::vector<Transfer*> waiting, Instant deadline) {
   // APNs allows one stream until it has accepted a JWT, and libcurl assumes a hundred until it hears
-  // otherwise.
-  while (!transfers.empty() && !is_authenticated_) {
-    perform(transfers.first(1), deadline);
-    if (!transfers.front()->was_answered()) return;
-    transfers = transfers.subspan(1);
+  // otherwise. So only a transfer that goes alone may open a connection.
+  while (!waiting.empty() && milliseconds_until(deadline) > 0) {
+    if (is_authenticated_) {
+      perform(waiting, deadline);
+      std::erase_if(waiting, [](const Transfer* transfer) { return !transfer->needs_connection(); });
+    } else {
+      perform(std::span(waiting).first(1), deadline);
+      if (!waiting.front()->was_answered()) return;
+      waiting.erase(waiting.begin());
+    }
   }
-  perform(transfers, deadline);
 }
 
 void ApnsClient::perform(std::span<Transfer*> transfers, Instant deadline) {
@@ -166,17 +185,20 @@ void ApnsClient::perform(std::span<Transfer*> transfers, Instant deadline) {
   if (!multiplexer_) multiplexer_ = std::make_unique<Multiplexer>();
   CURLM* multiplexer = multiplexer_->handle.get();
   const std::string jwt = provider_token_.current(Now::read());
-  for (Transfer* transfer : transfers) transfer->start(multiplexer, settings_, jwt, timeout_ms);
+  for (Transfer* transfer : transfers) {
+    transfer->start(multiplexer, settings_, jwt, timeout_ms, /*is_alone=*/transfers.size() == 1);
+  }
 
   int count = 0;
   while (curl_multi_perform(multiplexer, &count) == CURLM_OK && count > 0 && Clock::now() < deadline) {
     curl_multi_poll(multiplexer, nullptr, 0, 100, nullptr);
   }
   while (const CURLMsg* message = curl_multi_info_read(multiplexer, &count)) {
-    char* transfer = nullptr;
-    curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
-    reinterpret_cast<Transfer*>(transfer)->record(message->data.result);
-    if (message->data.result == CURLE_OK) continue;
+    char* owner = nullptr;
+    curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
+    Transfer& transfer = *reinterpret_cast<Transfer*>(owner);
+    transfer.record(message->data.result);
+    if (message->data.result == CURLE_OK || transfer.needs_connection()) continue;
     transport_log_.write(Clock::now(), log::Level::warning, "no reply from APNs",
                          {{"url", settings_.url}, {"error", curl_easy_strerror(message->data.result)}});
   }

@@ -32,7 +32,7 @@ class ApnsClient {
   class Transfer;
   struct Multiplexer;
 
-  void send_round(std::span<Transfer*> transfers, Instant deadline);
+  void send_round(std::vector<Transfer*> waiting, Instant deadline);
   void perform(std::span<Transfer*> transfers, Instant deadline);
 
   const ApnsSettings& settings_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/json.h"
+#include "common/base/text.h"
 
 namespace pssp::push_gateway {
 namespace {
@@ -17,8 +18,8 @@ constexpr KnownReason kKnownReasons[] = {
     {410, "Unregistered", ApnsClass::dead_token},
     {410, "ExpiredToken", ApnsClass::dead_token},
     // A wrong environment or topic gives these two for every device, so they prove nothing about one token.
-    {400, "BadDeviceToken", ApnsClass::configuration_refusal},
-    {400, "DeviceTokenNotForTopic", ApnsClass::configuration_refusal},
+    {400, "BadDeviceToken", ApnsClass::refused_token},
+    {400, "DeviceTokenNotForTopic", ApnsClass::refused_token},
     {403, "Forbidden", ApnsClass::configuration_refusal},
     {403, "ExpiredProviderToken", ApnsClass::expired_provider_token},
     {403, "BadCertificate", ApnsClass::configuration_fault},
@@ -26,6 +27,8 @@ constexpr KnownReason kKnownReasons[] = {
     {403, "InvalidProviderToken", ApnsClass::configuration_fault},
     {403, "MissingProviderToken", ApnsClass::configuration_fault},
     {403, "BadEnvironmentKeyIdInToken", ApnsClass::configuration_fault},
+    // Apple documents the spelling above, and its servers are reported to send this one.
+    {403, "BadEnvironmentKeyInToken", ApnsClass::configuration_fault},
     {403, "UnrelatedKeyIdInToken", ApnsClass::configuration_fault},
     {429, "TooManyProviderTokenUpdates", ApnsClass::configuration_fault},
     {400, "BadTopic", ApnsClass::configuration_fault},
@@ -80,7 +83,9 @@ ApnsVerdict classify(const ApnsReply& reply) {
     if (known.status != reply.status || known.reason != reason) continue;
     verdict.kind = known.kind;
     verdict.reason = known.reason;
+    return verdict;
   }
+  verdict.unknown_reason = concat(reply.status, ' ', reason);
   return verdict;
 }
 

@@ -19,6 +19,7 @@ enum class ApnsClass {
   expired_provider_token,
   configuration_fault,    // Ours to mend, and the same notification may succeed afterwards.
   configuration_refusal,  // Most likely ours to mend too, but Apple forbids sending it again.
+  refused_token,          // A refusal that will recur until the settings or the device token change.
   transient,
   server_error,
   permanent_fault,
@@ -26,7 +27,8 @@ enum class ApnsClass {
 
 struct ApnsVerdict {
   ApnsClass kind = ApnsClass::transient;
-  std::string_view reason;  // From a fixed set, so it is safe as a metric's label.
+  std::string_view reason;     // From a fixed set, so it is safe as a metric's label.
+  std::string unknown_reason;  // The status and APNs's own text, if that is outside the set. For the log.
   std::optional<uint64_t> dead_since_unix_seconds;
   uint64_t retry_after_seconds = 0;
 };

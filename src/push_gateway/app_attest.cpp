@@ -101,20 +101,30 @@ bool is_allowed(const std::vector<Value>& allowed, const auto& value) {
   return allowed.empty() || std::find(allowed.begin(), allowed.end(), value) != allowed.end();
 }
 
+// Devices send four little-endian bytes. Apple's text promises only a 32-bit number.
+std::optional<int64_t> read_validation_category(CborItem category) {
+  const auto bytes = category.bytes();
+  if (!bytes) return category.integer();
+  if (bytes->size() != sizeof(uint32_t)) return std::nullopt;
+  return __builtin_bswap32(load_be<uint32_t>(bytes->data()));
+}
+
+// Each extension has two names: the one that devices send, and the one in Apple's text on assertions.
 void check_extensions(std::string_view bytes, const AttestPolicy& policy) {
   if (bytes.empty()) return;
   const auto document = CborDocument::take(bytes);
   const CborItem extensions = document.root();
   require_proof(extensions.is_map() && bytes.empty(), "the extensions are malformed");
-  if (const CborItem version = extensions["apple_bundle_version_01"]; version.exists()) {
+  for (const CborItem version : {extensions["apple_bundle_version_01"], extensions["bundleVersion"]}) {
+    if (!version.exists()) continue;
     require_proof(version.text() && is_allowed(policy.bundle_versions, *version.text()),
                   "the bundle version is not allowed");
   }
-  if (const CborItem category = extensions["apple_validation_category_01"]; category.exists()) {
-    const std::string_view little_endian = category.bytes().value_or("");
-    require_proof(little_endian.size() == sizeof(uint32_t) &&
-                      is_allowed(policy.validation_categories,
-                                 __builtin_bswap32(load_be<uint32_t>(little_endian.data()))),
+  for (const CborItem category :
+       {extensions["apple_validation_category_01"], extensions["validationCategory"]}) {
+    if (!category.exists()) continue;
+    const std::optional<int64_t> value = read_validation_category(category);
+    require_proof(value && is_allowed(policy.validation_categories, *value),
                   "the validation category is not allowed");
   }
 }

@@ -4,13 +4,20 @@
 #include <map>
 
 namespace pssp::push_gateway {
+namespace {
+
+std::vector<Parameter> as_parameters(const std::vector<std::string>& keys) {
+  std::vector<Parameter> encoded;
+  encoded.reserve(keys.size());
+  for (const std::string& key : keys) encoded.push_back(Parameter::bytes(key));
+  return encoded;
+}
+
+}  // namespace
 
 std::vector<uint64_t> Quota::charge(Connection& connection, const std::vector<std::string>& keys,
                                     uint64_t now) const {
   if (keys.empty()) return {};
-  std::vector<Parameter> encoded;
-  encoded.reserve(keys.size());
-  for (const std::string& key : keys) encoded.push_back(Parameter::bytes(key));
   // Rows are locked in the order of their keys, so two batches cannot deadlock.
   const Rows rows = connection.query(R"sql(
       INSERT INTO quotas AS old (key, used, expires_at)
@@ -19,7 +26,7 @@ std::vector<uint64_t> Quota::charge(Connection& connection, const std::vector<st
         used = excluded.used + CASE WHEN old.expires_at > $2 THEN old.used ELSE 0 END,
         expires_at = CASE WHEN old.expires_at > $2 THEN old.expires_at ELSE excluded.expires_at END
       RETURNING key, used, expires_at)sql",
-                                     {encoded, now, now + window.count()});
+                                     {as_parameters(keys), now, now + window.count()});
 
   struct Window {
     uint64_t used;
@@ -35,6 +42,17 @@ std::vector<uint64_t> Quota::charge(Connection& connection, const std::vector<st
     if (state.used-- > limit) delays[i] = state.expires_at - now;
   }
   return delays;
+}
+
+std::set<std::string> Quota::used_up(Connection& connection, const std::vector<std::string>& keys,
+                                     uint64_t now) const {
+  if (keys.empty()) return {};
+  const Rows rows = connection.query(
+      "SELECT key FROM quotas WHERE key = ANY($1::bytea[]) AND used >= $2 AND expires_at > $3",
+      {as_parameters(keys), limit, now});
+  std::set<std::string> found;
+  for (int row = 0; row < rows.size(); ++row) found.insert(rows.bytes(row, "key"));
+  return found;
 }
 
 }  // namespace pssp::push_gateway

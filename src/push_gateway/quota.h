@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "push_gateway/postgres.h"
 #include "push_gateway/settings.h"
@@ -16,6 +17,9 @@ struct Quota {
   // otherwise the seconds until the window ends. Nothing is refunded.
   std::vector<uint64_t> charge(Connection& connection, const std::vector<std::string>& keys,
                                uint64_t now) const;
+  // Those of `keys` that have nothing left in their window. It takes nothing.
+  std::set<std::string> used_up(Connection& connection, const std::vector<std::string>& keys,
+                                uint64_t now) const;
 };
 
 }  // namespace pssp::push_gateway

@@ -46,6 +46,14 @@ json::Object Registry::issue_challenge() const {
 }
 
 json::Object Registry::enrol(const SignedRequest& request) const {
+  return enrol_attested(request, IfTokenIsHeld::refuse);
+}
+
+json::Object Registry::replace_installation(const SignedRequest& request) const {
+  return enrol_attested(request, IfTokenIsHeld::replace);
+}
+
+json::Object Registry::enrol_attested(const SignedRequest& request, IfTokenIsHeld if_held) const {
   const AppSettings* app = settings_.find_app(request.text("app_profile"));
   if (app == nullptr) throw ApiError::invalid_request("app_profile is not one of this gateway's");
   if (request.integer("endpoint_epoch") != 1) throw ApiError::invalid_request("endpoint_epoch must be 1");
@@ -60,15 +68,15 @@ json::Object Registry::enrol(const SignedRequest& request) const {
         " WHERE key_id = $1 AND enrolment_hash = $2 AND expires_at = $3 AND endpoint_epoch = 1",
         {Parameter::bytes(request.bytes("key_id")), Parameter::bytes(digest(request.transcript())),
          request.integer("expires_at")});
-    handle =
-        earlier.empty() ? insert_installation(connection, request, public_key) : earlier.text(0, "handle");
+    handle = earlier.empty() ? insert_installation(connection, request, public_key, if_held)
+                             : earlier.text(0, "handle");
   });
   return {
       {"installation_handle", handle}, {"endpoint_epoch", 1}, {"expires_at", request.integer("expires_at")}};
 }
 
 std::string Registry::insert_installation(Connection& connection, const SignedRequest& request,
-                                          const std::string& public_key) const {
+                                          const std::string& public_key, IfTokenIsHeld if_held) const {
   spend_challenge(connection, request);
   std::string handle = crypto::random_uuid();
   const Parameter key_id = Parameter::bytes(request.bytes("key_id"));
@@ -76,6 +84,11 @@ std::string Registry::insert_installation(Connection& connection, const SignedRe
   connection.query(
       "DELETE FROM installations WHERE (key_id = $1 OR token_fingerprint = $2) AND expires_at <= $3",
       {key_id, fingerprint, now_});
+  if (if_held == IfTokenIsHeld::replace) {
+    // Never one with the same key, whose counter would then start again.
+    connection.query("DELETE FROM installations WHERE token_fingerprint = $1 AND key_id <> $2",
+                     {fingerprint, key_id});
+  }
   const Rows inserted = connection.query(
       "INSERT INTO installations (handle, key_id, public_key, app_profile, enrolment_hash, sealed_token,"
       "  token_fingerprint, token_set_at, endpoint_epoch, expires_at)"

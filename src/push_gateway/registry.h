@@ -16,6 +16,9 @@ class Registry {
 
   json::Object issue_challenge() const;
   json::Object enrol(const SignedRequest& request) const;
+  // Enrols, and ends the installation that holds the token. A reinstalled app may have its old token, but
+  // never the key that could revoke that installation.
+  json::Object replace_installation(const SignedRequest& request) const;
   json::Object delegate(const SignedRequest& request) const;
   json::Object rotate_endpoint(const SignedRequest& request) const;
   json::Object revoke_delegation(const SignedRequest& request) const;
@@ -27,6 +30,8 @@ class Registry {
     std::string app_profile;
     uint64_t endpoint_epoch = 0;
   };
+  // What an enrolment does about a live installation that has its token.
+  enum class IfTokenIsHeld { refuse, replace };
   using Change = std::function<void(Connection&, const Installation&)>;
 
   // Checks the assertion, and makes the change with the installation locked. A change that throws an ApiError
@@ -34,8 +39,9 @@ class Registry {
   void with_assertion(const SignedRequest& request, const Change& change) const;
   void spend_challenge(Connection& connection, const SignedRequest& request) const;
   void check_expiry(const SignedRequest& request, Seconds lifetime) const;
+  json::Object enrol_attested(const SignedRequest& request, IfTokenIsHeld if_held) const;
   std::string insert_installation(Connection& connection, const SignedRequest& request,
-                                  const std::string& public_key) const;
+                                  const std::string& public_key, IfTokenIsHeld if_held) const;
 
   const Settings& settings_;
   Database& database_;

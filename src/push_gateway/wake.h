@@ -29,6 +29,9 @@ struct Destination {
   std::string device_token;
   std::string token_fingerprint;
   uint64_t token_set_at = 0;
+  // Names this token as it was last presented, at this APNs server and for this topic. Changing any of them
+  // thus ends the pause that follows a refusal.
+  std::string refusal_key;
 };
 
 // One wake on its way through a worker. Each stage skips those that have their resolution.
@@ -41,6 +44,7 @@ struct Wake {
 
   Destination destination;
   std::optional<Resolution> resolution;
+  bool was_token_refused = false;  // By APNs, in this attempt.
 };
 
 struct Claim {

@@ -41,6 +41,7 @@ Resolution resolve(const ApnsVerdict& verdict, const Destination& destination, c
     case ApnsClass::configuration_fault:
       return {Outcome::retry, kConfigurationCause, kConfigurationRetrySeconds};
     case ApnsClass::configuration_refusal:
+    case ApnsClass::refused_token:
       return {Outcome::dead, kConfigurationCause};
     case ApnsClass::transient:
       return {Outcome::retry, "transient", verdict.retry_after_seconds};
@@ -85,7 +86,8 @@ Duration Worker::take_turn() {
 }
 
 void Worker::set_connected(bool is_connected) {
-  if (std::exchange(is_connected_, is_connected) == is_connected) return;
+  if (is_connected_ == is_connected) return;
+  is_connected_ = is_connected;
   metrics_.add(Metric::broker_workers_connected, {{"broker", broker_.broker_id}}, is_connected ? 1 : -1);
 }
 
@@ -96,7 +98,10 @@ void Worker::deliver(Claim& claim) {
     const std::vector<Wake*> wakes = claim.unresolved();
     // Leaves time to finish before the claim lapses.
     send(wakes, claim.lapses_at - (claim.lapses_at - Clock::now()) / 4);
-    use_database([&] { record_final_outcomes(database_, broker_.broker_id, wakes); });
+    use_database([&] {
+      record_final_outcomes(database_, broker_.broker_id, wakes);
+      record_refused_tokens(database_, wakes, now);
+    });
   } else {
     for (Wake& wake : claim.wakes) wake.resolution = {Outcome::postponed, "database_unavailable", 1};
   }
@@ -121,6 +126,11 @@ void Worker::send(const std::vector<Wake*>& wakes, Instant deadline) {
     for (size_t i = 0; i < batch.size(); ++i) {
       metrics_.add(Metric::apns_replies, {{"app", app.profile}, {"reason", verdicts[i].reason}});
       batch[i]->resolution = resolve(verdicts[i], batch[i]->destination, app.apns);
+      batch[i]->was_token_refused = verdicts[i].kind == ApnsClass::refused_token;
+      if (!verdicts[i].unknown_reason.empty()) {
+        unknown_reason_log_.write(Clock::now(), log::Level::warning, "APNs gave an unknown reason",
+                                  {{"app", app.profile}, {"reason", verdicts[i].unknown_reason}});
+      }
       if (batch[i]->resolution->cause == kConfigurationCause) report_fault(app.profile, verdicts[i].reason);
     }
   }

@@ -48,6 +48,7 @@ class Worker {
   bool is_database_down_ = false;
   Duration reconnect_delay_{};
   log::RateLimited fault_log_;
+  log::RateLimited unknown_reason_log_;
 };
 
 }  // namespace pssp::push_gateway

@@ -13,6 +13,7 @@ from support.push import AttestationAuthority, Device
 
 CHALLENGES = "/v1/installations/challenges"
 ENROL = "/v1/installations"
+REPLACE = "/v1/installations/replace"
 DELEGATE = "/v1/delegations"
 NOT_AUTHORIZED = (404, {"error": "not_authorized"})
 CONFLICT = (409, {"error": "installation_conflict"})
@@ -68,6 +69,23 @@ def test_a_token_has_one_live_holder(deployment, gateway):
     assert Device(gateway, first.token).enrol()[0] == 201
 
 
+def test_a_reinstalled_app_replaces_the_holder_of_its_token(deployment, gateway, tmp_path):
+    old, other = gateway.enrolled_device(), gateway.enrolled_device()
+    forged, new = Device(gateway, old.token), Device(gateway, old.token)
+    forged.authority = AttestationAuthority(tmp_path)
+    assert forged.enrol(REPLACE)[0] == 401
+    assert new.enrol() == CONFLICT
+    assert gateway.post(REPLACE, new.last_request)[0] == 401
+    other.counter = 0
+    assert other.enrol(REPLACE) == other.enrol(REPLACE, endpoint=old.token) == CONFLICT
+    assert old.delegate()[0] == 201
+
+    answer, request = new.enrol(REPLACE), new.last_request
+    assert answer[0] == 201 and gateway.post(REPLACE, request) == answer
+    assert old.delegate() == NOT_AUTHORIZED and deployment.sql("SELECT count(*) FROM delegations") == "0"
+    assert new.delegate()[0] == other.delegate()[0] == 201
+
+
 def test_a_false_attestation_is_refused(deployment, tmp_path):
     gateway = deployment.gateway()
     gateway.settings["apps"][0]["attest"].update(validation_categories=[4], bundle_versions=["7"])
@@ -89,6 +107,22 @@ def test_a_false_attestation_is_refused(deployment, tmp_path):
         assert_error(device.enrol(), 401, "invalid_attestation", words)
     device.extensions = cbor2.dumps(store_build)
     assert device.enrol()[0] == device.delegate()[0] == 201
+
+
+def test_an_assertion_is_held_to_the_allow_lists_under_the_names_in_apples_text(deployment):
+    gateway = deployment.gateway()
+    gateway.settings["apps"][0]["attest"].update(validation_categories=[4], bundle_versions=["7"])
+    device = gateway.start().enrolled_device()
+    for extensions, words in [
+        ({"validationCategory": 3}, "category"),
+        ({"validationCategory": 2**32 + 4}, "category"),
+        ({"validationCategory": bytes([3, 0, 0, 0])}, "category"),
+        ({"bundleVersion": "6", "apple_bundle_version_01": "7"}, "bundle version"),
+    ]:
+        device.extensions = cbor2.dumps(extensions)
+        assert_error(device.delegate(), 401, "invalid_attestation", words)
+    device.extensions = cbor2.dumps({"validationCategory": 4, "bundleVersion": "7"})
+    assert device.delegate()[0] == 201
 
 
 def test_a_proof_covers_every_field_and_a_bad_one_spends_nothing(gateway):

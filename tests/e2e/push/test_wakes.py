@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 
 import pytest
 from support import wait_until
@@ -243,7 +244,7 @@ SERVER_ERROR = answers(500, "InternalServerError") + answers(503, "ServiceUnavai
 NEVER_AGAIN = answers(400, "BadDeviceToken DeviceTokenNotForTopic") + answers(403, "Forbidden")
 CONFIGURATION = (
     answers(403, "BadCertificate BadCertificateEnvironment InvalidProviderToken MissingProviderToken")
-    + answers(403, "BadEnvironmentKeyIdInToken UnrelatedKeyIdInToken")
+    + answers(403, "BadEnvironmentKeyIdInToken BadEnvironmentKeyInToken UnrelatedKeyIdInToken")
     + answers(429, "TooManyProviderTokenUpdates")
     + answers(400, "BadTopic MissingTopic TopicDisallowed")
 )
@@ -277,6 +278,45 @@ def test_every_answer_of_apns_has_its_consequence(scene):
             count = 2 if table in (TRANSIENT, SERVER_ERROR) else 1
             assert len(scene.wait_for_notification(app, count)) == count, answer
     assert scene.metric("configuration_faults_total") == len(NEVER_AGAIN + CONFIGURATION)
+
+
+def test_an_unknown_reason_is_logged_as_clean_text(scene):
+    scene.publish(scene.start(replicas=1).phone({"status": 400, "reason": "Something\x1b[2J\nNew"}))
+    wait_until(lambda: "unknown reason" in scene.gateways[0].log, "the log line")
+    log = scene.gateways[0].log
+    assert re.search(r'reason="400 Something\S+New"', log) and "\x1b" not in log
+    assert scene.metric("apns_replies_total", reason="Unknown") == 1
+
+
+def test_a_refused_token_is_left_alone_for_a_day_or_until_something_changes(scene):
+    app = scene.start(replicas=1).phone(*answers(400, "BadDeviceToken") * 4)
+    deployment, bystander = scene.deployment, scene.phone()
+
+    def expect_wake(cause):
+        count = deployment.wakes(outcome="dead", cause=cause)
+        scene.publish(app)
+        deployment.wait_for_wakes(count + 1, outcome="dead", cause=cause)
+
+    def present_the_token_anew():
+        assert app.device.rotate(app.device.token)[0] == 200
+        app.register(app.device)
+
+    def mend_the_settings():
+        scene.gateways[0].stop()
+        same_server_respelt = scene.apns.url.replace("127.0.0.1:", "127.0.0.1:0")
+        scene.gateways[1].settings["apps"][0]["apns"]["url"] = same_server_respelt
+        scene.gateways[1].start()
+
+    def let_a_day_pass():
+        deployment.sql("UPDATE quotas SET expires_at = expires_at - 86400")
+
+    expect_wake("configuration_fault")
+    for sent, change in enumerate([let_a_day_pass, present_the_token_anew, mend_the_settings], 1):
+        expect_wake("refused_token")
+        assert len(scene.wait_for_notification(app, sent)) == sent and app.lease_state() == "active"
+        change()
+        expect_wake("configuration_fault")
+    scene.wake(bystander)
 
 
 def test_a_token_that_died_before_it_was_registered_is_not_disabled(scene):
@@ -316,6 +356,21 @@ def test_a_batch_that_finds_its_connection_closed_uses_up_no_attempt(scene):
     scene.wake(scene.phone({"goaway": True}))
     scene.publish(*apps)
     scene.deployment.wait_for_wakes(1 + len(apps), outcome="sent")
+
+
+def test_a_connection_that_replaces_another_starts_with_one_stream(scene):
+    scene.start(replicas=1)
+    holder, apps = scene.phone({"hold": True}), [scene.phone() for _ in range(10)]
+    scene.publish(holder)
+    first = scene.wait_for_notification(holder)[0]
+    # The gateway is busy, so these wait with the broker and come as one batch.
+    scene.publish(*apps)
+    scene.apns.release(holder.device.token, goaway=True)
+    scene.deployment.wait_for_wakes(1 + len(apps), outcome="sent")
+    # A stream beyond the limit is refused, which leaves a gap in the numbers or costs another connection.
+    sent = [scene.wait_for_notification(app)[0] for app in apps]
+    assert {each["connection"] for each in sent} == {first["connection"] + 1}
+    assert sorted(each["stream"] for each in sent) == list(range(1, 2 * len(apps), 2))
 
 
 def test_a_silent_apns_is_given_up_on_and_tried_again(scene):

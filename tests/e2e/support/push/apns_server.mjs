@@ -3,8 +3,9 @@
 // Commands come as JSON lines on standard input and events leave on standard output; see apns.py.
 import { createPublicKey, verify } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { createSecureServer } from "node:http2";
+import { createServer } from "node:http2";
 import { createInterface } from "node:readline";
+import { createServer as createTlsServer } from "node:tls";
 
 const settings = JSON.parse(process.argv[2]);
 const providerKey = createPublicKey(settings.providerPublicKey);
@@ -48,8 +49,9 @@ function refusal(headers, body) {
   return undefined;
 }
 
-function respond(stream, id, { status = 200, reason, timestamp, retryAfter }) {
+function respond(stream, id, { status = 200, reason, timestamp, retryAfter, goaway }) {
   if (stream.destroyed) return;
+  if (goaway) stream.session.goaway(0, stream.id, Buffer.from('{"reason":"Shutdown"}'));
   stream.respond({ ":status": status, "apns-id": id, ...(retryAfter && { "retry-after": retryAfter }) });
   stream.end(reason && JSON.stringify({ reason, timestamp }));
 }
@@ -66,20 +68,17 @@ function handle(stream, headers, body) {
   }
   const answer = refused ?? scripts.get(token)?.shift() ?? {};
   const detail = settings.brief ? {} : { headers, body };
-  emit({ token, at: Date.now(), connection: state.number, refused: refused?.reason, ...detail });
+  emit({ token, at: Date.now(), connection: state.number, stream: stream.id, refused: refused?.reason, ...detail });
   if (answer.hold) {
     held.set(token, (later) => respond(stream, headers["apns-id"], later));
   } else if (answer.drop) {
     session.destroy();
   } else {
-    if (answer.goaway) session.goaway(0, stream.id, Buffer.from('{"reason":"Shutdown"}'));
     respond(stream, headers["apns-id"], answer);
   }
 }
 
-const server = createSecureServer({
-  cert: readFileSync(settings.certificateFile),
-  key: readFileSync(settings.privateKeyFile),
+const server = createServer({
   settings: { maxConcurrentStreams: 1 }, // Until a JWT has been accepted.
 });
 server.on("session", (session) => {
@@ -93,7 +92,19 @@ server.on("stream", (stream, headers) => {
   stream.on("end", () => handle(stream, headers, body));
   stream.on("error", () => {});
 });
-server.listen(0, "127.0.0.1", () => emit({ port: server.address().port }));
+
+// As across a real network, a client can send its first requests before it has heard the limit on streams.
+const ROUND_TRIP_MS = 20;
+const tls = createTlsServer({
+  cert: readFileSync(settings.certificateFile),
+  key: readFileSync(settings.privateKeyFile),
+  ALPNProtocols: ["h2"],
+});
+tls.on("secureConnection", (socket) => {
+  socket.on("error", () => {});
+  setTimeout(() => socket.destroyed || server.emit("connection", socket), ROUND_TRIP_MS);
+});
+tls.listen(0, "127.0.0.1", () => emit({ port: tls.address().port }));
 
 createInterface({ input: process.stdin })
   .on("line", (line) => {

@@ -24,6 +24,7 @@ AUDIENCE = "https://push.example.com"
 APP_PROFILE = "example"
 DOMAINS = {
     "/v1/installations": "enroll",
+    "/v1/installations/replace": "replace-installation",
     "/v1/delegations": "delegate",
     "/v1/installations/endpoint": "rotate-endpoint",
     "/v1/delegations/revoke": "revoke-delegation",
@@ -86,7 +87,7 @@ class Device:
         self.generation = 0
         self.last_request: Json = {}
 
-    def enrol(self, **fields: Any) -> tuple[int, Json]:
+    def enrol(self, route: str = "/v1/installations", **fields: Any) -> tuple[int, Json]:
         defaults = {
             "key_id": base64.b64encode(sha256(self.point)).decode(),
             "app_profile": APP_PROFILE,
@@ -94,7 +95,7 @@ class Device:
             "endpoint_epoch": 1,
             "expires_at": int(time.time()) + 3600,
         }
-        status, body = self.call("/v1/installations", {**defaults, **fields})
+        status, body = self.call(route, {**defaults, **fields})
         self.handle = body.get("installation_handle", self.handle)
         return status, body
 
@@ -139,7 +140,7 @@ class Device:
         fields = {"challenge_id": challenge["challenge_id"], "challenge": challenge["challenge"], **fields}
         transcript = json.dumps({"v": 1, "audience": AUDIENCE + route, **fields}, separators=(",", ":"))
         client_data_hash = sha256(f"pssp.push.{DOMAINS[route]}.v1\n{transcript}".encode())
-        if route == "/v1/installations":
+        if "key_id" in fields:
             member, proof = "attestation", self._attest(client_data_hash)
         else:
             member, proof = "assertion", self._assert(client_data_hash)
