@@ -64,7 +64,7 @@ void CoreClient::poll(Instant now) {
     for (size_t waiting = reports.depth(); waiting > 0; --waiting) {
       messages::CoreReport report = reports.receive().value();
       state.last_heard = now;
-      std::visit(Overloaded{[](const messages::Adopted&) {},
+      std::visit(Overloaded{[](const messages::Adopted&) {}, [](const messages::PrincipalInspected&) {},
                             [&](const messages::SessionClosed& closed) { on_closed(now, closed); },
                             [&](const messages::CutConfirmed& cut) { on_confirmed(cut.ticket); },
                             [&](messages::CoreStats& stats) { state.stats = std::move(stats); },

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -21,6 +22,7 @@ namespace pssp::messages {
 // SessionClosed.
 struct Adopt {
   Terms terms;
+  std::optional<MqttTerms> mqtt;  // Absent for PSSP.
   UniqueFd socket;
   crypto::Transport transport;
   ByteBuffer unsent;    // Output that is sealed already, and goes out first.
@@ -35,6 +37,20 @@ struct CutSessions {
   Cut cut;
 };
 
+// Gives those of the sessions that are on this core their principal's new filters and grants. Subscriptions
+// that these no longer allow end. Answered by CutConfirmed.
+struct ChangeGrants {
+  Ticket ticket;
+  std::vector<SessionId> sessions;
+  PrincipalPtr principal;
+};
+
+// Answered by PrincipalInspected, also if the principal has no session on this core.
+struct InspectPrincipal {
+  Ticket ticket;
+  int64_t principal_id;
+};
+
 // Ends every session with `error`. Answered by Stopped. No Adopt follows it, but a second StopCore may, if
 // storage fails meanwhile.
 struct StopCore {
@@ -44,7 +60,7 @@ struct StopCore {
   bool storage_works;
 };
 
-using CoreOrder = std::variant<std::unique_ptr<Adopt>, CutSessions, StopCore>;
+using CoreOrder = std::variant<std::unique_ptr<Adopt>, CutSessions, ChangeGrants, InspectPrincipal, StopCore>;
 
 // ---- Core to control
 
@@ -67,16 +83,26 @@ struct SessionClosed {
   std::string detail;       // For the log. It may be empty.
 };
 
-// The sessions that a CutSessions named can no longer publish or receive. This follows their SessionClosed.
+// The sessions that a CutSessions named can no longer publish or receive, and this follows their
+// SessionClosed. Or those that a ChangeGrants named are held to the new grants.
 struct CutConfirmed {
   Ticket ticket;
+};
+
+// What a principal does on this core. The rates are those of the last whole second, at either QoS.
+struct PrincipalInspected {
+  Ticket ticket;
+  double messages_per_second = 0;
+  double bytes_per_second = 0;
+  bool throttled = false;
+  std::optional<Refusal> refusal;  // One that no CoreStats has reported yet.
 };
 
 // The last report. Every socket is closed, the pipes are flushed, and Core::run() returns.
 struct Stopped {};
 
 // CoreStats come once a second.
-using CoreReport = std::variant<Adopted, SessionClosed, CutConfirmed, CoreStats, Stopped>;
+using CoreReport = std::variant<Adopted, SessionClosed, CutConfirmed, PrincipalInspected, CoreStats, Stopped>;
 
 // The control thread calls orders.flush() and drains `reports` each turn.
 struct ControlLink {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "broker/messages/core_messages.h"
+#include "common/base/clock.h"
 
 namespace pssp::messages {
 
@@ -39,6 +40,16 @@ struct PublisherStats {
 
 inline constexpr size_t kPublishersReported = 10;
 
+// The last publish or subscription that a principal was refused on one core.
+struct Refusal {
+  int64_t principal_id = 0;
+  std::string client_id;
+  Instant at;
+  std::string code;     // A PSSP error code, whatever the client's protocol.
+  std::string message;  // Why.
+  std::string subject;  // The topic or filter, if known. It is the client's text, of up to 512 bytes.
+};
+
 // What a core reports to the control thread once a second.
 struct CoreStats {
   Counters totals;
@@ -57,6 +68,7 @@ struct CoreStats {
   uint64_t throttled_principals = 0;      // All of them, not only those named below.
   std::vector<PublisherStats> busiest;    // Those with most messages first.
   std::vector<PublisherStats> throttled;  // In the same order.
+  std::vector<Refusal> refusals;          // At most one for each principal.
 };
 
 }  // namespace pssp::messages

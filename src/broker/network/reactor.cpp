@@ -94,6 +94,8 @@ bool Reactor::take_orders() {
   for (size_t taken = 1; std::optional<messages::CoreOrder> order = control_.orders.receive(); ++taken) {
     std::visit(Overloaded{[&](std::unique_ptr<messages::Adopt>& session) { adopt(std::move(session)); },
                           [&](const messages::CutSessions& sessions) { cut(sessions); },
+                          [&](const messages::ChangeGrants& change) { change_grants(change); },
+                          [&](const messages::InspectPrincipal& question) { inspect(question); },
                           [&](const messages::StopCore& how) { stop(how); }},
                *order);
     if (taken == kOrdersPerTurn) return true;
@@ -113,6 +115,17 @@ void Reactor::cut(const messages::CutSessions& order) {
     if (Connection* connection = find(id)) connection->session().cut(order.cut.error);
   }
   control_.reports.send(messages::CutConfirmed{order.ticket});
+}
+
+void Reactor::change_grants(const messages::ChangeGrants& order) {
+  for (const messages::SessionId id : order.sessions) {
+    if (Connection* connection = find(id)) connection->session().change_grants(order.principal);
+  }
+  control_.reports.send(messages::CutConfirmed{order.ticket});
+}
+
+void Reactor::inspect(const messages::InspectPrincipal& order) {
+  control_.reports.send(parts_.tenants.inspect(order));
 }
 
 void Reactor::stop(const messages::StopCore& order) {

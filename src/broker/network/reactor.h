@@ -34,6 +34,8 @@ class Reactor {
   bool take_orders();
   void adopt(std::unique_ptr<messages::Adopt> order);
   void cut(const messages::CutSessions& order);
+  void change_grants(const messages::ChangeGrants& order);
+  void inspect(const messages::InspectPrincipal& order);
   void stop(const messages::StopCore& order);
 
   // ---- Serving

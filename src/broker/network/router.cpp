@@ -17,6 +17,16 @@ Router::Router(messages::Mesh& mesh, size_t core, messages::MemoryAccount& memor
       run_(std::make_shared<MessageRun>(memory)),
       peers_fan_outs_(mesh.cores()) {}
 
+ChangeNumber Router::add(Subscription& subscription, const Interest& interest) {
+  return interest.share_group.empty() ? add_broadcast(subscription, interest.filter)
+                                      : add_member(subscription, interest.filter, interest.share_group);
+}
+
+Interest Router::interest_of(const Subscription& subscription) const {
+  const std::optional<messages::MemberId> id = subscription.member_;
+  return {subscription.route_->filter, id ? members_[*id].group->name : std::string()};
+}
+
 ChangeNumber Router::add_broadcast(Subscription& subscription, std::string_view filter) {
   end_run();
   Route& route = route_for(filter);

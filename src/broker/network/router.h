@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "broker/network/interest.h"
 #include "broker/network/route.h"
 #include "broker/routing/cached_filter_tree.h"
 
@@ -21,6 +22,7 @@ class Router {
   // ---- Subscriptions
 
   // Once the change that these return is in force, the subscription sees every publish on every core.
+  ChangeNumber add(Subscription& subscription, const Interest& interest);
   ChangeNumber add_broadcast(Subscription& subscription, std::string_view filter);
   ChangeNumber add_member(Subscription& subscription, std::string_view filter, std::string_view share_group);
   // Routes nothing new to the subscription. What other cores have sent to it, as a member of a group, has
@@ -30,6 +32,8 @@ class Router {
   void remove(Subscription& subscription);
   // Tells the other cores to pass over a member of a group, or no longer.
   void set_congested(const Subscription& subscription, bool congested);
+  // What a subscription that has not been withdrawn is routed by.
+  Interest interest_of(const Subscription& subscription) const;
   bool is_in_force(ChangeNumber change) const { return port_.is_in_force(change); }
 
   // ---- Publishing

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "common/wire/topic.h"
+
 namespace pssp::network {
 namespace {
 
@@ -51,18 +53,49 @@ void Tenants::wake_throttles(WorkBudget& work, Instant now) {
   }
 }
 
+void Tenants::note_refusal(const auth::Principal& principal, const wire::Error& error,
+                           std::string_view subject, Instant now) {
+  messages::Refusal& refusal = refusals_[principal.id];
+  refusal.principal_id = principal.id;
+  refusal.client_id = principal.client_id;
+  refusal.at = now;
+  refusal.code = error.code;
+  refusal.message = error.message;
+  refusal.subject = subject.substr(0, wire::kMaxTopicBytes);
+}
+
+messages::PrincipalInspected Tenants::inspect(const messages::InspectPrincipal& question) const {
+  messages::PrincipalInspected answer{.ticket = question.ticket};
+  if (const auto found = by_principal_id_.find(question.principal_id); found != by_principal_id_.end()) {
+    const Tenant& tenant = *found->second;
+    answer.messages_per_second = tenant.messages_per_second;
+    answer.bytes_per_second = tenant.bytes_per_second;
+    answer.throttled = tenant.was_throttled;
+  }
+  if (const auto found = refusals_.find(question.principal_id); found != refusals_.end()) {
+    answer.refusal = found->second;
+  }
+  return answer;
+}
+
 void Tenants::report(messages::CoreStats& stats) {
+  const float per_second = 1e6F / static_cast<float>(std::max<uint64_t>(stats.interval_microseconds, 1));
   std::vector<Activity> active;
   std::vector<Activity> throttled;
   for (auto& [id, tenant] : by_principal_id_) {
     const Activity activity{tenant->principal.get(), std::exchange(tenant->published, {}),
                             tenant->throttle.take_has_held_back()};
+    tenant->messages_per_second = static_cast<float>(activity.published.messages) * per_second;
+    tenant->bytes_per_second = static_cast<float>(activity.published.bytes) * per_second;
+    tenant->was_throttled = activity.throttled;
     if (activity.published.messages > 0) active.push_back(activity);
     if (activity.throttled) throttled.push_back(activity);
   }
   stats.throttled_principals = throttled.size();
   stats.busiest = busiest_of(active);
   stats.throttled = busiest_of(throttled);
+  for (auto& [id, refusal] : refusals_) stats.refusals.push_back(std::move(refusal));
+  refusals_.clear();
 }
 
 }  // namespace pssp::network

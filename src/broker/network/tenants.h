@@ -2,8 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "broker/messages/stats.h"
-#include "broker/messages/terms.h"
+#include "broker/messages/control_link.h"
 #include "broker/network/publish_queue.h"
 #include "broker/network/throttle.h"
 #include "broker/network/uploads.h"
@@ -19,8 +18,11 @@ struct Tenant {
   Throttle throttle;
   PublishQueue::Share share;
   Uploads::Share uploads;
-  PublishQueue::Load published;  // Whole PUBLISH frames of either QoS, since the last report.
-  size_t sessions = 0;
+  PublishQueue::Load published;   // Whole PUBLISH frames of either QoS, since the last report.
+  float messages_per_second = 0;  // These three are of the time between the last two reports.
+  float bytes_per_second = 0;
+  bool was_throttled = false;
+  uint32_t sessions = 0;
 };
 
 // The principals that have a session on one core.
@@ -40,12 +42,19 @@ class Tenants {
   // One stage of the turn.
   void wake_throttles(WorkBudget& work, Instant now);
 
-  // Names the busiest and the throttled in `stats`, and starts counting afresh.
+  // Keeps the principal's latest refusal for the next report, even if its sessions end before that.
+  void note_refusal(const auth::Principal& principal, const wire::Error& error, std::string_view subject,
+                    Instant now);
+
+  // Adds the busiest, the throttled and the refusals to `stats`, which has its interval, and starts counting
+  // afresh.
   void report(messages::CoreStats& stats);
+  messages::PrincipalInspected inspect(const messages::InspectPrincipal& question) const;
 
  private:
   io::TimerQueue<Throttle*> timers_;
   absl::flat_hash_map<int64_t, std::unique_ptr<Tenant>> by_principal_id_;
+  absl::flat_hash_map<int64_t, messages::Refusal> refusals_;  // By principal ID.
 };
 
 }  // namespace pssp::network

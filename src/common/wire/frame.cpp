@@ -27,9 +27,9 @@ void append_header(ByteBuffer& headers, std::string_view name, std::string_view 
 }
 
 void append_publish(ByteBuffer& out, uint64_t publish_id, uint32_t expiry_seconds, std::string_view topic,
-                    std::string_view headers, std::string_view payload) {
+                    std::string_view headers, std::string_view payload, bool retain) {
   const uint8_t flags = (publish_id != 0 ? flag::kQos1 : 0) | (expiry_seconds != 0 ? flag::kExpiry : 0) |
-                        (headers.empty() ? 0 : flag::kHeaders);
+                        (headers.empty() ? 0 : flag::kHeaders) | (retain ? flag::kRetained : 0);
   const size_t start = out.size();
   begin_frame(out, FrameType::publish, flags, 0);
   if (publish_id != 0) out.append_be(publish_id);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string_view>
 
@@ -30,6 +31,7 @@ enum class FrameType : uint8_t {
   msgnack = 0x26,
   msgwait = 0x27,
   gap = 0x28,
+  end = 0x29,  // The end of a subscription's retained values, or of what `until` asked for.
   request = 0x30,
   response = 0x31,
 };
@@ -39,9 +41,19 @@ inline constexpr uint8_t kQos1 = 0x01;          // PUBLISH, MESSAGE
 inline constexpr uint8_t kHeaders = 0x02;       // PUBLISH, MESSAGE
 inline constexpr uint8_t kExpiry = 0x04;        // PUBLISH
 inline constexpr uint8_t kRedelivered = 0x08;   // MESSAGE
+inline constexpr uint8_t kRetained = 0x10;      // PUBLISH, MESSAGE
 inline constexpr uint8_t kFatal = 0x01;         // ERROR
 inline constexpr uint8_t kNotAttempted = 0x01;  // MSGNACK
 }  // namespace flag
+
+// The names in CONNACK's `features`. A client uses an addition only if the broker has named it.
+namespace feature {
+inline constexpr std::string_view kRetained = "retained";
+inline constexpr std::string_view kNackReason = "nackReason";
+inline constexpr std::string_view kTemporary = "temporary";
+inline constexpr std::string_view kUntil = "until";
+inline constexpr std::array kAll = {kRetained, kNackReason, kTemporary, kUntil};
+}  // namespace feature
 
 inline constexpr size_t kFrameHeaderBytes = 6;
 inline constexpr size_t kMaxConnectBytes = 4 * kKiB;
@@ -51,6 +63,7 @@ inline constexpr size_t kMaxHeadersBytes = 8 * kKiB;
 inline constexpr size_t kMaxPublishOverheadBytes = 8720;
 inline constexpr uint64_t kMaxPublishId = json::kMaxInteger;
 inline constexpr uint32_t kMaxNackDelayMs = 3'600'000;
+inline constexpr size_t kMaxNackReasonBytes = 256;
 inline constexpr std::string_view kReservedHeaderPrefix = "pssp-";
 
 struct FrameHeader {
@@ -128,14 +141,15 @@ struct Publish {
   uint32_t expiry_seconds = 0;  // 0 for none.
   Content content;
   bool has_reserved_header = false;
+  bool retain = false;
 };
 
 // Returns nothing for whatever is a protocol_error. The topic and the payload's size are the caller's to
 // judge.
 inline std::optional<Publish> parse_publish(uint8_t flags, std::string_view body) {
   const bool qos1 = (flags & flag::kQos1) != 0;
-  if ((flags & ~(qos1 ? flag::kQos1 | flag::kHeaders | flag::kExpiry : flag::kHeaders)) != 0)
-    return std::nullopt;
+  constexpr uint8_t kAtEitherQos = flag::kHeaders | flag::kRetained;
+  if ((flags & ~(qos1 ? kAtEitherQos | flag::kQos1 | flag::kExpiry : kAtEitherQos)) != 0) return std::nullopt;
   // The fields stay in locals to the end: filling a struct and copying it costs several times the parsing.
   ByteReader reader(body);
   const uint64_t publish_id = qos1 ? reader.read<uint64_t>() : 0;
@@ -156,14 +170,14 @@ inline std::optional<Publish> parse_publish(uint8_t flags, std::string_view body
   }
   return std::optional<Publish>(std::in_place, publish_id, expiry_seconds,
                                 Content{encoded, topic, headers, reader.rest(), has_headers},
-                                has_reserved_header);
+                                has_reserved_header, (flags & flag::kRetained) != 0);
 }
 
 // Appends a PUBLISH, which is at QoS 0 if `publish_id` is 0.
 void append_publish(ByteBuffer& out, uint64_t publish_id, uint32_t expiry_seconds, std::string_view topic,
-                    std::string_view headers, std::string_view payload);
+                    std::string_view headers, std::string_view payload, bool retain = false);
 
-// The members that a MESSAGE has at QoS 1.
+// The members that a MESSAGE has at QoS 1, and its flags.
 struct DeliveryStamp {
   uint64_t delivery_id = 0;  // 0 for QoS 0.
   uint64_t offset = 0;
@@ -171,6 +185,7 @@ struct DeliveryStamp {
   uint64_t stored_unix_us = 0;
   uint16_t attempt = 0;
   bool redelivered = false;
+  bool retained = false;  // One of the current values that a subscription starts with, at either QoS.
 };
 
 inline constexpr size_t kDeliveryStampBytes = 34;
@@ -180,7 +195,7 @@ inline void append_message_head(ByteBuffer& out, uint32_t subscription_id, const
                                 size_t content_bytes, bool has_headers) {
   const bool qos1 = stamp.delivery_id != 0;
   const uint8_t flags = (qos1 ? flag::kQos1 : 0) | (has_headers ? flag::kHeaders : 0) |
-                        (stamp.redelivered ? flag::kRedelivered : 0);
+                        (stamp.redelivered ? flag::kRedelivered : 0) | (stamp.retained ? flag::kRetained : 0);
   const size_t head_bytes = sizeof subscription_id + (qos1 ? kDeliveryStampBytes : 0);
   char* at = out.extend(kFrameHeaderBytes + head_bytes);
   at = store_be(write_frame_header(at, FrameType::message, flags, head_bytes + content_bytes),
@@ -214,6 +229,7 @@ inline std::optional<Message> parse_message(uint8_t flags, std::string_view body
     message.stamp = {reader.read<uint64_t>(), reader.read<uint64_t>(), reader.read<uint64_t>(),
                      reader.read<uint64_t>(), reader.read<uint16_t>(), (flags & flag::kRedelivered) != 0};
   }
+  message.stamp.retained = (flags & flag::kRetained) != 0;
   const std::optional<Content> content = parse_content(reader.rest(), (flags & flag::kHeaders) != 0);
   if (!content) return std::nullopt;
   message.content = *content;

@@ -15,9 +15,28 @@ std::string read_worker_id(const json::Object& body) {
   return worker_id;
 }
 
+// Reads {"offset": n} or {"time": milliseconds}.
+std::optional<Position> read_point_in_log(const json::Value& value) {
+  const json::Object* object = value.if_object();
+  if (object == nullptr || object->members().size() != 1) return std::nullopt;
+  if (object->has("offset")) return Position{Position::Kind::offset, object->integer("offset")};
+  if (object->has("time")) return Position{Position::Kind::time, object->integer("time")};
+  return std::nullopt;
+}
+
+std::optional<Position> read_until(const json::Object& body) {
+  const json::Value* value = body.find("until");
+  if (value == nullptr) return std::nullopt;
+  if (const std::string* word = value->if_string(); word != nullptr && *word == "now") {
+    return Position{Position::Kind::latest};
+  }
+  if (const std::optional<Position> point = read_point_in_log(*value)) return point;
+  throw json::Error(R"(until must be "now", {"offset": n} or {"time": milliseconds})");
+}
+
 Subscribe read_subscribe(const json::Object& body) {
   body.allow_only({"subscriptionId", "filter", "qos", "workerID", "subscriberId", "shareGroup", "from",
-                   "ifNew", "maxInflight", "maxInflightBytes"});
+                   "ifNew", "maxInflight", "maxInflightBytes", "retained", "temporary", "until"});
   Subscribe request{.subscription_id = read_subscription_id(body),
                     .filter = body.string("filter"),
                     .qos = static_cast<uint8_t>(body.optional_integer("qos", 0, 1).value_or(1)),
@@ -31,7 +50,14 @@ Subscribe read_subscribe(const json::Object& body) {
   if (if_new != "latest" && if_new != "earliest")
     throw json::Error(R"(ifNew must be "latest" or "earliest")");
   request.earliest_if_new = if_new == "earliest";
-  if (request.qos == 1 && request.worker_id.empty()) throw json::Error("workerID is required for QoS 1");
+  request.retained = body.boolean_or("retained", false);
+  request.temporary = body.boolean_or("temporary", false);
+  request.until = read_until(body);
+  if (request.qos == 1 && request.worker_id.empty() && !request.temporary) {
+    throw json::Error("workerID is required for QoS 1");
+  }
+  if (request.until && request.qos == 0) throw json::Error("until reads stored messages, so it needs QoS 1");
+  if (request.until && request.retained) throw json::Error("until and retained cannot be combined");
   return request;
 }
 
@@ -66,11 +92,8 @@ Position read_position(const json::Object& body, std::string_view member) {
     if (*word == "resume") return {Kind::resume};
     if (*word == "latest") return {Kind::latest};
     if (*word == "earliest") return {Kind::earliest};
-  } else if (const json::Object* object = value->if_object();
-             object != nullptr && object->members().size() == 1) {
-    if (object->has("offset")) return {Kind::offset, object->integer("offset")};
-    if (object->has("time")) return {Kind::time, object->integer("time")};
   }
+  if (const std::optional<Position> point = read_point_in_log(*value)) return *point;
   throw json::Error(
       concat(member, R"( must be "resume", "latest", "earliest", {"offset": n} or {"time": milliseconds})"));
 }
@@ -94,6 +117,9 @@ std::optional<Error> check_fits_group(const Subscribe& request) {
   if (request.qos == 0) return make_error(code::kInvalidRequest, "a subscription in a group needs QoS 1");
   if (request.from.kind != Position::Kind::resume) {
     return make_error(code::kInvalidRequest, R"(a group shares one cursor, so from must be "resume")");
+  }
+  if (request.retained || request.temporary || request.until) {
+    return make_error(code::kInvalidRequest, "retained, temporary and until are not for a group");
   }
   return std::nullopt;
 }

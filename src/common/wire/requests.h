@@ -47,6 +47,10 @@ struct Subscribe {
   bool earliest_if_new = false;
   std::optional<uint32_t> max_inflight;  // The default depends on the grant.
   uint64_t max_inflight_bytes = 4 * kMiB;
+  bool retained = false;   // The current values come first, and then END.
+  bool temporary = false;  // The cursor lives in memory, and ends with the subscription.
+  // The last stored message that is wanted, inclusive: `latest` (for "now"), an offset or a time.
+  std::optional<Position> until;
 };
 
 // Throws json::Error, which is a protocol_error.

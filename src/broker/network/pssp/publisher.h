@@ -37,6 +37,8 @@ class Publisher {
   // Takes publishes out of the window, whatever became of them.
   void on_answered(uint32_t count, uint64_t content_bytes);
 
+  void on_grants_changed() { likely_filter_ = 0; }
+
   // How many publishes have been put on their way to the persistence thread.
   uint64_t queued() const { return queued_; }
 

@@ -108,6 +108,12 @@ void Session::on_deadline(Instant now) {
   queue_.add_reply([](ByteBuffer& out) { wire::append_frame(out, FrameType::paused); });
 }
 
+void Session::change_grants(messages::PrincipalPtr principal) {
+  terms_.principal = std::move(principal);
+  publisher_.on_grants_changed();
+  subscriptions_.end_revoked();
+}
+
 void Session::excuse(Duration pause, Instant now) {
   last_heard_ = std::min(last_heard_ + pause, now);
 }

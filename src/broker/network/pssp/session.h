@@ -26,6 +26,8 @@ class Session final : Waiter {
   // The client is gone. The frames that did arrive are still handled, unless they have to wait long.
   void on_output_failed(std::string detail);
   void on_event(const messages::Event& event, const messages::EventBatch& batch);
+  // Holds the session to its principal's new filters and grants.
+  void change_grants(messages::PrincipalPtr principal);
   // The core stood still for `pause`, which does not count towards the keepalive.
   void excuse(Duration pause, Instant now);
 
@@ -104,7 +106,7 @@ class Session final : Waiter {
   // Adds the last frame, which is `error` unless that is null.
   void finish(const wire::Error* error);
 
-  const messages::Terms terms_;
+  messages::Terms terms_;
   WorkBudget& work_;
   StorageFeed& storage_;
   WaitingRoom& waiting_room_;

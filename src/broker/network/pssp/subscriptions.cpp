@@ -20,18 +20,14 @@ void Subscriptions::on_subscribe(std::string_view body) {
   const uint32_t id = wire::read_subscription_id(object);
   if (id <= highest_id_) throw ProtocolViolation(concat("subscriptionId must be higher than ", highest_id_));
   highest_id_ = id;
-  const auto refuse = [&](wire::Error error) {
-    error.subscription_id = id;
-    queue_.add_error(error, wire::Severity::non_fatal);
-  };
   wire::OrError<wire::Subscribe> parsed = wire::parse_subscribe(object);
-  if (const auto* refusal = std::get_if<wire::Error>(&parsed)) return refuse(*refusal);
+  if (const auto* refusal = std::get_if<wire::Error>(&parsed)) return send_refusal(id, *refusal);
   auto request = std::make_unique<wire::Subscribe>(std::get<wire::Subscribe>(std::move(parsed)));
   const wire::OrError<std::string> group = terms_.principal->authorize(*request);
-  if (const auto* refusal = std::get_if<wire::Error>(&group)) return refuse(*refusal);
+  if (const auto* refusal = std::get_if<wire::Error>(&group)) return send_refusal(id, *refusal);
   request->share_group = std::get<std::string>(group);
   entries_.try_emplace(id, id, queue_, owing_gaps_).first->second.requested =
-      std::make_unique<auth::Grant>(auth::Grant{request->filter, request->share_group});
+      std::make_unique<Interest>(Interest{request->filter, request->share_group});
   ++pending_;
   storage_.add_command(terms_.session, messages::Subscribe{std::move(request)});
 }
@@ -96,28 +92,30 @@ bool Subscriptions::check_delivery(uint32_t subscription_id, uint64_t delivery_i
 }
 
 void Subscriptions::on_subscribed(const messages::Subscribed& event) {
-  queue_.add_json(wire::FrameType::suback, suback_body(event));
   const auto found = entries_.find(event.subscription_id);
-  if (found == entries_.end()) return;
+  const bool is_revoked = found != entries_.end() && found->second.is_revoked;
+  if (!is_revoked) queue_.add_json(wire::FrameType::suback, suback_body(event));
+  if (found == entries_.end() || is_revoked) return;
   Entry& entry = found->second;
-  const std::unique_ptr<auth::Grant> grant = std::move(entry.requested);
+  const std::unique_ptr<Interest> interest = std::move(entry.requested);
   --pending_;
   if (entry.withdrawal) return;
-  const ChangeNumber change = grant->is_shared()
-                                  ? router_.add_member(entry.subscription, grant->filter, grant->share_group)
-                                  : router_.add_broadcast(entry.subscription, grant->filter);
+  const ChangeNumber change = router_.add(entry.subscription, *interest);
   held_for_ = std::max(held_for_.value_or(change), change);
   if (congested_) router_.set_congested(entry.subscription, true);
 }
 
 void Subscriptions::on_refused(uint32_t id, wire::Error error) {
-  if (const auto found = entries_.find(id); found != entries_.end()) end(found);
-  error.subscription_id = id;
-  queue_.add_error(error, wire::Severity::non_fatal);
+  if (const auto found = entries_.find(id); found != entries_.end()) {
+    if (found->second.is_revoked) return;
+    end(found);
+  }
+  send_refusal(id, std::move(error));
 }
 
 void Subscriptions::on_unsubscribed(uint32_t id) {
   const auto found = entries_.find(id);
+  if (found != entries_.end() && found->second.is_revoked) return end(found);
   // An entry that is still requested is younger than the UNSUBSCRIBE which this answers.
   if (found == entries_.end() || found->second.requested) return send_unsuback(id);
   Entry& entry = found->second;
@@ -128,7 +126,8 @@ void Subscriptions::on_unsubscribed(uint32_t id) {
 }
 
 void Subscriptions::on_deliveries(const messages::Deliveries& range, const messages::EventBatch& batch) {
-  if (const auto found = entries_.find(range.subscription_id); found != entries_.end()) {
+  const auto found = entries_.find(range.subscription_id);
+  if (found != entries_.end() && !found->second.is_revoked) {
     Entry& entry = found->second;
     for (const messages::Delivery& delivery : std::span(batch.deliveries).subspan(range.first, range.count)) {
       const SharedContent content{delivery.content, delivery.has_headers, batch.owners[delivery.owner]};
@@ -171,6 +170,21 @@ void Subscriptions::end_all() {
   held_for_.reset();
 }
 
+void Subscriptions::end_revoked() {
+  for (auto& [id, entry] : entries_) {
+    if (entry.withdrawal) continue;
+    const Interest interest = entry.requested ? *entry.requested : router_.interest_of(entry.subscription);
+    std::optional<wire::Error> refusal = interest.check_allowed(*terms_.principal);
+    if (!refusal) continue;
+    router_.remove(entry.subscription);
+    entry.subscription.report_missed();
+    entry.withdrawal = 0;
+    entry.is_revoked = true;
+    send_refusal(id, std::move(*refusal));
+    storage_.add_command(terms_.session, messages::Unsubscribe{id, false, false});
+  }
+}
+
 void Subscriptions::end(Entries::iterator position) {
   auto& [id, entry] = *position;
   entry.subscription.report_missed();
@@ -179,6 +193,11 @@ void Subscriptions::end(Entries::iterator position) {
   leaving_.erase({entry.withdrawal.value_or(0), id});
   for (; entry.unsubacks_due > 0; --entry.unsubacks_due) send_unsuback(id);
   entries_.erase(position);
+}
+
+void Subscriptions::send_refusal(uint32_t id, wire::Error error) {
+  error.subscription_id = id;
+  queue_.add_error(error, wire::Severity::non_fatal);
 }
 
 void Subscriptions::send_unsuback(uint32_t id) {

@@ -33,6 +33,8 @@ class Subscriptions {
   // Does what waited for the other cores, or for room in the send queue.
   void advance();
   void end_all();
+  // Ends those that the principal's grants no longer allow.
+  void end_revoked();
 
   bool takes_subscribe() const { return pending_ < kMaxPending; }
   bool has_had_any() const { return highest_id_ > 0; }
@@ -49,16 +51,19 @@ class Subscriptions {
         : subscription(id, queue, owing_gaps) {}
 
     Subscription subscription;
-    std::unique_ptr<auth::Grant> requested;  // What it asked for, until the persistence thread has answered.
+    std::unique_ptr<Interest> requested;  // What it asked for, until the persistence thread has answered.
     uint64_t last_delivery_id = 0;
     std::optional<ChangeNumber> withdrawal;  // Set by its first UNSUBSCRIBE.
-    uint64_t unsubacks_due = 0;              // They are sent once the withdrawal is in force.
+    uint32_t unsubacks_due = 0;              // They are sent once the withdrawal is in force.
+    // The client has been told that its grant is gone. The next Unsubscribed answers the core's own command.
+    bool is_revoked = false;
   };
   using Entries = std::map<uint32_t, Entry>;  // By subscription ID.
 
   // Returns false if the delivery is over, so that there is nothing to tell the persistence thread.
   bool check_delivery(uint32_t subscription_id, uint64_t delivery_id) const;
   void end(Entries::iterator position);
+  void send_refusal(uint32_t id, wire::Error error);
   void send_unsuback(uint32_t id);
 
   const messages::Terms& terms_;
