@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "broker/messages/mqtt_messages.h"
 #include "common/base/byte_buffer.h"
 #include "common/wire/frame.h"
 #include "common/wire/requests.h"
@@ -36,26 +37,39 @@ enum class Verdict : uint8_t {
   log_full,  // retention.max_bytes is reached, and a group is owed the oldest messages.
 };
 
+enum class PublishKind : uint8_t {
+  stored,       // QoS 1.
+  stored_once,  // MQTT's QoS 2. While its packet ID is not released, a repeat is acknowledged and not stored.
+  // QoS 0 that sets a retained value, or that must stay in order with one that did. It is not logged, and the
+  // persistence thread sends it to the subscriptions. Its verdict is `permitted`.
+  live,
+  release,  // MQTT's PUBREL, which has no content.
+};
+
 struct QueuedPublish {
   SessionId session;
-  uint64_t publish_id;
+  uint64_t publish_id;  // 0 for `live` and `release`.
   uint32_t expiry_seconds;
   uint32_t content_bytes;  // 0 unless permitted.
   Verdict verdict;
   bool has_headers;
+  bool retain = false;  // It becomes its topic's retained value, or with an empty payload clears that.
+  PublishKind kind = PublishKind::stored;
+  uint16_t packet_id = 0;  // For `stored_once` and `release`.
 };
 
 // A core starts a new batch once one holds this much.
 inline constexpr size_t kPublishBatchBytes = 256 * kKiB;
 
 struct PublishBatch {
-  std::vector<QueuedPublish> publishes;  // Every QoS 1 PUBLISH that parsed, in order.
+  std::vector<QueuedPublish> publishes;  // In the order of each session's publishing.
   ByteBuffer contents;                   // Their wire::Content::encoded, end to end.
 };
 
 // ---- Core to persistence: commands. They have a pipe of their own, so they never wait behind publishes.
 
 // A SUBSCRIBE, of either QoS, that parsed and is authorized. It is answered by Subscribed or Refused.
+// With `retained`, the values and RetainedEnd follow, and only then its other deliveries.
 struct Subscribe {
   std::unique_ptr<wire::Subscribe> request;  // With share_group set to the granted group.
 };
@@ -79,6 +93,9 @@ struct Nack {
   uint32_t delay_ms;
   uint64_t delivery_id;
   bool attempted;
+  // The message is not tried again: it is settled, and in a group it becomes a dead letter at once.
+  bool is_final = false;
+  std::unique_ptr<std::string> reason;  // The worker's own text, for the dead letter. Null for none.
 };
 struct Wait {
   uint32_t subscription_id;
@@ -114,15 +131,19 @@ struct SessionEnded {
 
 struct Command {
   SessionId session;
-  std::variant<Ack, Nack, Wait, Credit, ReadingPaused, Subscribe, Unsubscribe, Request, SessionEnded> action;
+  std::variant<Ack, Nack, Wait, Credit, ReadingPaused, Subscribe, Unsubscribe, Request, SessionEnded,
+               MqttBegin, MqttSubscribe, MqttUnsubscribe, MqttAnswer, MqttDisconnect>
+      action;
 };
 
 using CommandBatch = std::vector<Command>;
 
 // ---- Persistence to core. Events say what happened, and the core words them in its client's protocol.
 
-// Each publish is answered by exactly one of the next four events, in the order of publishing, through
-// CoreLink::answers. That takes it out of the session's window of unacknowledged publishes.
+// Each publish is answered by exactly one event, through CoreLink::answers. That takes it out of the
+// session's window of unacknowledged publishes. Those at QoS 1 and 2 get one of the next four, in the order
+// of publishing. Outside that order, a `live` one gets PublishDiscarded once it has been sent on, or
+// PublishRefused, and a `release` gets MqttCompleted or PublishDiscarded.
 
 struct Receipt {
   uint64_t publish_id;
@@ -154,12 +175,14 @@ struct PublishOutOfOrder {
 };
 
 struct Delivery {
-  // delivery_id is 0 for a stored message on its way to a QoS 0 subscription. That one costs no credit, and
-  // the core drops and counts it like any other QoS 0 message when the subscriber is slow.
+  // delivery_id is 0 for a message at QoS 0. That one costs no credit, and the core drops and counts it like
+  // any other QoS 0 message when the subscriber is slow. But a retained value that answers a SUBSCRIBE, which
+  // the stamp marks, always costs credit and is never dropped.
   wire::DeliveryStamp stamp;
   std::string_view content;  // Kept alive by EventBatch::owners.
   bool has_headers;
   uint32_t owner = 0;  // Which of EventBatch::owners holds the content.
+  MqttStamp mqtt;      // Only for an MQTT connection.
 };
 
 // A range of EventBatch::deliveries.
@@ -172,7 +195,7 @@ struct Deliveries {
 
 // The subscription's cursor lost messages that it was owed.
 struct Gap {
-  enum class Reason : uint8_t { retention, damaged };
+  enum class Reason : uint8_t { retention, damaged, erased };
 
   uint32_t subscription_id;
   Reason reason;
@@ -191,6 +214,16 @@ struct Subscribed {
   uint8_t qos;
   bool resumed;                        // The cursor existed already.
   std::unique_ptr<JoinedGroup> group;  // Null for a broadcast subscription.
+};
+
+// The subscription has been sent every retained value that it asked for.
+struct RetainedEnd {
+  uint32_t subscription_id;
+};
+
+// The subscription has been sent everything before its `until`.
+struct UntilReached {
+  uint32_t subscription_id;
 };
 
 // The subscription does not exist, or no longer: a limit, a full disk, a takeover, a deleted cursor. After a
@@ -224,7 +257,7 @@ struct EventBatch {
   std::vector<Event> events;
   std::vector<Delivery> deliveries;
   std::vector<Receipt> receipts;
-  // The log's rows. A send queue that keeps a reference to a delivery's content also keeps its row.
+  // Rows of the log, and retained values. A send queue that refers to a delivery's content keeps its owner.
   std::vector<std::shared_ptr<const void>> owners;
 };
 

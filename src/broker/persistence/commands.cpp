@@ -80,7 +80,10 @@ void Commands::apply(const messages::Command& command, Now now, store::Budget& b
                                              messages::Response{action.request->id, std::move(outcome)});
                  },
                  [](const messages::SessionEnded&) {},
-                 [&](const auto& action) { exchange_.apply(*session, action, now); },
+                 [&](const auto& action) {
+                   if constexpr (requires { exchange_.apply(*session, action, now); })
+                     exchange_.apply(*session, action, now);
+                 },
              },
              command.action);
 }
