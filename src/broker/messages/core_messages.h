@@ -212,8 +212,9 @@ struct JoinedGroup {
 struct Subscribed {
   uint32_t subscription_id;
   uint8_t qos;
-  bool resumed;                        // The cursor existed already.
-  std::unique_ptr<JoinedGroup> group;  // Null for a broadcast subscription.
+  bool resumed;                          // The cursor existed already.
+  std::unique_ptr<JoinedGroup> group;    // Null for a broadcast subscription.
+  std::optional<uint64_t> until_offset;  // The last offset that `until` asks for.
 };
 
 // The subscription has been sent every retained value that it asked for.

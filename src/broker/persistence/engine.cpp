@@ -13,22 +13,6 @@ constexpr int64_t kTurnBytes = 2 * kMiB;
 // How often to look whether the cores have let go of rows, while reading waits for that.
 constexpr auto kMemoryPoll = std::chrono::milliseconds(2);
 
-// What the audit trail says of `request` if it succeeds.
-store::AuditEntry audit_entry_for(const messages::Manage& request, Now now) {
-  const auto succeeded = [](const auto& action) {
-    return messages::Audit{std::string(action.kInfo.name), action.audit_target(), "ok"};
-  };
-  const messages::Audit audit = std::visit(
-      Overloaded{
-          succeeded,
-          [&](const messages::StorageOperation& operation) { return std::visit(succeeded, operation); },
-          [](const messages::WakeOperation&) { return messages::Audit(); },
-          [](const messages::Audit& given) { return given; },
-      },
-      request.action);
-  return {0, now.unix_ms(), request.actor, audit.action, audit.target, audit.outcome, audit.detail};
-}
-
 }  // namespace
 
 Engine::Engine(delivery::Settings settings, messages::StorageLinks& links, messages::MemoryBudget& memory,
@@ -148,6 +132,10 @@ void Engine::take_input(store::Budget& budget) {
 
 void Engine::take_requests(store::Budget& budget) {
   links_.replies.flush();
+  if (!is_stopping_) {
+    store::Budget for_due_work = budget.part(2);
+    manager_.step(now_, for_due_work);
+  }
   while (const std::optional<messages::ControlRequest> request = links_.requests.receive()) {
     handle(*request, budget);
     has_requests_left_ = budget.is_spent();
@@ -196,7 +184,7 @@ Instant Engine::next_deadline() const {
   if (has_work_now) return {};
   return std::min({dispatcher_.next_deadline(), ingest_.next_deadline(), letters_.next_deadline(),
                    retention_.next_deadline(now_), upkeep_.next_deadline(), backup_.next_deadline(),
-                   push_ ? push_->next_due() : kNever,
+                   manager_.next_deadline(now_), push_ ? push_->next_due() : kNever,
                    charged_bytes_ > 0 && memory_.is_tight() ? now_.steady + kMemoryPoll : kNever});
 }
 
@@ -235,37 +223,6 @@ void Engine::reply_when_durable(messages::ControlReply reply) {
     links_.replies.send(std::move(replies_.front()));
     replies_.pop_front();
   });
-}
-
-messages::Done Engine::manage(const messages::Manage& request, Now now) {
-  store::AuditEntry entry = audit_entry_for(request, now);
-  messages::Done done = perform(request, entry, now);
-  done.ticket = request.ticket;
-  if (const auto* refusal = std::get_if<wire::Error>(&done.outcome)) {
-    entry.outcome = refusal->code;
-    entry.detail = refusal->message;
-    store_.audit.add_if_room(store_.committer, entry);
-  }
-  return done;
-}
-
-messages::Done Engine::perform(const messages::Manage& request, const store::AuditEntry& entry, Now now) {
-  return std::visit(
-      Overloaded{
-          [&](const messages::Provision& action) { return directory_.provision(action, entry, now); },
-          [&](const messages::DeletePrincipal& action) { return directory_.erase(action, entry, now); },
-          [&](const messages::StorageOperation& action) {
-            return messages::Done{.outcome = operations_.run(action, entry, now)};
-          },
-          [](const messages::WakeOperation&) -> messages::Done {
-            abort_on_broken_invariant("handle() takes every WakeOperation", __FILE__, __LINE__);
-          },
-          [&](const messages::Audit&) {
-            store_.audit.add_if_room(store_.committer, entry);
-            return messages::Done{};
-          },
-      },
-      request.action);
 }
 
 bool Engine::save_progress() {

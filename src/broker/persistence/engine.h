@@ -6,9 +6,8 @@
 
 #include "broker/messages/memory_budget.h"
 #include "broker/persistence/commands.h"
-#include "broker/persistence/directory.h"
 #include "broker/persistence/ingest.h"
-#include "broker/persistence/operations.h"
+#include "broker/persistence/manager.h"
 #include "broker/persistence/upkeep.h"
 
 namespace pssp::persistence {
@@ -41,7 +40,7 @@ class Engine {
 
   // Carries out and audits any request but a WakeOperation, whose answer may have to wait. The result must
   // not be made known before the committer says that it is durable.
-  messages::Done manage(const messages::Manage& request, Now now);
+  messages::Done manage(const messages::Manage& request, Now now) { return manager_.manage(request, now); }
 
   messages::StorageStats& stats();
   store::Store& store() { return store_; }
@@ -61,7 +60,6 @@ class Engine {
 
   void handle(const messages::ControlRequest& request, store::Budget& budget);
   void reply_when_durable(messages::ControlReply reply);
-  messages::Done perform(const messages::Manage& request, const store::AuditEntry& entry, Now now);
   bool save_progress();
 
   delivery::Settings settings_;
@@ -92,9 +90,9 @@ class Engine {
                  settings_,
                  now_,
                  [this](auto postings) { on_stored(postings); }};
-  Directory directory_{store_, cursors_, exchange_, sessions_, push_.get()};
   recovery::Backup backup_{store_, [this] { save_progress(); }};
-  Operations operations_{store_, settings_, cursors_, exchange_, backup_};
+  Manager manager_{{store_, settings_, cursors_, exchange_, sessions_, push_.get(), backup_, stats_},
+                   [this](messages::Done done) { reply_when_durable(std::move(done)); }};
   Upkeep upkeep_{store_, settings_, cursors_, exchange_, ingest_, stats_};
 };
 

@@ -10,6 +10,7 @@ persistence_lib = static_library(
     'directory.cpp',
     'engine.cpp',
     'ingest.cpp',
+    'manager.cpp',
     'offline.cpp',
     'operations.cpp',
     'presence.cpp',
@@ -17,6 +18,6 @@ persistence_lib = static_library(
     'thread.cpp',
     'upkeep.cpp',
   ),
-  dependencies: [push_dep, recovery_dep],
+  dependencies: [config_dep, push_dep, recovery_dep],
 )
-persistence_dep = declare_dependency(link_with: persistence_lib, dependencies: [push_dep, recovery_dep])
+persistence_dep = declare_dependency(link_with: persistence_lib, dependencies: [config_dep, push_dep, recovery_dep])

@@ -27,6 +27,8 @@ messages::ControlReply Sessions::admit(const messages::Admit& request, Now now) 
       current->username != request.verified->username) {
     return refuse(wire::code::kCredentialsChanged, "the credentials were changed during the login");
   }
+  if (current->has_expired(now.unix_ms()))
+    return refuse(wire::code::kAuthenticationFailed, "the principal has expired");
 
   auto session = std::make_unique<Session>();
   Session* replaced = nullptr;
@@ -94,6 +96,19 @@ messages::Cut Sessions::cut_all(const std::string& client_id, wire::Error error,
   if (found == by_client_id_.end()) return order;
   for (const auto& [id, session] : found->second.sessions) {
     cut(*session, now);
+    order.sessions.push_back(id);
+  }
+  return order;
+}
+
+messages::Regrant Sessions::regrant(auth::Principal principal) {
+  std::string().swap(principal.password_hash);
+  messages::Regrant order{{}, std::make_shared<const auth::Principal>(std::move(principal))};
+  const auto found = by_client_id_.find(order.principal->client_id);
+  if (found == by_client_id_.end()) return order;
+  for (const auto& [id, session] : found->second.sessions) {
+    if (session->is_cut) continue;  // It may be a deleted principal's, with the same client ID.
+    session->principal = order.principal;
     order.sessions.push_back(id);
   }
   return order;

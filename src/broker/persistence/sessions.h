@@ -45,6 +45,8 @@ class Sessions {
 
   void cut(Session& session, Now now);
   messages::Cut cut_all(const std::string& client_id, wire::Error error, Now now);
+  // The principal's sessions stay, and are held to its new grants from here on.
+  messages::Regrant regrant(auth::Principal principal);
 
   // Both may release the session, which destroys it.
   void end(Session& session, const messages::SessionEnded& ending, Now now);
