@@ -15,18 +15,24 @@ namespace {
 constexpr std::string_view kAlpnList = "\x06pssp/1";
 constexpr std::string_view kClosedByPeer = "closed by the peer";
 constexpr size_t kTlsReadBytes = 16 * kKiB;
+constexpr const char* kTls12Ciphers = "ECDHE+AESGCM:ECDHE+CHACHA20";
+// A TLS 1.2 connection has one key, which may carry this many times what a TLS 1.3 key does before its
+// update.
+constexpr uint64_t kTls12KeyStretch = 4;
 
+template <TlsService kService>
 int select_protocol(SSL*, const unsigned char** chosen, unsigned char* chosen_size,
                     const unsigned char* offered, unsigned offered_size, void*) {
-  const std::string_view ours = kAlpnList.substr(1);
   for (ByteReader names({reinterpret_cast<const char*>(offered), offered_size}); !names.at_end();) {
-    if (names.take_sized<uint8_t>() == ours) {
-      *chosen = as_unsigned(ours.data());
-      *chosen_size = ours.size();
+    const std::string_view name = names.take_sized<uint8_t>();
+    if (kService == TlsService::pssp ? name == kAlpnList.substr(1) : name == "mqtt" || name == "http/1.1") {
+      *chosen = as_unsigned(name.data());
+      *chosen_size = name.size();
       return SSL_TLSEXT_ERR_OK;
     }
   }
-  return SSL_TLSEXT_ERR_ALERT_FATAL;
+  // Firmware that was written for a cloud's broker often names that cloud's own protocol.
+  return kService == TlsService::pssp ? SSL_TLSEXT_ERR_ALERT_FATAL : SSL_TLSEXT_ERR_NOACK;
 }
 
 bool has_agreed_on_protocol(const SSL* connection) {
@@ -49,9 +55,19 @@ Owned<SSL_CTX> new_tls_context(const SSL_METHOD* method) {
 
 }  // namespace
 
-TlsContext TlsContext::server(const std::string& certificate_file, const std::string& private_key_file) {
+TlsContext TlsContext::server(const std::string& certificate_file, const std::string& private_key_file,
+                              TlsService service) {
   Owned<SSL_CTX> context = new_tls_context(TLS_server_method());
-  SSL_CTX_set_alpn_select_cb(context.get(), select_protocol, nullptr);
+  if (service == TlsService::pssp) {
+    SSL_CTX_set_alpn_select_cb(context.get(), select_protocol<TlsService::pssp>, nullptr);
+  } else {
+    SSL_CTX_set_alpn_select_cb(context.get(), select_protocol<TlsService::mqtt>, nullptr);
+    SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
+    SSL_CTX_set_options(context.get(), SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET | SSL_OP_NO_COMPRESSION);
+    if (SSL_CTX_set_cipher_list(context.get(), kTls12Ciphers) != 1) {
+      throw Failure(concat("cannot set up TLS 1.2: ", take_openssl_error()));
+    }
+  }
   // Without a callback, OpenSSL would ask for a passphrase on the terminal.
   SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return -1; });
   if (SSL_CTX_use_certificate_chain_file(context.get(), certificate_file.c_str()) != 1) {
@@ -159,9 +175,24 @@ void TlsStream::note_result(int result) {
   }
 }
 
+bool TlsStream::is_tls_1_2() const {
+  return SSL_version(ssl_.get()) == TLS1_2_VERSION;
+}
+
+// Why OpenSSL is not to see this input, or "" if it may.
+std::string TlsStream::why_refuse(std::string_view from_socket) {
+  // The version is known only once the ClientHello has passed.
+  if (is_tls_1_2()) {
+    return bytes_under_key_ / kTls12KeyStretch < bytes_per_key_ ? ""
+                                                                : "the TLS 1.2 key is used up; connect again";
+  }
+  if (established_ || SSL_is_server(ssl_.get()) != 1 || hello_limit_.allows(from_socket)) return "";
+  return concat("a ClientHello may have ", HelloLimit::kMaxBytes, " bytes");
+}
+
 // The update goes out ahead of the next write, and the client answers it ahead of its own.
 void TlsStream::update_keys_if_due() {
-  if (bytes_under_key_ < bytes_per_key_) return;
+  if (bytes_under_key_ < bytes_per_key_ || is_tls_1_2()) return;
   if (SSL_key_update(ssl_.get(), SSL_KEY_UPDATE_REQUESTED) == 1) bytes_under_key_ = 0;
 }
 
@@ -174,11 +205,8 @@ bool TlsStream::certificate_rejected() const {
 }
 
 bool TlsStream::open(std::string_view from_socket, ByteBuffer& plaintext) {
+  if (error_.empty()) error_ = why_refuse(from_socket);
   if (!error_.empty()) return false;
-  if (!established_ && SSL_is_server(ssl_.get()) == 1 && !hello_limit_.allows(from_socket)) {
-    error_ = concat("a ClientHello may have ", HelloLimit::kMaxBytes, " bytes");
-    return false;
-  }
   input_ = from_socket;
   bytes_under_key_ += from_socket.size();
   if (!established_) continue_handshake();

@@ -11,12 +11,20 @@
 
 namespace pssp::crypto {
 
-// Settings for TLS 1.3 with ALPN pssp/1, without tickets or early data. Copies share them, on any thread,
+enum class TlsService {
+  // TLS 1.3, with ALPN pssp/1.
+  pssp,
+  // Also TLS 1.2, which is all that many microcontrollers have, with ECDHE and AEAD only. ALPN is optional.
+  mqtt,
+};
+
+// Settings for TLS, without tickets, early data or renegotiation. Copies share them, on any thread,
 // and a connection keeps its own alive, so a certificate can be replaced under running connections.
 class TlsContext {
  public:
   // Both throw a Failure that names the file. The certificate file is PEM, with the chain after the leaf.
-  static TlsContext server(const std::string& certificate_file, const std::string& private_key_file);
+  static TlsContext server(const std::string& certificate_file, const std::string& private_key_file,
+                           TlsService service = TlsService::pssp);
   // With an empty `ca_file`, the system's roots are trusted.
   static TlsContext client(const std::string& ca_file);
 
@@ -34,7 +42,8 @@ class TlsStream {
   // As much as an aes-only key may carry, and a sixth of what RFC 8446 allows AES-GCM.
   static constexpr uint64_t kBytesPerKey = uint64_t{1} << 36;
 
-  // OpenSSL never changes keys by itself, so the server does, for both directions.
+  // OpenSSL never changes keys by itself, so the server does, for both directions. TLS 1.2 cannot, so its
+  // connection ends instead, with the first input after four times as many bytes.
   explicit TlsStream(const TlsContext& server_context, uint64_t bytes_per_key = kBytesPerKey);
   // `server_name` is the host name or IP address that the certificate must be for.
   TlsStream(const TlsContext& client_context, const std::string& server_name);
@@ -55,6 +64,8 @@ class TlsStream {
   void attach(const TlsContext& context);
   void continue_handshake();
   void note_result(int result);
+  bool is_tls_1_2() const;
+  std::string why_refuse(std::string_view from_socket);
   void update_keys_if_due();
 
   // OpenSSL reads and writes the caller's buffers through these. Its own memory BIOs would cost a copy,
