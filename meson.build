@@ -36,12 +36,15 @@ abseil_dep = declare_dependency(
 argon2_dep = dependency('libargon2', version: '>= 20171227')
 boost_dep = dependency('boost', version: '>= 1.74')
 cli11_dep = dependency('CLI11', version: '>= 2.1.2')
+csv_dep = cpp.find_library('csv', has_headers: 'csv.h')
 http_parser_dep = cpp.find_library('http_parser')
 libcrypto_dep = dependency('libcrypto', version: '>= 3.0.0')
 libssl_dep = dependency('libssl', version: '>= 3.0.0')
 liburing_dep = dependency('liburing', version: '>= 2.3')
 simdjson_dep = dependency('simdjson', version: '>= 3.0.1')
 sqlite_dep = dependency('sqlite3', version: '>= 3.40.1')
+# Every release of wslay has the few functions that are used, and Debian's header misstates its version.
+wslay_dep = cpp.find_library('wslay', has_headers: 'wslay/wslay.h')
 xxhash_dep = dependency('libxxhash', version: '>= 0.8.1')
 ipsec_mb_dep = cpp.find_library(
   'IPSec_MB',

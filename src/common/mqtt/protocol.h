@@ -135,6 +135,15 @@ inline std::optional<FixedHeader> read_fixed_header(std::string_view stream) {
   return std::nullopt;
 }
 
+// 3.1.1 lets a client pad the length, and 5.0 does not (1.5.5).
+inline MaybeFault check_remaining_length(Version version, const FixedHeader& header) {
+  if (header.body_bytes > kMaxVarint) return malformed("the Remaining Length has more than four bytes");
+  if (version == Version::v5 && header.header_bytes != 1 + varint_bytes(header.body_bytes)) {
+    return malformed("the Remaining Length is longer than its value needs");
+  }
+  return std::nullopt;
+}
+
 // The flags of every packet but PUBLISH are fixed (2.1.3).
 constexpr uint8_t fixed_flags(PacketType type) {
   using enum PacketType;

@@ -18,6 +18,22 @@ struct Recipient {
 
 // In all of these, `text` becomes the Reason String if the client allows one, it is clean, and it fits.
 
+// What a successful CONNACK says. 3.1.1 has only the first member.
+struct Welcome {
+  bool session_present = false;
+  uint16_t receive_maximum = UINT16_MAX;
+  uint32_t max_packet_bytes = kMaxPacketBytes;
+  std::optional<uint32_t> session_expiry_seconds;  // Only if it is not what the client asked for.
+  std::string_view assigned_client_identifier;
+};
+
+// Returns false, and appends nothing, if the packet is larger than the client takes.
+bool append_connack(ByteBuffer& out, const Recipient& to, const Welcome& welcome);
+
+// A CONNACK that refuses. It appends nothing where 3.1.1 has no return code, since its server then just
+// closes.
+void append_connack(ByteBuffer& out, const Recipient& to, Reason reason, std::string_view text = {});
+
 // PUBACK, PUBREC, PUBREL or PUBCOMP. 3.1.1 has no reason there, so the caller closes instead of refusing.
 void append_ack(ByteBuffer& out, const Recipient& to, PacketType type, uint16_t packet_id,
                 Reason reason = Reason::success, std::string_view text = {});

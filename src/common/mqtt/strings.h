@@ -14,6 +14,10 @@ bool is_valid_string(std::string_view text);
 // What no receiver may refuse: UTF-8 without control characters and non-characters.
 bool is_clean_string(std::string_view text);
 
+inline bool has_wildcard(std::string_view text) {
+  return text.find_first_of("+#") != std::string_view::npos;
+}
+
 // The fault is `malformed_packet`, which ends the connection, or `topic_name_invalid` for a topic that is
 // only beyond PSSP's limits. An empty topic is a `protocol_error`, so resolve an alias first.
 MaybeFault check_topic(std::string_view topic);
