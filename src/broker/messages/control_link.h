@@ -22,13 +22,13 @@ namespace pssp::messages {
 // SessionClosed.
 struct Adopt {
   Terms terms;
-  std::optional<MqttTerms> mqtt;  // Absent for PSSP.
   UniqueFd socket;
   crypto::Transport transport;
-  ByteBuffer unsent;    // Output that is sealed already, and goes out first.
-  ByteBuffer greeting;  // The CONNACK frame, not yet sealed.
-  ByteBuffer opened;    // What the transport has yielded beyond CONNECT.
-  ByteBuffer received;  // Bytes from the socket that the transport has not been given.
+  ByteBuffer unsent;              // Output that is sealed already, and goes out first.
+  ByteBuffer greeting;            // The CONNACK, not yet sealed. MQTT's Session Present is the core's to set.
+  ByteBuffer opened;              // What the transport has yielded beyond CONNECT.
+  ByteBuffer received;            // Bytes from the socket that the transport has not been given.
+  std::optional<MqttTerms> mqtt;  // Absent for PSSP.
 };
 
 // Ends those of the sessions that are on this core with a fatal error. Answered by CutConfirmed.

@@ -33,6 +33,7 @@ enum class Verdict : uint8_t {
   // Found by the persistence thread:
   too_many_topics,
   too_many_topics_for_device,
+  retained_full,  // Its value would exceed retention.retained_max_bytes.
   disk_full,
   log_full,  // retention.max_bytes is reached, and a group is owed the oldest messages.
 };
@@ -250,7 +251,8 @@ struct Released {};
 struct Event {
   SessionId session;
   std::variant<Deliveries, PublishesStored, PublishRefused, PublishDiscarded, PublishOutOfOrder, Gap,
-               Subscribed, Refused, Unsubscribed, Response, Released>
+               Subscribed, Refused, Unsubscribed, Response, Released, RetainedEnd, UntilReached, MqttBegun,
+               MqttSubscribed, MqttUnsubscribed, MqttRelease, MqttCompleted>
       what;
 };
 

@@ -22,6 +22,7 @@ struct Forward {
   std::optional<MemberId> member;
   uint32_t first;  // A range of MeshBatch::contents, which several may share.
   uint32_t bytes;
+  uint32_t expiry_seconds;  // MQTT's, or 0.
   bool has_headers;
 };
 
@@ -47,7 +48,11 @@ struct MemberChange {
   MemberId member;
 };
 
-using RouteChange = std::variant<BroadcastChange, MemberChange>;
+// Changes nothing. A core takes a batch only when the fan-outs of the one before have finished, so confirming
+// this says that the messages of all earlier batches are with their subscriptions.
+struct Barrier {};
+
+using RouteChange = std::variant<BroadcastChange, MemberChange, Barrier>;
 
 // The receiver handles these in the order in which they are declared. So when it sees a change of its own
 // confirmed, it has already seen every message that was routed without that change.

@@ -3,11 +3,18 @@
 #include <algorithm>
 #include <system_error>
 
+#include "broker/network/pssp/session.h"
+
 namespace pssp::network {
 namespace {
 
 // A write to the socket may as well carry this much, even if less is due.
 constexpr size_t kLeastWorthSendingBytes = 16 * kKiB;
+
+std::unique_ptr<Session> begin_session(messages::Adopt& adopt, SessionParts& parts, SessionHost& host,
+                                       Instant now) {
+  return std::make_unique<PsspSession>(std::move(adopt.terms), parts, host, now);
+}
 
 }  // namespace
 
@@ -19,14 +26,14 @@ Connection::Connection(messages::Adopt& adopt, SessionParts& parts, io::EventLoo
       counters_(parts.counters),
       work_(parts.work),
       transport_(std::move(adopt.transport)),
-      session_(std::move(adopt.terms), parts, *this, loop.now()),
+      session_(begin_session(adopt, parts, *this, loop.now())),
       socket_(loop.attach(std::move(adopt.socket), *this)),
       timer_(agenda.timers, this),
       excused_(loop.time_paused()),
       input_moved_at_(loop.now()) {
   send(0, [&](ByteBuffer& output) { output.append(adopt.unsent.view()); });
-  session_.send_queue().add_reply([&](ByteBuffer& out) { out.append(adopt.greeting.view()); });
-  session_.input().append(adopt.opened.view());
+  session_->greet(adopt.greeting.view());
+  session_->input().append(adopt.opened.view());
   on_received(adopt.received.view());
 }
 
@@ -37,16 +44,16 @@ void Connection::attend() {
 
 void Connection::on_received(std::string_view bytes) {
   counters_.bytes_in += bytes.size();
-  if (!session_.is_open() || unreadable_) return;
+  if (!session_->is_open() || unreadable_) return;
   received_since_ += bytes.size();
-  if (received_since_ >= kProgressBytes || !session_.awaits_rest_of_frame()) {
+  if (received_since_ >= kProgressBytes || !session_->awaits_rest_of_frame()) {
     input_moved_at_ = loop_.now();
     received_since_ = 0;
   }
-  unreadable_ = !transport_.open(bytes, session_.input());
-  session_.on_input(loop_.now());
+  unreadable_ = !transport_.open(bytes, session_->input());
+  session_->on_input(loop_.now());
   if (unreadable_) {
-    session_.on_input_ended(
+    session_->on_input_ended(
         transport_.closed_by_peer() ? messages::reason::kConnectionLost : messages::reason::kBadRecord,
         std::string(transport_.error()));
   }
@@ -57,41 +64,41 @@ void Connection::on_received(std::string_view bytes) {
 
 void Connection::on_input_ended(int error) {
   input_ended_ = true;
-  session_.on_input_ended(messages::reason::kConnectionLost,
-                          error != 0 ? std::generic_category().message(error) : "");
+  session_->on_input_ended(messages::reason::kConnectionLost,
+                           error != 0 ? std::generic_category().message(error) : "");
 }
 
 void Connection::on_sent(size_t bytes) {
   counters_.bytes_out += bytes;
   output_moved_at_ = loop_.now();
-  session_.on_sent(bytes, loop_.now());
+  session_->on_sent(bytes, loop_.now());
 }
 
 void Connection::on_send_failed(int error) {
-  session_.on_output_failed(std::generic_category().message(error));
+  session_->on_output_failed(std::generic_category().message(error));
 }
 
 void Connection::on_ended(std::string_view reason, std::string detail) {
-  reports_.send(messages::SessionClosed{session_.id(), reason, std::move(detail)});
+  reports_.send(messages::SessionClosed{session_->id(), reason, std::move(detail)});
 }
 
 void Connection::advance() {
   excuse_pause();
-  session_.advance(loop_.now());
+  session_->advance(loop_.now());
 }
 
 void Connection::excuse_pause() {
   const Duration pause = loop_.time_paused() - excused_;
   if (pause == Duration::zero()) return;
   excused_ += pause;
-  session_.excuse(pause, loop_.now());
+  session_->excuse(pause, loop_.now());
   input_moved_at_ = std::min(input_moved_at_ + pause, loop_.now());
   output_moved_at_ = std::min(output_moved_at_ + pause, loop_.now());
 }
 
 void Connection::prepare_output() {
-  session_.complete_output();
-  const SendQueue& queue = session_.send_queue();
+  session_->complete_output();
+  const SendQueue& queue = session_->send_queue();
   if (queue.unsealed_bytes() <= queue.due_bytes() || queue.is_lagging() || !may_seal()) return;
   if (!sender_place_.is_in_line()) sender_place_.join(agenda_.senders, *this);
 }
@@ -99,7 +106,7 @@ void Connection::prepare_output() {
 size_t Connection::allow_sending(size_t bytes) {
   sender_place_.leave();
   attend();
-  SendQueue& queue = session_.send_queue();
+  SendQueue& queue = session_->send_queue();
   const size_t allowed = std::min({bytes, queue.unsealed_bytes(), queue.sealing_room()});
   queue.add_due_bytes(allowed);
   return allowed;
@@ -107,27 +114,27 @@ size_t Connection::allow_sending(size_t bytes) {
 
 void Connection::flush() {
   touched_ = false;
-  const size_t due_bytes = session_.send_queue().take_due_bytes();
-  if (!socket_) return session_.send_queue().discard();
+  const size_t due_bytes = session_->send_queue().take_due_bytes();
+  if (!socket_) return session_->send_queue().discard();
   if (may_seal()) seal_output(due_bytes);
-  set_paused(!session_.wants_input());
-  if (loop_.now() >= rest_at_ || session_.awaits_room_for_upload()) {
+  set_paused(!session_->wants_input());
+  if (loop_.now() >= rest_at_ || session_->awaits_room_for_upload()) {
     transport_.shrink();
     rest_at_ = kNever;
   }
-  if (session_.is_finished()) linger();
-  if (socket_) timer_.set_no_later_than(std::min({session_.deadline(), rest_at_, close_at_}));
+  if (session_->is_finished()) linger();
+  if (socket_) timer_.set_no_later_than(std::min({session_->deadline(), rest_at_, close_at_}));
 }
 
 // Whatever this leaves in the queue is not forgotten: the connection is among the senders, or its socket is
 // still to take something, which brings it back.
 void Connection::seal_output(size_t due_bytes) {
-  SendQueue& queue = session_.send_queue();
+  SendQueue& queue = session_->send_queue();
   const size_t wanted =
       due_bytes == 0 ? 0 : std::min(std::max(due_bytes, kLeastWorthSendingBytes), queue.unsealed_bytes());
   const size_t bytes =
       wanted == 0 ? 0 : std::min({wanted, queue.sealing_room(), WorkBudget::kOverdrawnBytes});
-  sending_finished_ = session_.is_finished() && bytes == queue.unsealed_bytes();
+  sending_finished_ = session_->is_finished() && bytes == queue.unsealed_bytes();
   if (bytes == 0 && !transport_.has_output() && !sending_finished_) return;
   send(bytes, [&](ByteBuffer& output) {
     output.reserve(bytes + (bytes / 128) + 64);  // With room for the heads and tags of the records.
@@ -140,7 +147,7 @@ void Connection::seal_output(size_t due_bytes) {
 }
 
 bool Connection::seal_at_once(std::string_view frames) {
-  if (!may_seal() || !session_.is_open()) return false;
+  if (!may_seal() || !session_->is_open()) return false;
   send(frames.size(), [&](ByteBuffer& output) { transport_.seal(frames, output); });
   attend();
   return true;
@@ -152,7 +159,7 @@ void Connection::send(size_t plain_bytes, Writer write) {
   ByteBuffer& output = socket_->output();
   const size_t before = output.size();
   write(output);
-  session_.send_queue().on_sealed(plain_bytes, output.size() - before);
+  session_->send_queue().on_sealed(plain_bytes, output.size() - before);
   socket_->flush();
   put_off_rest();
 }
@@ -165,7 +172,7 @@ void Connection::put_off_rest() {
 void Connection::linger() {
   const Instant now = loop_.now();
   if (close_at_ == kNever) close_at_ = now + kLinger;
-  if (now >= close_at_ || (input_ended_ && session_.send_queue().backlog_bytes() == 0)) close_socket();
+  if (now >= close_at_ || (input_ended_ && session_->send_queue().backlog_bytes() == 0)) close_socket();
 }
 
 void Connection::set_paused(bool paused) {
@@ -186,11 +193,11 @@ void Connection::close_socket() {
   set_paused(false);
   socket_.reset();
   sender_place_.leave();
-  session_.send_queue().discard();
+  session_->send_queue().discard();
 }
 
 std::optional<ChangeNumber> Connection::take_awaited_change() {
-  const std::optional<ChangeNumber> change = session_.awaited_change();
+  const std::optional<ChangeNumber> change = session_->awaited_change();
   if (!change || *change == reported_change_) return std::nullopt;
   reported_change_ = *change;
   return change;
@@ -200,9 +207,9 @@ bool Connection::has_stalled(Duration grace) {
   if (!socket_) return false;
   excuse_pause();
   const Instant now = loop_.now();
-  if (!paused_ && session_.awaits_rest_of_frame() && now - input_moved_at_ >= grace) return true;
+  if (!paused_ && session_->awaits_rest_of_frame() && now - input_moved_at_ >= grace) return true;
   // Asking the kernel costs a system call, which is spent only on a socket that has been full for a while.
-  if (!session_.send_queue().is_lagging() || now - output_moved_at_ < grace / 4) return false;
+  if (!session_->send_queue().is_lagging() || now - output_moved_at_ < grace / 4) return false;
   const size_t bytes_in_kernel = socket_->bytes_in_kernel();
   if (bytes_in_kernel != bytes_in_kernel_) output_moved_at_ = now;
   bytes_in_kernel_ = bytes_in_kernel;
@@ -210,9 +217,9 @@ bool Connection::has_stalled(Duration grace) {
 }
 
 void Connection::evict(const wire::Error& error) {
-  const bool holds_output = session_.send_queue().is_lagging();
-  session_.cut(error);
-  session_.advance(loop_.now());
+  const bool holds_output = session_->send_queue().is_lagging();
+  session_->cut(error);
+  session_->advance(loop_.now());
   if (holds_output) close_socket();
   attend();
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "broker/messages/control_link.h"
-#include "broker/network/pssp/session.h"
+#include "broker/network/session.h"
 #include "common/io/event_loop.h"
 #include "common/io/timer_queue.h"
 
@@ -33,7 +33,7 @@ class Connection final : io::SocketHandler, SessionHost {
   Connection(messages::Adopt& adopt, SessionParts& parts, io::EventLoop& loop, Agenda& agenda,
              io::Pipe<messages::CoreReport>& reports);
 
-  Session& session() { return session_; }
+  Session& session() { return *session_; }
 
   // Puts the connection among the touched, once.
   void attend() override;
@@ -49,7 +49,7 @@ class Connection final : io::SocketHandler, SessionHost {
   // Seals and sends; pauses or resumes reading; closes; and sets the timer.
   void flush();
 
-  bool is_done() const { return !socket_ && session_.is_released(); }
+  bool is_done() const { return !socket_ && session_->is_released(); }
   // The session's awaited route change, unless an earlier call has returned that.
   std::optional<ChangeNumber> take_awaited_change();
 
@@ -70,7 +70,7 @@ class Connection final : io::SocketHandler, SessionHost {
   void on_ended(std::string_view reason, std::string detail) override;
 
   void excuse_pause();
-  bool may_seal() const { return socket_ && !sending_finished_ && !session_.holds_output(); }
+  bool may_seal() const { return socket_ && !sending_finished_ && !session_->holds_output(); }
   void seal_output(size_t due_bytes);
   // `write` seals `plain_bytes` of frames into the ByteBuffer that it is given.
   template <typename Writer>
@@ -86,7 +86,7 @@ class Connection final : io::SocketHandler, SessionHost {
   messages::Counters& counters_;
   const WorkBudget& work_;
   crypto::Transport transport_;
-  Session session_;
+  const std::unique_ptr<Session> session_;
   io::SocketPtr socket_;  // Null once closed.
 
   // It is never later than the connection's deadline, and is moved on only when it falls due, so that traffic

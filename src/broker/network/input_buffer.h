@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "broker/network/uploads.h"
 #include "common/io/buffer_pool.h"
 
@@ -21,6 +23,7 @@ class InputBuffer {
     return bytes_;
   }
   std::string_view view() const { return bytes_.view(); }
+  std::span<char> span() { return {bytes_.data(), bytes_.size()}; }
 
   // Drops whole frames that have been handled.
   void consume(size_t bytes) {

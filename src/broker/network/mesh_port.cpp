@@ -42,6 +42,7 @@ inline messages::Forward& MeshPort::add_forward(Peer& peer, const wire::Content&
   messages::Forward& forward = peer.batch.forwards.emplace_back();
   forward.first = static_cast<uint32_t>(peer.batch.contents.size() - bytes);
   forward.bytes = static_cast<uint32_t>(bytes);
+  forward.expiry_seconds = expiry_seconds_;
   forward.has_headers = content.has_headers;
   return forward;
 }
@@ -59,6 +60,13 @@ ChangeNumber MeshPort::announce(const messages::RouteChange& change) {
     peer.has_news = true;
   }
   return ++last_change_;
+}
+
+ChangeNumber MeshPort::add_barrier() {
+  for (Peer& peer : peers_) {
+    if (!peer.batch.forwards.empty()) send(peer);
+  }
+  return announce(messages::Barrier{});
 }
 
 bool MeshPort::is_in_force(ChangeNumber change) const {

@@ -23,7 +23,10 @@ class MeshPort {
 
   // Starts a message. However often it is then forwarded to a core, it is copied for that core once, and the
   // core's broadcast subscriptions get it once.
-  void begin_message() { ++message_; }
+  void begin_message(uint32_t expiry_seconds) {
+    ++message_;
+    expiry_seconds_ = expiry_seconds;
+  }
   // Each returns false if the pipe to `core` is backed up. The message is taken all the same.
   bool forward_to_broadcast(size_t core, const wire::Content& content);
   bool forward_to_member(size_t core, messages::MemberId member, const wire::Content& content);
@@ -31,6 +34,8 @@ class MeshPort {
   void report_missed(size_t core, messages::Missed missed);
   // Tells every other core.
   ChangeNumber announce(const messages::RouteChange& change);
+  // Announces a Barrier, in a later batch than any message so far.
+  ChangeNumber add_barrier();
   ChangeNumber last_change() const { return last_change_; }
   bool is_in_force(ChangeNumber change) const;
 
@@ -63,8 +68,9 @@ class MeshPort {
 
   messages::MemoryAccount& memory_;
   messages::Counters& counters_;
-  std::vector<Peer> peers_;  // By core.
-  uint64_t message_ = 0;     // Numbers the calls of begin_message().
+  std::vector<Peer> peers_;      // By core.
+  uint64_t message_ = 0;         // Numbers the calls of begin_message().
+  uint32_t expiry_seconds_ = 0;  // The present message's.
   ChangeNumber last_change_ = 0;
 };
 

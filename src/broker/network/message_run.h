@@ -6,8 +6,17 @@
 
 namespace pssp::network {
 
-// Consecutive QoS 0 messages for the same subscriptions, as MESSAGE frames. They are encoded once. Each
-// subscription takes them in one piece, or keeps references to their contents, which never change.
+// What a QoS 0 message from an MQTT client has beside its content. Only MQTT subscriptions make use of it.
+struct LiveTraits {
+  uint64_t origin = 0;          // MqttTerms::origin, on the publisher's own core. Otherwise 0.
+  uint32_t expiry_seconds = 0;  // 0 for none.
+
+  bool operator==(const LiveTraits&) const = default;
+};
+
+// Consecutive QoS 0 messages with the same traits, for the same subscriptions. They are kept as PSSP's
+// MESSAGE frames, from which any other format is made once. Each subscription takes them in one piece, or
+// keeps references to their contents, which never change.
 class MessageRun {
  public:
   // Enough for all the messages of one record, and little enough to stay in the cache.
@@ -21,6 +30,12 @@ class MessageRun {
   // An empty run has room for anything.
   bool has_room_for(std::string_view content) const {
     return frames_.size() + kContentAt + content.size() <= kMaxBytes || empty();
+  }
+
+  // For an empty run. `number` is one that no other run of this core has had.
+  void begin(uint64_t number, const LiveTraits& traits) {
+    number_ = number;
+    traits_ = traits;
   }
 
   void add(std::string_view content, bool has_headers) {
@@ -40,6 +55,8 @@ class MessageRun {
     count_ = 0;
   }
 
+  uint64_t number() const { return number_; }
+  const LiveTraits& traits() const { return traits_; }
   bool empty() const { return count_ == 0; }
   size_t count() const { return count_; }
   size_t bytes() const { return frames_.size(); }
@@ -78,6 +95,8 @@ class MessageRun {
 
   messages::MemoryAccount& memory_;
   ByteBuffer frames_;
+  uint64_t number_ = 0;
+  LiveTraits traits_;
   size_t count_ = 0;
   size_t charged_bytes_ = 0;
   uint32_t subscription_id_ = 0;  // The one that the frames are addressed to now.

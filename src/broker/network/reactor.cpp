@@ -86,7 +86,8 @@ Instant Reactor::next_deadline() const {
 
 bool Reactor::take_events(EventReader& reader) {
   return reader.read([&](const messages::Event& event, const messages::EventBatch& batch) {
-    if (Connection* connection = find(event.session)) connection->session().on_event(event, batch);
+    if (Connection* connection = find(event.session))
+      connection->session().on_event(event, batch, loop_->now());
   });
 }
 

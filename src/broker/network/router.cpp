@@ -90,16 +90,16 @@ void Router::set_congested(const Subscription& subscription, bool congested) {
   announce(congested ? MemberChange::Kind::congested : MemberChange::Kind::relieved, *subscription.member_);
 }
 
-bool Router::publish(const wire::Content& content) {
+bool Router::publish(const wire::Content& content, const LiveTraits& traits) {
   bool may_go_on = true;
-  port_.begin_message();
+  port_.begin_message(traits.expiry_seconds);
   const std::span<Route* const> routes = routes_.match(content.topic);
-  broadcast(routes, content.encoded, content.has_headers);
+  broadcast(routes, content.encoded, content.has_headers, traits);
   for (Route* route : routes) {
     for (const uint32_t core : route->cores) {
       may_go_on &= port_.forward_to_broadcast(core, content);
     }
-    if (!route->groups.empty()) may_go_on &= publish_to_groups(*route, content);
+    if (!route->groups.empty()) may_go_on &= publish_to_groups(*route, content, traits);
   }
   return may_go_on && !stretch_has_fan_out_;
 }
@@ -113,14 +113,16 @@ std::optional<uint64_t> Router::end_stretch() {
   return finished_fan_outs_ + fan_outs_.size();
 }
 
-inline void Router::broadcast(std::span<Route* const> routes, std::string_view content, bool has_headers) {
+inline void Router::broadcast(std::span<Route* const> routes, std::string_view content, bool has_headers,
+                              const LiveTraits& traits) {
   // With a predicate, std::equal does not call memcmp for what is usually one pointer.
-  if (run_->empty() || !run_->has_room_for(content) ||
+  if (run_->empty() || !run_->has_room_for(content) || run_->traits() != traits ||
       !std::equal(routes.begin(), routes.end(), run_routes_.begin(), run_routes_.end(), std::equal_to())) {
     end_run();
     if (std::all_of(routes.begin(), routes.end(), [](Route* route) { return route->broadcast.empty(); }))
       return;
     run_routes_.assign(routes.begin(), routes.end());
+    run_->begin(++runs_, traits);
   }
   run_->add(content, has_headers);
 }
@@ -155,13 +157,13 @@ void Router::advance_fan_outs() {
   }
 }
 
-bool Router::publish_to_groups(Route& route, const wire::Content& content) {
+bool Router::publish_to_groups(Route& route, const wire::Content& content, const LiveTraits& traits) {
   bool may_go_on = true;
   for (auto& [name, group] : route.groups) {
     if (group.seats.empty()) continue;
     const Seat& seat = group.seats.choose(content.encoded, work_);
     if (seat.local != nullptr) {
-      offer_to_member(*seat.local, content.encoded, content.has_headers);
+      offer_to_member(*seat.local, content.encoded, content.has_headers, traits);
     } else {
       may_go_on &= port_.forward_to_member(seat.core, seat.member, content);
     }
@@ -169,15 +171,17 @@ bool Router::publish_to_groups(Route& route, const wire::Content& content) {
   return may_go_on;
 }
 
-void Router::offer_to_member(Subscription& member, std::string_view content, bool has_headers) {
+void Router::offer_to_member(Subscription& member, std::string_view content, bool has_headers,
+                             const LiveTraits& traits) {
   end_run();
   if (content.size() < SendQueue::kWorthARecordBytes) {
-    counters_.dropped += member.offer({content, has_headers, nullptr}) ? 0 : 1;
+    counters_.dropped += member.offer({content, has_headers, nullptr}, traits) ? 0 : 1;
     return;
   }
   if (content.data() != member_content_) {
     member_content_ = content.data();
     member_run_ = std::make_shared<MessageRun>(memory_);
+    member_run_->begin(++runs_, traits);
     member_run_->add(content, has_headers);
     member_run_->charge();
   }
@@ -234,10 +238,13 @@ void Router::apply(uint32_t core, const messages::MeshBatch& batch) {
 }
 
 void Router::apply(const messages::Forward& forward, std::string_view content) {
-  if (!forward.member) return broadcast(routes_.match(wire::topic_of(content)), content, forward.has_headers);
+  const LiveTraits traits{.expiry_seconds = forward.expiry_seconds};
+  if (!forward.member) {
+    return broadcast(routes_.match(wire::topic_of(content)), content, forward.has_headers, traits);
+  }
   const Member& member = members_[*forward.member];
   if (member.subscription != nullptr)
-    return offer_to_member(*member.subscription, content, forward.has_headers);
+    return offer_to_member(*member.subscription, content, forward.has_headers, traits);
   // The member's connection ended while this was on the way. Another member may have the publisher's later
   // messages already, so passing it on would break their order.
   ++counters_.dropped;

@@ -21,10 +21,8 @@ class Router {
 
   // ---- Subscriptions
 
-  // Once the change that these return is in force, the subscription sees every publish on every core.
+  // Once the change that this returns is in force, the subscription sees every publish on every core.
   ChangeNumber add(Subscription& subscription, const Interest& interest);
-  ChangeNumber add_broadcast(Subscription& subscription, std::string_view filter);
-  ChangeNumber add_member(Subscription& subscription, std::string_view filter, std::string_view share_group);
   // Routes nothing new to the subscription. What other cores have sent to it, as a member of a group, has
   // arrived once the change returned is in force.
   ChangeNumber withdraw(Subscription& subscription);
@@ -39,10 +37,14 @@ class Router {
   // ---- Publishing
 
   // Returns false if the publisher has to end its stretch, and then wait for its fan-outs and for the mesh.
-  bool publish(const wire::Content& content);
+  bool publish(const wire::Content& content, const LiveTraits& traits);
+  // The next message may have other contents at the address of the last.
+  void forget_content() { member_content_ = nullptr; }
   // Returns the number of the stretch's last fan-out, if it has any.
   std::optional<uint64_t> end_stretch();
   bool has_finished(uint64_t fan_out) const { return fan_out <= finished_fan_outs_; }
+  // Once this is in force, all that was sent to other cores before it has reached their subscriptions.
+  ChangeNumber add_barrier() { return port_.add_barrier(); }
   bool is_mesh_backed_up() const { return port_.is_backed_up(); }
 
   // ---- The turn
@@ -71,15 +73,21 @@ class Router {
     messages::MemberId member;
   };
 
+  ChangeNumber add_broadcast(Subscription& subscription, std::string_view filter);
+  ChangeNumber add_member(Subscription& subscription, std::string_view filter, std::string_view share_group);
+
   // Adds a message to the run for this core's broadcast subscriptions of `routes`.
-  void broadcast(std::span<Route* const> routes, std::string_view content, bool has_headers);
+  void broadcast(std::span<Route* const> routes, std::string_view content, bool has_headers,
+                 const LiveTraits& traits);
   void end_run() {
     if (!run_->empty()) offer_run();
   }
   [[gnu::noinline]] void offer_run();
   // Returns false if that has backed up the mesh.
-  [[gnu::noinline]] bool publish_to_groups(Route& route, const wire::Content& content);
-  void offer_to_member(Subscription& member, std::string_view content, bool has_headers);
+  [[gnu::noinline]] bool publish_to_groups(Route& route, const wire::Content& content,
+                                           const LiveTraits& traits);
+  void offer_to_member(Subscription& member, std::string_view content, bool has_headers,
+                       const LiveTraits& traits);
   // Returns false if the group has no member to report to.
   bool report_missed(Group& group, uint64_t messages);
 
@@ -87,6 +95,7 @@ class Router {
   void apply(uint32_t core, const messages::MeshBatch& batch);
   void apply(uint32_t core, const messages::BroadcastChange& change);
   void apply(uint32_t core, const messages::MemberChange& change);
+  void apply(uint32_t /*core*/, const messages::Barrier& /*change*/) {}
   void apply(const messages::Forward& forward, std::string_view content);
 
   Route& route_for(std::string_view filter);
@@ -105,6 +114,7 @@ class Router {
 
   std::shared_ptr<MessageRun> run_;  // The one that is being gathered.
   std::vector<Route*> run_routes_;   // Where it goes. Stale while it is empty.
+  uint64_t runs_ = 0;                // How many have been begun.
   // The last large message of this stretch that went to a member: where it lay, and the copy that groups
   // share.
   const char* member_content_ = nullptr;

@@ -41,23 +41,19 @@ bool SendQueue::add_messages(std::string_view frames, size_t count) {
   return true;
 }
 
-void SendQueue::add_reference(uint32_t subscription_id, const wire::DeliveryStamp& stamp,
-                              const SharedContent& content) {
-  const size_t content_bytes = content.bytes.size();
-  const size_t head_bytes = copy_in([&](ByteBuffer& out) {
-    wire::append_message_head(out, subscription_id, stamp, content_bytes, content.has_headers);
-  });
-  references_.push_back({copied_.size() - copied_among_references_, content.bytes, content.owner});
+void SendQueue::add_reference(size_t head_bytes, std::string_view body,
+                              const std::shared_ptr<const void>& owner, bool has_credit) {
+  references_.push_back({copied_.size() - copied_among_references_, body, owner});
   copied_among_references_ = copied_.size();
-  set_backlog(unsealed_bytes_ + content_bytes, unsent_bytes_);
+  set_backlog(unsealed_bytes_ + body.size(), unsent_bytes_);
   common_.memory.charge(kReferenceBytes);
   common_.work.spend(WorkBudget::kVisitCost);
   // Credit bounds what waits at QoS 1, so that can be left to the line of senders. At QoS 0 nothing but the
   // work budget keeps a publisher from outrunning the core, and overflowing the queues of clients that keep
   // up.
-  if (stamp.delivery_id != 0) return;
-  make_due(head_bytes + content_bytes);
-  common_.work.spend(content_bytes);
+  if (has_credit) return;
+  make_due(head_bytes + body.size());
+  common_.work.spend(body.size());
 }
 
 size_t SendQueue::live_buffer_bytes() const {

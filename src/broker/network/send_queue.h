@@ -63,18 +63,23 @@ class SendQueue {
   void add_error(const wire::Error& error, wire::Severity severity);
   void add_json(wire::FrameType type, const json::Object& body);
 
-  void add_message(uint32_t subscription_id, const wire::DeliveryStamp& stamp, const SharedContent& content) {
+  // A message is what `write_head` appends to a ByteBuffer, followed by `body`. If `owner` is null, the body
+  // is copied. `has_credit` says that the persistence thread's credit has paid for it.
+  template <typename Writer>
+  void add_message(Writer write_head, std::string_view body, const std::shared_ptr<const void>& owner,
+                   bool has_credit) {
     ++common_.counters.messages_out;
-    const size_t bytes = content.bytes.size();
-    if (content.owner && !is_better_copied(bytes, bytes))
-      return add_reference(subscription_id, stamp, content);
+    if (owner && !is_better_copied(body.size(), body.size())) {
+      return add_reference(copy_in(write_head), body, owner, has_credit);
+    }
     make_due(copy_in([&](ByteBuffer& out) {
-      wire::append_message(out, subscription_id, stamp, content.bytes, content.has_headers);
+      write_head(out);
+      out.append(body);
     }));
   }
 
-  // Takes `count` QoS 0 MESSAGE frames in one piece. Returns false, and takes nothing, if they are better
-  // added one by one, as references.
+  // Takes `count` QoS 0 messages, ready to send, in one piece. Returns false, and takes nothing, if they are
+  // better added one by one, as references.
   bool add_messages(std::string_view frames, size_t count);
 
   // ---- Limits
@@ -131,7 +136,7 @@ class SendQueue {
   void discard();
 
  private:
-  // The content of a message whose head is in `copied_`.
+  // The body of a message whose head is in `copied_`.
   struct Reference {
     size_t copied_ahead;  // How many bytes of `copied_` come between the reference before and this one.
     std::string_view bytes;
@@ -183,8 +188,8 @@ class SendQueue {
            (each_bytes < kWorthARecordBytes && backlog_bytes() + total_bytes <= kGatheredBytes &&
             total_bytes <= common_.memory.spare_bytes());
   }
-  void add_reference(uint32_t subscription_id, const wire::DeliveryStamp& stamp,
-                     const SharedContent& content);
+  void add_reference(size_t head_bytes, std::string_view body, const std::shared_ptr<const void>& owner,
+                     bool has_credit);
 
   size_t live_buffer_bytes() const;
   // The longest piece at the front of the queue that lies in one place, and the removal of its first `bytes`.

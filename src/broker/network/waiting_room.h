@@ -15,7 +15,7 @@ enum class Obstacle : uint8_t {
   // For these, sessions wait in the WaitingRoom.
   work,      // The next turn's work budget.
   commands,  // Room in the pipe of commands to the persistence thread.
-  mesh,      // Room in the pipes to the other cores.
+  mesh,      // The other cores: room in the pipes to them, or their catching up.
   fan_out,   // Its last QoS 0 messages to reach all their subscriptions.
   upload,    // Memory for a large frame.
   // For this, they wait in their principal's Throttle.
@@ -23,10 +23,15 @@ enum class Obstacle : uint8_t {
   // For this, in their principal's Uploads::Share.
   own_uploads,  // The end of a large frame on another of the principal's connections.
   // These end with an event of the session's own.
-  answers,  // The persistence thread's answers to what the session has sent.
-  client,   // The client, which has to read its replies.
+  answers,   // The persistence thread's answers to what the session has sent.
+  client,    // The client, which has to read its replies.
+  greeting,  // The persistence thread's word that the CONNACK may be sent.
   none,
 };
+
+inline bool ends_with_own_event(Obstacle obstacle) {
+  return obstacle >= Obstacle::answers && obstacle != Obstacle::none;
+}
 
 // A session, as those see it for whom it waits.
 class Waiter {

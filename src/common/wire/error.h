@@ -11,6 +11,8 @@
 namespace pssp::wire {
 
 namespace code {
+// Only MQTT has it, where nothing may be sent again on the same connection.
+inline constexpr std::string_view kAckTimeout = "ack_timeout";
 inline constexpr std::string_view kAlreadyExists = "already_exists";
 inline constexpr std::string_view kAuthenticationFailed = "authentication_failed";
 inline constexpr std::string_view kAuthenticationTimeout = "authentication_timeout";

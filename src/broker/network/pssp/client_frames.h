@@ -18,7 +18,7 @@ inline std::optional<FrameRule> rule_for(wire::FrameType type, size_t max_payloa
   using namespace wire;
   switch (type) {
     case FrameType::publish:
-      return {{"PUBLISH", flag::kQos1 | flag::kHeaders | flag::kExpiry,
+      return {{"PUBLISH", flag::kQos1 | flag::kHeaders | flag::kExpiry | flag::kRetained,
                max_payload_bytes + kMaxPublishOverheadBytes}};
     case FrameType::msgack:
       return {{"MSGACK", 0, kMaxControlFrameBytes}};

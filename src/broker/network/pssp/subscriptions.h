@@ -1,24 +1,25 @@
 #pragma once
 
-#include <absl/container/btree_set.h>
-
 #include <map>
 
+#include "broker/network/pssp/subscription.h"
 #include "broker/network/session_parts.h"
+#include "broker/network/session_routes.h"
 
 namespace pssp::network {
 
 // One session's subscriptions, from SUBSCRIBE to UNSUBACK. The persistence thread decides whether each
 // exists; this keeps the router in step, and checks the IDs that the client names.
-class Subscriptions {
+class PsspSubscriptions {
  public:
   // A further SUBSCRIBE waits until one of these has been answered.
   static constexpr size_t kMaxPending = 256;
 
-  Subscriptions(const messages::Terms& terms, SessionParts& parts, SendQueue& queue);
+  PsspSubscriptions(const messages::Terms& terms, SessionParts& parts, SessionRoutes& routes)
+      : terms_(terms), parts_(parts), routes_(routes) {}
 
   // The client's frames. They throw a ProtocolViolation, or a json::Error.
-  void on_subscribe(std::string_view body);
+  void on_subscribe(std::string_view body, Instant now);
   void on_unsubscribe(std::string_view body);
   void on_ack(std::string_view body);
   void on_nack(std::string_view body, uint8_t flags);
@@ -26,7 +27,9 @@ class Subscriptions {
 
   // The persistence thread's events.
   void on_subscribed(const messages::Subscribed& event);
-  void on_refused(uint32_t id, wire::Error error);
+  void on_refused(uint32_t id, const wire::Error& error, Instant now);
+  // `of` is the member of that name in END.
+  void on_end(uint32_t id, std::string_view of);
   void on_unsubscribed(uint32_t id);
   void on_deliveries(const messages::Deliveries& range, const messages::EventBatch& batch);
 
@@ -38,23 +41,19 @@ class Subscriptions {
 
   bool takes_subscribe() const { return pending_ < kMaxPending; }
   bool has_had_any() const { return highest_id_ > 0; }
-  // The send queue holds a SUBACK, and some core does not yet route to that subscription.
-  bool holds_output() const { return held_for_.has_value(); }
-  // The earliest route change for which advance() has to be called, once it is in force.
-  std::optional<ChangeNumber> awaited_change() const;
-  // Whether advance() has something to do once the socket has taken more.
-  bool awaits_room() const { return congested_ || !owing_gaps_.empty(); }
 
  private:
   struct Entry {
-    Entry(uint32_t id, SendQueue& queue, io::Line<Subscription>& owing_gaps)
-        : subscription(id, queue, owing_gaps) {}
+    Entry(uint32_t id, SessionRoutes& routes) : subscription(id, routes.queue(), routes.owing_gaps()) {}
 
-    Subscription subscription;
-    std::unique_ptr<Interest> requested;  // What it asked for, until the persistence thread has answered.
+    PsspSubscription subscription;
+    std::unique_ptr<Interest> interest;  // Null once the router has it.
     uint64_t last_delivery_id = 0;
-    std::optional<ChangeNumber> withdrawal;  // Set by its first UNSUBSCRIBE.
-    uint32_t unsubacks_due = 0;              // They are sent once the withdrawal is in force.
+    ChangeNumber withdrawal = 0;  // Only if `is_withdrawn`.
+    uint32_t unsubacks_due = 0;   // They are sent once the withdrawal is in force.
+    bool is_pending = true;       // The persistence thread has not answered its SUBSCRIBE.
+    bool is_live = true;          // It wants QoS 0 messages.
+    bool is_withdrawn = false;    // By its first UNSUBSCRIBE, or by being revoked.
     // The client has been told that its grant is gone. The next Unsubscribed answers the core's own command.
     bool is_revoked = false;
   };
@@ -62,24 +61,18 @@ class Subscriptions {
 
   // Returns false if the delivery is over, so that there is nothing to tell the persistence thread.
   bool check_delivery(uint32_t subscription_id, uint64_t delivery_id) const;
+  // Null if the client has been told that the subscription is over.
+  Entry* find(uint32_t id);
   void end(Entries::iterator position);
   void send_refusal(uint32_t id, wire::Error error);
   void send_unsuback(uint32_t id);
 
   const messages::Terms& terms_;
-  messages::Counters& counters_;
-  Router& router_;
-  StorageFeed& storage_;
-  SendQueue& queue_;
-
-  io::Line<Subscription> owing_gaps_;
+  SessionParts& parts_;
+  SessionRoutes& routes_;
   Entries entries_;
-  // The entries whose UNSUBACKs wait for the other cores, as their withdrawal and their ID.
-  absl::btree_set<std::pair<ChangeNumber, uint32_t>> leaving_;
-  std::optional<ChangeNumber> held_for_;  // No output leaves until this is in force.
   uint32_t highest_id_ = 0;
-  uint32_t pending_ = 0;    // How many entries the persistence thread has not answered.
-  bool congested_ = false;  // What the other cores have been told about this session's members of groups.
+  uint32_t pending_ = 0;  // How many entries the persistence thread has not answered.
 };
 
 }  // namespace pssp::network

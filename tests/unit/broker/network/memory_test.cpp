@@ -88,7 +88,9 @@ TEST_CASE("copies and references leave in order, wherever the pieces are cut") {
   };
   for (uint64_t id = 1; id <= 600; ++id) {
     const auto content = std::make_shared<std::string>(1 + (random() % (size_t{2} << (random() % 16))), id);
-    queue.add_message(7, {id}, {*content, false, content});
+    queue.add_message(
+        [&](ByteBuffer& out) { wire::append_message_head(out, 7, {id}, content->size(), false); }, *content,
+        content, true);
     queue.add_cost(1);
     wire::append_message(expected, 7, {id}, *content, false);
     if (random() % 8 == 0) send_piece(random() % (size_t{2} << (random() % 18)));

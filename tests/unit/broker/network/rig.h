@@ -50,7 +50,7 @@ struct Client final : SessionHost {
 
   const Instant& now;
   WorkBudget& work;
-  Session session;
+  PsspSession session;
   bool reads = true;
   bool keeps_frames = true;
   size_t unread_bytes = 0;
@@ -83,7 +83,7 @@ struct ManualCore {
   void tell(const messages::EventBatch& batch) {
     for (const messages::Event& event : batch.events) {
       for (Client& client : clients) {
-        if (client.session.id() == event.session) client.session.on_event(event, batch);
+        if (client.session.id() == event.session) client.session.on_event(event, batch, now);
       }
     }
   }

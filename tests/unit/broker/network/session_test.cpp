@@ -99,7 +99,7 @@ TEST_CASE("neighbouring acknowledgements are joined, and a delay is cut to an ho
   REQUIRE(acks.size() == 2);
   CHECK(acks[0].count == 3);
   CHECK(acks[1].first_delivery_id == 5);
-  const messages::Nack nack = rig.cores[0].commands_of<messages::Nack>().at(0);
+  const auto& nack = std::get<messages::Nack>(rig.cores[0].commands.back().action);
   CHECK(nack.delay_ms == 3'600'000);
   CHECK_FALSE(nack.attempted);
 }
@@ -229,16 +229,17 @@ TEST_CASE("a clean stop sends the PUBACKs that are due before its error") {
 TEST_CASE("unanswered subscribes and requests are bounded") {
   Rig rig;
   Client& subscribing = rig.connect();
-  for (uint32_t id = 1; id <= Subscriptions::kMaxPending + 1; ++id) subscribing.send(subscribe(id, "news/#"));
+  for (uint32_t id = 1; id <= PsspSubscriptions::kMaxPending + 1; ++id)
+    subscribing.send(subscribe(id, "news/#"));
   CHECK_FALSE(subscribing.session.wants_input());
   Client& asking = rig.connect();
-  for (size_t id = 0; id <= Session::kMaxPendingRequests; ++id) {
+  for (size_t id = 0; id <= PsspSession::kMaxPendingRequests; ++id) {
     CHECK(asking.session.wants_input());
     asking.send(frame(FrameType::request, R"({"id":1})"));
   }
   CHECK_FALSE(asking.session.wants_input());
   rig.settle();
-  CHECK(subscribing.frames.size() == Subscriptions::kMaxPending + 1);
+  CHECK(subscribing.frames.size() == PsspSubscriptions::kMaxPending + 1);
 }
 
 TEST_CASE("an UNSUBSCRIBE for an ID that is used only afterwards does not end that subscription") {

@@ -1,20 +1,17 @@
-#include "broker/network/pssp/publisher.h"
+#include "broker/network/publisher.h"
 
-#include "broker/network/pssp/answers.h"
+#include "broker/network/refusals.h"
 #include "common/wire/topic.h"
 
 namespace pssp::network {
 
-using messages::Verdict;
-
-Publisher::Publisher(const messages::Terms& terms, SessionParts& parts, SendQueue& queue)
+Publisher::Publisher(const messages::Terms& terms, SessionParts& parts)
     : terms_(terms),
       memory_(parts.memory),
       counters_(parts.counters),
       router_(parts.router),
       publishes_(parts.publishes),
       uploads_(parts.uploads),
-      queue_(queue),
       tenant_(parts.tenants.join(terms)) {}
 
 Publisher::~Publisher() {
@@ -22,8 +19,8 @@ Publisher::~Publisher() {
   if (last_upload_ != 0) uploads_.remove_unanswered();
 }
 
-bool Publisher::pay(const wire::FrameHeader& header, const Waiter& session, Instant now) {
-  is_paid_ = tenant_->throttle.admit(session, wire::kFrameHeaderBytes + header.body_bytes, now);
+bool Publisher::pay(size_t frame_bytes, const Waiter& session, Instant now) {
+  is_paid_ = tenant_->throttle.admit(session, frame_bytes, now);
   if (!is_paid_ && !is_throttled_) ++counters_.throttles;
   is_throttled_ = !is_paid_;
   return is_paid_;
@@ -49,6 +46,17 @@ Obstacle Publisher::obstacle_to_routing() {
   return Obstacle::none;
 }
 
+Obstacle Publisher::obstacle_to_detour() {
+  if (live_path_ == LivePath::router) {
+    if (const Obstacle obstacle = obstacle_to_routing(); obstacle != Obstacle::none) return obstacle;
+    barrier_ = router_.add_barrier();
+    live_path_ = LivePath::draining;
+  }
+  if (live_path_ == LivePath::draining && !router_.is_in_force(barrier_)) return Obstacle::mesh;
+  live_path_ = LivePath::storage;
+  return obstacle_to_queueing();
+}
+
 void Publisher::end_stretch() {
   permitted_topic_ = {};
   if (const std::optional<uint64_t> fan_out = router_.end_stretch()) {
@@ -57,24 +65,26 @@ void Publisher::end_stretch() {
   }
 }
 
-void Publisher::publish(const wire::Publish& publish, size_t frame_bytes, Instant now) {
-  is_paid_ = false;
-  tenant_->published.add({1, frame_bytes});
-  ++counters_.messages_in;
-  const Verdict verdict = judge(publish);
-  const bool permitted = verdict == Verdict::permitted;
-  if (!permitted) ++counters_.refused;
+bool Publisher::permits(std::string_view topic) {
+  if (!terms_.principal->may_publish(topic, likely_filter_)) return false;
+  permitted_topic_ = topic;
+  return true;
+}
 
-  if (publish.publish_id == 0) {
-    if (!permitted) return refuse_live(verdict, publish.content.topic, now);
-    if (!router_.publish(publish.content)) is_held_back_ = true;
-    return;
-  }
-  const std::string_view content = permitted ? publish.content.encoded : std::string_view();
-  publishes_.add(tenant_->share,
-                 {terms_.session, publish.publish_id, publish.expiry_seconds,
-                  static_cast<uint32_t>(content.size()), verdict, publish.content.has_headers},
-                 content, now);
+void Publisher::queue_live(const wire::Content& content, uint32_t expiry_seconds, bool retain, Instant now) {
+  queue({.session = terms_.session,
+         .publish_id = 0,
+         .expiry_seconds = expiry_seconds,
+         .content_bytes = static_cast<uint32_t>(content.encoded.size()),
+         .verdict = messages::Verdict::permitted,
+         .has_headers = content.has_headers,
+         .retain = retain,
+         .kind = messages::PublishKind::live},
+        content.encoded, now);
+}
+
+void Publisher::queue(const messages::QueuedPublish& publish, std::string_view content, Instant now) {
+  publishes_.add(tenant_->share, publish, content, now);
   ++queued_;
   const PublishQueue::Load load{1, content.size()};
   unanswered_.add(load);
@@ -99,22 +109,21 @@ void Publisher::on_answered(uint32_t count, uint64_t content_bytes) {
   }
 }
 
-Verdict Publisher::judge(const wire::Publish& publish) {
-  const std::string_view topic = publish.content.topic;
-  const bool is_known = !topic.empty() && topic == permitted_topic_;
-  if (!is_known && !wire::is_valid_topic(topic)) return Verdict::invalid_topic;
-  if (publish.has_reserved_header) return Verdict::reserved_header;
-  if (!is_known && !terms_.principal->may_publish(topic, likely_filter_)) return Verdict::not_authorized;
-  permitted_topic_ = topic;
-  return Verdict::permitted;
+void Publisher::note_refusal(const wire::Error& error, std::string_view topic, Instant now) {
+  ++counters_.refused;
+  tenants().note_refusal(*terms_.principal, error, topic, now);
 }
 
-void Publisher::refuse_live(Verdict verdict, std::string_view topic, Instant now) {
-  if (now < next_refusal_) return;
+std::optional<wire::Error> Publisher::refuse_live(messages::Verdict verdict, std::string_view topic,
+                                                  Instant now) {
+  if (now < next_refusal_) {
+    ++counters_.refused;
+    return std::nullopt;
+  }
   next_refusal_ = now + std::chrono::seconds(1);
   wire::Error error = publish_error(verdict, *terms_.principal);
-  error.topic = topic.substr(0, wire::kMaxTopicBytes);
-  queue_.add_error(error, wire::Severity::non_fatal);
+  note_refusal(error, topic, now);
+  return error;
 }
 
 }  // namespace pssp::network
