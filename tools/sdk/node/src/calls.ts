@@ -112,7 +112,7 @@ export async function answer(
   const send = (payload: Payload, headers: Record<string, string>): void => {
     if (correlation !== undefined) headers[CORRELATION] = correlation;
     const publication = encodePublish(topic, payload, { qos: 0, headers });
-    const tooLarge = state.publishes.sizeError(publication);
+    const tooLarge = state.publishes.termsError(publication);
     if (tooLarge) throw tooLarge;
     state.publish(publication).catch(report);
   };

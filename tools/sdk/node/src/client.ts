@@ -92,6 +92,11 @@ export class Client extends EventEmitter<ClientEvents> {
     return this.#state.publisher.pending;
   }
 
+  /** The protocol's additions that the broker named at the latest connection. */
+  get features(): readonly string[] {
+    return this.#state.features;
+  }
+
   get connected(): boolean {
     return this.#state.online;
   }

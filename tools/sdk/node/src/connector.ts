@@ -51,11 +51,11 @@ export interface ConnectorObserver {
 function endpointOf(profile: Profile): Endpoint {
   checkProfile(profile);
   const { host, port } = splitAddress(profile.address);
-  const { security = "aes-only", caFile, serverName = host } = profile;
+  const { security = "aes-only", caFile = "", serverName = "" } = profile;
   if (security === "aes-only") return { host, port, pins: decodePins("pins", profile.pins) };
   if (security === "plaintext") return { host, port };
-  const ca = caFile === undefined ? undefined : Buffer.from(readSmallFile(caFile, MAX_CA_BYTES));
-  return { host, port, tls: { ca, serverName } };
+  const ca = caFile ? Buffer.from(readSmallFile(caFile, MAX_CA_BYTES)) : undefined;
+  return { host, port, tls: { ca, serverName: serverName || host } };
 }
 
 function encodeConnect(profile: Profile, options: ConnectOptions, producerId: string): Buffer {
@@ -190,6 +190,7 @@ export class Connector {
       this.#end();
     } else if (this.#mayRetry(error, delayMs)) {
       this.#schedule(delayMs, () => this.#attempt());
+      this.#state.onReconnecting();
       // With a spool, nothing else would tell the application that the broker was never reached.
       const unheard = this.#options.spoolDirectory !== undefined && !wasUnreachable;
       if (wasOnline || unheard) this.#observer.onDisconnect(error);

@@ -21,7 +21,7 @@ export class UntrustedBrokerError extends PsspError {}
 export class AuthenticationError extends PsspError {}
 /** The principal or service lacks the permission. */
 export class NotAuthorizedError extends PsspError {}
-/** A topic, filter, payload or request member is not acceptable. */
+/** A topic, filter, payload or request member is not acceptable, or needs a newer broker. */
 export class InvalidRequestError extends PsspError {}
 /** A newer connection has this subscription or producer ID. */
 export class TakenOverError extends PsspError {}
@@ -68,6 +68,12 @@ export function invalidConfiguration(message: string): PsspError {
 
 export function invalidRequest(message: string): PsspError {
   return new InvalidRequestError("invalid_request", message);
+}
+
+/** `feature` is a name that the broker's CONNACK lacks. */
+export function unsupported(feature: string): PsspError {
+  const problem = `the broker lacks the feature "${feature}"; upgrade it`;
+  return new InvalidRequestError("unsupported", problem);
 }
 
 export function closedError(): PsspError {

@@ -21,6 +21,7 @@ export const Type = {
   MSGNACK: 0x26,
   MSGWAIT: 0x27,
   GAP: 0x28,
+  END: 0x29,
   REQUEST: 0x30,
   RESPONSE: 0x31,
 } as const;
@@ -30,6 +31,7 @@ const QOS_1 = 0x01;
 const HEADERS = 0x02;
 const EXPIRY = 0x04;
 const REDELIVERED = 0x08;
+const RETAINED = 0x10;
 const NOT_ATTEMPTED = 0x01;
 
 const HEADER_BYTES = 6;
@@ -38,6 +40,7 @@ const MAX_INCOMING_BYTES = 2 ** 30;
 const MAX_JSON_BYTES = 65_536;
 const MAX_HEADERS_BYTES = 8192;
 const MAX_NACK_DELAY_MS = 3_600_000;
+const MAX_NACK_REASON_BYTES = 256;
 const LONE_SURROGATE = /\p{Surrogate}/u;
 
 export interface Frame {
@@ -56,6 +59,8 @@ export interface PublishOptions {
   expirySeconds?: number;
   /** Rises with each message. Give it for every QoS 1 message of a client, or for none. */
   publishId?: number;
+  /** Makes it the topic's retained value, or with an empty payload clears that. */
+  retain?: boolean;
 }
 
 /** The bytes are those of another protocol. */
@@ -199,7 +204,7 @@ export function encodePublish(
     throw invalidRequest("publishId needs QoS 1 and a whole number above 0, below 2^53");
   }
   const parts: Uint8Array[] = [Buffer.alloc(HEADER_BYTES + 8 * qos)];
-  let flags = qos ? QOS_1 : 0;
+  let flags = (qos ? QOS_1 : 0) | (options.retain ? RETAINED : 0);
   if (expirySeconds !== undefined) {
     if (!qos || expirySeconds < 1 || expirySeconds >>> 0 !== expirySeconds) {
       throw invalidRequest("expirySeconds needs QoS 1 and a whole number above 0");
@@ -239,6 +244,10 @@ export function decodePublish(frame: Buffer, publishId: number): Publication {
   return { qos: 1, payloadBytes: frame.length - at, frame, publishId, expirySeconds };
 }
 
+export function isRetained({ frame }: Publication): boolean {
+  return (frame.readUInt8(5) & RETAINED) !== 0;
+}
+
 /** For a publication that has an expiry. */
 export function topicOfExpiring({ frame }: Publication): string {
   return sized(frame, EXPIRY_AT + 4, 2).toString();
@@ -272,6 +281,7 @@ export interface Delivery {
   topic: string;
   headers: [string, Buffer][];
   payload: Buffer;
+  retained?: true;
 }
 
 /** Reads a length of `width` bytes, and returns that many bytes. */
@@ -300,7 +310,7 @@ export function decodeMessage({ flags, body: shared }: Frame): Delivery {
   const topic = sized(body, at, 2);
   at += 2 + topic.length;
   const block = flags & HEADERS ? sized(body, at, 2) : undefined;
-  return {
+  const delivery: Delivery = {
     subscriptionId: body.readUInt32BE(0),
     deliveryId: stored ? readU64(body, 4) : 0,
     offset: stored ? readU64(body, 12) : 0,
@@ -312,6 +322,8 @@ export function decodeMessage({ flags, body: shared }: Frame): Delivery {
     headers: block ? decodeHeaders(block) : [],
     payload: body.subarray(block ? at + 2 + block.length : at),
   };
+  if (flags & RETAINED) delivery.retained = true;
+  return delivery;
 }
 
 function encodeAnswer(
@@ -337,10 +349,16 @@ export function encodeNack(
   deliveryId: number,
   delayMs: number,
   attempted: boolean,
+  reason = "",
 ): Buffer {
   const delay = Math.max(0, Math.min(delayMs, MAX_NACK_DELAY_MS)) >>> 0;
   const flags = attempted ? 0 : NOT_ATTEMPTED;
-  return encodeAnswer(Type.MSGNACK, flags, subscriptionId, deliveryId, delay);
+  const answer = encodeAnswer(Type.MSGNACK, flags, subscriptionId, deliveryId, delay);
+  const text = Buffer.alloc(MAX_NACK_REASON_BYTES);
+  // `write` stops before a character that does not fit.
+  const frame = Buffer.concat([answer, text.subarray(0, text.write(reason))]);
+  frame.writeUInt32BE(frame.length - HEADER_BYTES);
+  return frame;
 }
 
 export function encodeWait(subscriptionId: number, deliveryId: number): Buffer {

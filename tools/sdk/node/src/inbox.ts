@@ -1,7 +1,7 @@
 // One subscription across connections: its buffer, its unsettled deliveries and its end.
 import { randomUUID } from "node:crypto";
 
-import { invalidRequest, type PsspError } from "./errors";
+import { invalidRequest, NetworkError, type PsspError, unsupported } from "./errors";
 import {
   type Delivery,
   encodeAck,
@@ -19,14 +19,28 @@ const BOOKKEEPING_BYTES = 256;
 // A group's worker writes its answers ahead of the usual batch at most this often. So a crash repeats no more
 // finished work than this, and quick handlers still share their writes.
 const ANSWER_LAG_MS = 1;
+// Each of these members of SUBSCRIBE needs the feature of the same name.
+const FEATURE_MEMBERS = ["retained", "temporary", "until"];
+
+type Position = { offset: number } | { time: Date | number };
+/** The `of` of an END. It waits in the buffer, behind the messages that came before it. */
+type EndMarker = "retained" | "until";
 
 export interface SubscribeOptions {
   qos?: 0 | 1;
-  /** Names a broadcast cursor, so it is required at QoS 1 unless `group` is given. */
+  /** Names a broadcast cursor, so it is required at QoS 1 without `group` or `temporary`. */
   workerId?: string;
   group?: string;
-  from?: "resume" | "latest" | "earliest" | { offset: number } | { time: Date | number };
+  from?: "resume" | "latest" | "earliest" | Position;
   ifNew?: "latest" | "earliest";
+  /** Begins with the retained value of each topic, and does so again after a reconnect. */
+  retained?: boolean;
+  /** Called once all of those values have been handed out. */
+  onRetainedEnd?: () => void;
+  /** Its cursor is not stored, and ends with the connection. */
+  temporary?: boolean;
+  /** It ends after the last message up to here, inclusive. */
+  until?: "now" | Position;
   /** Called for each message, which is acknowledged when it returns and refused if it throws. */
   callback?: (message: Message) => unknown;
   /** How many callbacks may run at once. Default: 1. */
@@ -45,6 +59,7 @@ export interface Suback {
   resumed: boolean;
   shareGroup?: string;
   ackTimeoutSeconds?: number;
+  untilOffset?: number;
 }
 
 export interface InboxOwner {
@@ -52,7 +67,13 @@ export interface InboxOwner {
   /** Offers the socket what `send` has queued. False if that was nothing. */
   writeNow(): boolean;
   onGap(gap: Gap): void;
+  report(error: unknown): void;
   onEnded(inbox: Inbox): void;
+}
+
+function positionToJson(position?: string | Position): unknown {
+  const isTime = typeof position === "object" && "time" in position;
+  return isTime ? { time: Number(position.time) } : position;
 }
 
 function firstMembers(filter: string, options: SubscribeOptions): Json {
@@ -60,9 +81,15 @@ function firstMembers(filter: string, options: SubscribeOptions): Json {
   if (!Number.isInteger(concurrency) || concurrency < 1 || concurrency > 65_535) {
     throw invalidRequest("concurrency must be a whole number from 1 to 65535");
   }
-  if (qos === 0) return { filter, qos, shareGroup: group };
+  // An older broker refuses a member that it does not know, even if it is false.
+  const additions = {
+    retained: options.retained ? true : undefined,
+    temporary: options.temporary ? true : undefined,
+    until: positionToJson(options.until),
+  };
+  if (qos === 0) return { filter, qos, shareGroup: group, ...additions };
   // A group owns the cursor, so any name will do. A broadcast cursor is found by it.
-  if (workerId === undefined && group === undefined) {
+  if (workerId === undefined && group === undefined && !options.temporary) {
     throw invalidRequest("QoS 1 needs a group, or a workerId to resume under");
   }
   return {
@@ -70,10 +97,11 @@ function firstMembers(filter: string, options: SubscribeOptions): Json {
     qos,
     shareGroup: group,
     workerID: workerId ?? randomUUID(),
-    from: typeof from === "object" && "time" in from ? { time: Number(from.time) } : from,
+    from: positionToJson(from),
     ifNew: options.ifNew,
     maxInflight: options.maxInflight ?? (group === undefined ? options.concurrency : concurrency),
     maxInflightBytes: options.maxInflightBytes,
+    ...additions,
   };
 }
 
@@ -97,11 +125,12 @@ export class Inbox {
   readonly #owner: InboxOwner;
   readonly #members: Json;
   readonly #changed = new Change();
-  readonly #buffer = new Queue<Message>();
+  readonly #buffer = new Queue<Message | EndMarker>();
   // Delivery IDs live only here and go with their connection, so a message from an earlier one
   // has no number that could name another.
   readonly #unsettled = new Map<Message, number>();
   readonly #inHand = new Set<Message>();
+  #features: readonly string[] = [];
   #bufferedLiveBytes = 0;
   #droppedLive = 0;
   #nextWriteAt = 0;
@@ -124,6 +153,10 @@ export class Inbox {
     for (;;) {
       this.#reportDrops();
       const message = this.#buffer.shift();
+      if (typeof message === "string") {
+        this.#pass(message);
+        continue;
+      }
       if (message) {
         if (message.qos) this.#inHand.add(message);
         else this.#bufferedLiveBytes -= liveBytes(message);
@@ -147,12 +180,14 @@ export class Inbox {
     return deliveryId !== 0;
   }
 
-  nack(message: Message, { delayMs, attempted = true }: NackOptions): boolean {
+  nack(message: Message, { delayMs, attempted = true, reason }: NackOptions): boolean {
     const [first, longest] = this.options.backoffMs ?? [1000, 60_000];
     const delay = delayMs ?? Math.min(first * 2 ** Math.min(message.attempt - 1, 32), longest);
     const deliveryId = this.#release(message);
-    if (deliveryId) this.#owner.send(encodeNack(this.subscriptionId, deliveryId, delay, attempted));
-    return deliveryId !== 0;
+    if (!deliveryId) return false;
+    const text = this.#features.includes("nackReason") ? reason : undefined;
+    this.#owner.send(encodeNack(this.subscriptionId, deliveryId, delay, attempted, text));
+    return true;
   }
 
   /** Unsubscribes. With `drain`, what the application has in hand can still be settled. */
@@ -161,7 +196,7 @@ export class Inbox {
     this.#state = "stopping";
     this.#forget ||= forget;
     if (this.subscriptionId) this.#sendUnsubscribe(drain);
-    if (drain) for (const message of this.#buffer.toArray()) this.#handBack(message);
+    if (drain) for (const message of this.#bufferedDeliveries()) this.#handBack(message);
     this.#discardBufferedDeliveries();
     if (!this.subscriptionId && !this.#forget) this.onEnded();
     this.#changed.announce();
@@ -172,8 +207,14 @@ export class Inbox {
     while (this.#inHand.size > 0) await this.#changed.wait();
   }
 
-  onConnected(subscriptionId: number): void {
+  onConnected(subscriptionId: number, features: readonly string[] = []): void {
     this.subscriptionId = subscriptionId;
+    this.#features = features;
+    const missing = FEATURE_MEMBERS.find((name) => this.#members[name] && !features.includes(name));
+    if (missing) {
+      this.onEnded(unsupported(missing));
+      return;
+    }
     this.#owner.send(encodeJson(Type.SUBSCRIBE, { ...this.#members, subscriptionId }));
     // A cursor can be forgotten only through a subscription.
     if (this.#state === "stopping") this.#sendUnsubscribe(false);
@@ -186,10 +227,26 @@ export class Inbox {
     if (this.#state === "stopping" && !this.#forget) this.onEnded();
   }
 
+  /** Another connection would not find a temporary cursor again. */
+  onReconnecting(): void {
+    if (!this.suback || !this.options.temporary) return;
+    this.onEnded(
+      new NetworkError("connection_lost", "a temporary cursor ends with its connection"),
+    );
+  }
+
+  onEndMarker(of: string): void {
+    if (this.#state !== "active" || (of !== "retained" && of !== "until")) return;
+    this.#buffer.push(of);
+    this.#changed.announce();
+  }
+
   onSuback(suback: Suback): void {
     if (!this.suback) {
       this.suback = suback;
       this.#members.from = undefined;
+      // Or "now" would move with each reconnect.
+      if (suback.untilOffset !== undefined) this.#members.until = { offset: suback.untilOffset };
       this.subscribed.resolve();
     } else if (!suback.resumed && this.#state === "active") {
       const reason = this.options.qos === 0 ? "reconnected" : "not_resumed";
@@ -242,6 +299,21 @@ export class Inbox {
     this.#changed.announce();
   }
 
+  #pass(marker: EndMarker): void {
+    try {
+      if (marker === "until") this.stop(true);
+      else this.options.onRetainedEnd?.();
+    } catch (error) {
+      this.#owner.report(error);
+    }
+  }
+
+  #bufferedDeliveries(): Message[] {
+    return this.#buffer
+      .toArray()
+      .filter((item): item is Message => item instanceof Message && item.qos === 1);
+  }
+
   #sendUnsubscribe(drain: boolean): void {
     const members = { subscriptionId: this.subscriptionId, drain, forget: this.#forget };
     this.#owner.send(encodeJson(Type.UNSUBSCRIBE, members));
@@ -265,16 +337,16 @@ export class Inbox {
     if (messages) this.#owner.onGap({ filter: this.filter, reason: "slow_consumer", messages });
   }
 
-  /** The broker sends QoS 1 again; QoS 0 that has arrived is still handed out. */
+  /** The broker sends QoS 1 and end markers again; QoS 0 that has arrived is still handed out. */
   #discardBufferedDeliveries(): void {
-    this.#buffer.removeIf((message) => message.qos === 1);
+    this.#buffer.removeIf((item) => typeof item === "string" || item.qos === 1);
   }
 
   /** More than a window can wait here only after a group's broker timed the oldest out. */
   #dropDeliveryTakenBack(): void {
     const window = (this.#members.maxInflight as number | undefined) ?? 256;
     if (this.#unsettled.size <= window) return;
-    const waiting = this.#buffer.toArray().filter((message) => message.qos === 1);
+    const waiting = this.#bufferedDeliveries();
     const oldest = waiting[0];
     if (!oldest || waiting.length < window) return;
     this.#buffer.removeIf((message) => message === oldest);

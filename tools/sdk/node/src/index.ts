@@ -17,12 +17,20 @@ export {
 } from "./errors";
 export type { Payload, PublishOptions } from "./frames";
 export type { SubscribeOptions } from "./inbox";
-export {
-  type Credentials,
-  type DeliveryGrant,
-  Management,
-  type ProvisionRequest,
-} from "./management";
+export { Management } from "./management";
+export type {
+  Credentials,
+  DeadLetter,
+  DeliveryGrant,
+  ErasureStatus,
+  GrantChanges,
+  PrincipalErasure,
+  PrincipalEvent,
+  PrincipalStatus,
+  ProvisionRequest,
+  Removed,
+  UpdatedGrants,
+} from "./management-types";
 export { type Gap, Message, type NackOptions } from "./message";
 export type { Receipt } from "./publish-queue";
 export type { PushInfo, PushLease, PushLeaseStatus } from "./push";

@@ -2,6 +2,17 @@
 import { ClosedError, NetworkError } from "./errors";
 import { decodeJson, type Json, Type } from "./frames";
 import { type Endpoint, Link } from "./link";
+import type {
+  Credentials,
+  DeadLetter,
+  DeliveryGrant,
+  ErasureStatus,
+  GrantChanges,
+  PrincipalErasure,
+  PrincipalStatus,
+  ProvisionRequest,
+  UpdatedGrants,
+} from "./management-types";
 import { Deferred } from "./queues";
 import { encodeRequest, type Response, retrying } from "./requests";
 import {
@@ -16,28 +27,14 @@ import {
 const MAX_CONNECTIONS = 8;
 const MAX_REQUEST_BYTES = 16 * 2 ** 20; // The broker's own max_request_bytes is usually far lower.
 
-export type DeliveryGrant =
-  { filter: string; mode: "broadcast" } | { filter: string; mode: "shared"; shareGroup: string };
-
-export interface ProvisionRequest {
-  clientId: string;
-  /** Default: the client ID. */
-  username?: string;
-  kind: "device" | "worker" | "service";
-  publishTopics?: readonly string[];
-  subscribeTopics?: readonly string[];
-  /** Default: a broadcast grant for each of `subscribeTopics`. */
-  deliveryGrants?: readonly DeliveryGrant[];
-  keepPassword?: boolean;
-  ifExists?: "replace" | "fail";
+function unixMs(time?: Date | number): number | undefined {
+  return time instanceof Date ? time.getTime() : time;
 }
 
-export interface Credentials {
-  clientId: string;
-  username: string;
-  /** Shown this once. Absent if it was kept. */
-  password?: string;
-  created: boolean;
+function grantsToJson(grants?: readonly DeliveryGrant[]): object[] | undefined {
+  return grants?.map((grant) =>
+    "notBefore" in grant ? { ...grant, notBefore: unixMs(grant.notBefore) } : grant,
+  );
 }
 
 /** Runs each request on a connection of its own, so there is nothing to open or close. */
@@ -56,16 +53,76 @@ export class Management {
     this.timeoutMs = checkWholeNumber("timeoutMs", timeoutMs, 3_600_000);
   }
 
-  /** Creates a principal, or replaces one and rotates its password. */
+  /** Creates a principal, or replaces all of one: what the request leaves out is removed. */
   async provisionPrincipal(principal: ProvisionRequest): Promise<Credentials> {
     const { username = principal.clientId, publishTopics = [], subscribeTopics = [] } = principal;
-    const members = { ...principal, username, publishTopics, subscribeTopics };
-    return (await this.request("provisionPrincipal", members)) as unknown as Credentials;
+    return this.#call("provisionPrincipal", {
+      ...principal,
+      username,
+      publishTopics,
+      subscribeTopics,
+      deliveryGrants: grantsToJson(principal.deliveryGrants),
+      expiresAt: unixMs(principal.expiresAt),
+    });
+  }
+
+  /** Ends the principal's connections, and changes nothing but its password. */
+  async rotatePassword(
+    clientId: string,
+  ): Promise<{ clientId: string; username: string; password: string }> {
+    return this.#call("rotatePassword", { clientId });
+  }
+
+  /** Changes only these grants and the filters that they need, and disconnects nobody. */
+  async updateGrants(clientId: string, { add, remove }: GrantChanges): Promise<UpdatedGrants> {
+    const members = { clientId, add: grantsToJson(add), remove: grantsToJson(remove) };
+    return this.#call("updateGrants", members);
+  }
+
+  /** Its permissions, connections and backlog, and what last went wrong for it. */
+  async getPrincipal(clientId: string): Promise<PrincipalStatus> {
+    return this.#call("getPrincipal", { clientId });
   }
 
   /** Resolves to false if there was none. */
   async deletePrincipal(clientId: string): Promise<boolean> {
     return (await this.request("deletePrincipal", { clientId })).deleted === true;
+  }
+
+  /** Deletes a principal and erases its own topics. Resolves to undefined if there was none. */
+  async erasePrincipal(clientId: string): Promise<PrincipalErasure | undefined> {
+    const members = { clientId, eraseMessages: true };
+    const { deleted, ...erasure } = await this.request("deletePrincipal", members);
+    return deleted ? (erasure as unknown as PrincipalErasure) : undefined;
+  }
+
+  /** Resolves to the erasure's ID once no client can get those messages any more. */
+  async eraseMessages(filter: string, options: { before?: Date | number } = {}): Promise<number> {
+    const members = { filter, before: unixMs(options.before) };
+    return (await this.request("eraseMessages", members)).erasureId as number;
+  }
+
+  /** By default of this service's latest erasure. */
+  async eraseStatus(erasureId?: number): Promise<ErasureStatus> {
+    return this.#call("eraseStatus", { erasureId });
+  }
+
+  /** Yields a group's dead letters, oldest first. */
+  listDeadLetters(shareGroup: string): AsyncGenerator<DeadLetter, void> {
+    const letters: AsyncGenerator<unknown, void> = this.items("listDeadLetters", { shareGroup });
+    return letters as AsyncGenerator<DeadLetter, void>;
+  }
+
+  /** Gives the group these letters again, or without `letterIds` all. Resolves to their number. */
+  async retryDeadLetters(shareGroup: string, letterIds?: readonly number[]): Promise<number> {
+    if (letterIds?.length === 0) return 0;
+    return (await this.request("retryDeadLetters", { shareGroup, letterIds })).retried as number;
+  }
+
+  /** Discards these letters, or without `letterIds` all. Resolves to their number. */
+  async dropDeadLetters(shareGroup: string, letterIds?: readonly number[]): Promise<number> {
+    if (letterIds?.length === 0) return 0;
+    return (await this.request("dropDeadLetters", { shareGroup, letterIds })).dropped as number;
   }
 
   /** Yields the items of every page of a paged operation. */
@@ -86,6 +143,10 @@ export class Management {
   async request(op: string, members: object = {}): Promise<Json> {
     const frame = encodeRequest(1, op, members, MAX_REQUEST_BYTES);
     return retrying(this.timeoutMs, (remainingMs) => this.#exchange(frame, remainingMs));
+  }
+
+  async #call<Result>(op: string, members: object): Promise<Result> {
+    return (await this.request(op, members)) as Result;
   }
 
   async #exchange(request: Buffer, timeoutMs: number): Promise<Response> {

@@ -13,6 +13,8 @@ export interface NackOptions {
   delayMs?: number;
   /** False if no work was tried, so that it does not count towards `max_attempts`. */
   attempted?: boolean;
+  /** Why it failed, which a dead letter keeps. Cut to 256 bytes. */
+  reason?: string;
 }
 
 /** @internal */
@@ -32,6 +34,8 @@ export class Message {
   readonly sequence: number;
   readonly attempt: number;
   readonly redelivered: boolean;
+  /** It is one of the retained values with which the subscription began. */
+  readonly retained: boolean;
   readonly #storedUnixMicroseconds: number;
   readonly #origin: Origin;
 
@@ -45,6 +49,7 @@ export class Message {
     this.sequence = delivery.sequence;
     this.attempt = delivery.attempt;
     this.redelivered = delivery.redelivered;
+    this.retained = delivery.retained ?? false;
     this.#storedUnixMicroseconds = delivery.storedUnixMicroseconds;
     this.#origin = origin;
   }

@@ -1,6 +1,6 @@
 // Publishes from acceptance to PUBACK: the buffer, the broker's window and resending.
-import { InvalidRequestError, PsspError } from "./errors";
-import { type Publication, setExpiry, setPublishId, topicOfExpiring } from "./frames";
+import { InvalidRequestError, PsspError, unsupported } from "./errors";
+import { isRetained, type Publication, setExpiry, setPublishId, topicOfExpiring } from "./frames";
 import { Change, Deferred, Queue } from "./queues";
 
 const BATCH_BYTES = 2 ** 18;
@@ -19,6 +19,7 @@ export interface Connack {
   maxUnackedPublishes: number;
   maxUnackedBytes: number;
   lastPublishId?: number;
+  features?: string[];
 }
 
 interface Entry extends Publication {
@@ -45,6 +46,7 @@ export class PublishQueue {
   readonly #queued = new Queue<Entry>();
   readonly #sent = new Map<number, Entry>();
   #limits = { maxPayloadBytes: Infinity, maxUnackedPublishes: 0, maxUnackedBytes: 0 };
+  #mayRetain = true;
   #sentBytes = 0;
   #lastId = 0;
   #deferredId = 0; // After `storage_full`, the broker drops all until this one comes again.
@@ -64,8 +66,10 @@ export class PublishQueue {
     this.#queued.push(entryOf(publication, onSettled));
   }
 
-  /** Against the latest connection's limit, if there has been one. */
-  sizeError({ payloadBytes }: Publication): PsspError | undefined {
+  /** Why the broker of the latest connection, if there has been one, cannot take it. */
+  termsError(publication: Publication): PsspError | undefined {
+    if (!this.#mayRetain && isRetained(publication)) return unsupported("retained");
+    const { payloadBytes } = publication;
     const limit = this.#limits.maxPayloadBytes;
     if (payloadBytes <= limit) return undefined;
     const problem = `the payload has ${payloadBytes} bytes; the broker takes ${limit}`;
@@ -74,6 +78,7 @@ export class PublishQueue {
 
   onConnected(connack: Connack): void {
     this.#limits = connack;
+    this.#mayRetain = connack.features?.includes("retained") ?? false;
     this.mark = connack.lastPublishId ?? 0;
     this.#lastId = Math.max(this.#lastId, this.mark);
     this.paused = false;
@@ -95,13 +100,13 @@ export class PublishQueue {
   takeFrames(): Buffer[] {
     const frames: Buffer[] = [];
     for (let size = 0, entry; size < BATCH_BYTES && (entry = this.#live.shift());) {
-      if (this.#refuseIfTooLarge(entry)) continue;
+      if (this.#refuseIfAgainstTerms(entry)) continue;
       frames.push(entry.frame);
       size += entry.frame.length;
       this.#finish(entry, { sequence: 0, duplicate: false });
     }
     for (let size = 0, entry; size < BATCH_BYTES && (entry = this.#nextInWindow());) {
-      if (this.#refuseIfTooLarge(entry) || this.#refuseIfExpired(entry)) continue;
+      if (this.#refuseIfAgainstTerms(entry) || this.#refuseIfExpired(entry)) continue;
       entry.publishId ||= ++this.#lastId;
       setPublishId(entry, entry.publishId);
       this.#sent.set(entry.publishId, entry);
@@ -136,9 +141,9 @@ export class PublishQueue {
     return fits || this.#sent.size === 0 ? this.#queued.shift() : undefined;
   }
 
-  // Decided at sending, because the limit can change with each connection.
-  #refuseIfTooLarge(entry: Entry): boolean {
-    const error = this.sizeError(entry);
+  // Decided at sending, because the terms can change with each connection.
+  #refuseIfAgainstTerms(entry: Entry): boolean {
+    const error = this.termsError(entry);
     if (error) this.#finish(entry, error);
     return error !== undefined;
   }

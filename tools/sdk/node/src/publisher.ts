@@ -34,8 +34,8 @@ export class Publisher {
     }
     if (publication.qos === 0) return this.#queue.add(publication);
     this.#checkId(publication.publishId);
-    const tooLarge = this.#spooler && this.#queue.sizeError(publication);
-    if (tooLarge) throw tooLarge;
+    const error = this.#spooler && this.#queue.termsError(publication);
+    if (error) throw error;
     const receipt = (this.#spooler ?? this.#queue).add(publication);
     this.#lastChosenId = publication.publishId;
     return receipt;

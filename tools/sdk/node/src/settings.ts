@@ -93,7 +93,7 @@ export function checkProfile(profile: Profile): void {
     // Whoever wrote one down believes that it is checked.
     throw invalidConfiguration('pins applies only to security = "aes-only"');
   }
-  if (security !== "tls" && (profile.caFile ?? profile.serverName) !== undefined) {
+  if (security !== "tls" && [profile.caFile, profile.serverName].some(Boolean)) {
     throw invalidConfiguration('ca_file and server_name apply only to security = "tls"');
   }
 }
@@ -133,6 +133,7 @@ function parseProfile(content: Buffer): Profile {
         `${key} must be ${key === "pins" ? "an array of strings" : "a string"}`,
       );
     }
+    if (value === "") throw invalidConfiguration(`${key} must not be empty`);
     members[member] = value;
   }
   for (const key of ["address", "client_id", "username", "password"]) {

@@ -21,7 +21,7 @@ import { Spooler } from "./spooler";
 export interface ClientStateObserver {
   onGap(gap: Gap): void;
   /** An error that no caller awaits: a refused QoS 0 publish, or storage that is full. */
-  onNotice(error: PsspError): void;
+  onNotice(error: unknown): void;
   /** The spool cannot be written, which ends the client. */
   onSpoolFailure(error: PsspError): void;
 }
@@ -36,6 +36,8 @@ export interface PublishSettings {
 export class ClientState {
   readonly publishes: PublishQueue;
   readonly publisher: Publisher;
+  /** From the latest CONNACK. */
+  features: readonly string[] = [];
   /** The latest connection, or attempt at one, has ended. */
   unreachable = false;
   /** How many publishes were unfinished when the application closed it. */
@@ -100,6 +102,7 @@ export class ClientState {
       send: (frame) => this.send(frame),
       writeNow: () => this.#writeControlNow(),
       onGap: (gap) => this.#observer.onGap(gap),
+      report: (error) => this.#observer.onNotice(error),
       onEnded: (ended) => {
         this.#inboxes.delete(ended);
         this.#byId.delete(ended.subscriptionId);
@@ -148,6 +151,7 @@ export class ClientState {
     this.#spooler?.onConnected(connack.lastPublishId ?? 0);
     this.unreachable = false;
     this.#link = link;
+    this.features = connack.features ?? [];
     this.#lastSubscriptionId = 0;
     this.publishes.onConnected(connack);
     for (const inbox of this.#inboxes) this.#attach(inbox);
@@ -165,6 +169,11 @@ export class ClientState {
     this.#timers.clear();
     this.#requests.onDisconnected();
     for (const inbox of this.#inboxes) inbox.onDisconnected();
+  }
+
+  /** Follows `onDisconnected` if there will be another attempt. */
+  onReconnecting(): void {
+    for (const inbox of this.#inboxes) inbox.onReconnecting();
   }
 
   async onEnded(cause?: PsspError): Promise<void> {
@@ -204,6 +213,11 @@ export class ClientState {
         const { subscriptionId, ...gap } = decodeJson(frame) as Gap & { subscriptionId: number };
         const inbox = this.#byId.get(subscriptionId);
         if (inbox) this.#observer.onGap({ ...gap, filter: inbox.filter });
+        break;
+      }
+      case Type.END: {
+        const { subscriptionId, of } = decodeJson(frame) as { subscriptionId: number; of: string };
+        this.#byId.get(subscriptionId)?.onEndMarker(of);
         break;
       }
       case Type.RESPONSE:
@@ -266,7 +280,7 @@ export class ClientState {
   #attach(inbox: Inbox): void {
     if (!this.#link || !this.#inboxes.has(inbox)) return;
     this.#byId.set(++this.#lastSubscriptionId, inbox);
-    inbox.onConnected(this.#lastSubscriptionId);
+    inbox.onConnected(this.#lastSubscriptionId, this.features);
   }
 
   #after(delayMs: number, action: () => void): void {

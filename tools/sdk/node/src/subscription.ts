@@ -2,6 +2,11 @@ import { invalidRequest, type PsspError } from "./errors";
 import type { Inbox } from "./inbox";
 import type { Message } from "./message";
 
+function reasonOf(thrown: unknown): string | undefined {
+  if (thrown instanceof Error) return `${thrown.name}: ${thrown.message}`;
+  return typeof thrown === "string" ? thrown : undefined;
+}
+
 /** Messages for one filter. It outlives reconnections. */
 export class Subscription implements AsyncIterable<Message> {
   readonly #inbox: Inbox;
@@ -80,7 +85,7 @@ export class Subscription implements AsyncIterable<Message> {
           await callback(message);
           if (!manualAck) message.ack();
         } catch (error) {
-          message.nack();
+          message.nack({ reason: reasonOf(error) });
           report(error);
         }
       }

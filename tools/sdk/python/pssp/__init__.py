@@ -5,15 +5,17 @@ from .client import Client, Subscription
 from .errors import (AuthenticationError, CallFailedError, ClosedError, ConfigurationError,
                      InvalidRequestError, NetworkError, NotAuthorizedError, ProtocolError, PsspError,
                      SpoolError, TakenOverError, UntrustedBrokerError)
-from .management import Credentials, Grant, Management
+from .management import Management
+from .management_types import (Credentials, DeadLetter, ErasureStatus, Grant, PrincipalErasure, Removed,
+                               UpdatedGrants)
 from .message import Gap, Message, Receipt
 from .push import PushInfo, PushLease, PushLeaseStatus
 from .settings import ManagementSettings, Profile
 
 __all__ = [
     "AuthenticationError", "CallFailedError", "Client", "ClosedError", "ConfigurationError",
-    "Credentials", "Gap", "Grant", "InvalidRequestError", "Management", "ManagementSettings",
-    "Message", "NetworkError", "NotAuthorizedError", "Profile", "ProtocolError", "PsspError",
-    "PushInfo", "PushLease", "PushLeaseStatus", "Receipt", "SpoolError", "Subscription",
-    "TakenOverError", "UntrustedBrokerError", "blocking",
+    "Credentials", "DeadLetter", "ErasureStatus", "Gap", "Grant", "InvalidRequestError", "Management",
+    "ManagementSettings", "Message", "NetworkError", "NotAuthorizedError", "PrincipalErasure", "Profile",
+    "ProtocolError", "PsspError", "PushInfo", "PushLease", "PushLeaseStatus", "Receipt", "Removed",
+    "SpoolError", "Subscription", "TakenOverError", "UntrustedBrokerError", "UpdatedGrants", "blocking",
 ]

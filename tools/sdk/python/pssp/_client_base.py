@@ -59,6 +59,11 @@ class ClientBase:
         return self._connector is not None and self._state.online and not self._state.is_inherited
 
     @property
+    def features(self) -> frozenset[str]:
+        """The protocol's additions that the broker named at the latest connection."""
+        return self._state.features
+
+    @property
     def last_publish_id(self) -> int:
         """The highest ID that is on the broker's disk, or with a spool on this device's."""
         return self._state.last_publish_id

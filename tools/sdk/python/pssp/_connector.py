@@ -111,6 +111,7 @@ class Connector:
                 if not self.started.done() and not self._options.wait_for_broker:
                     if error.retry_after_ms is None or loop.time() + delay >= give_up_at:
                         raise
+                self.state.on_reconnecting()
                 loop.call_soon(self._options.on_error, error)
                 await _first_of(self.state.must_stop.wait(), asyncio.sleep(delay))
 

@@ -3,6 +3,7 @@
 import json
 import re
 import struct
+from datetime import datetime
 from enum import IntEnum
 from typing import Any, Iterator, Mapping, NamedTuple
 
@@ -12,9 +13,10 @@ MAX_INCOMING_BYTES = 1 << 30
 MAX_JSON_BYTES = 65536
 _MAX_HEADERS_BYTES = 8192
 _MAX_NACK_DELAY_MS = 3_600_000
+_MAX_NACK_REASON_BYTES = 256
 
 FATAL = 0x01
-_QOS_1, _HEADERS, _EXPIRY, _REDELIVERED = 0x01, 0x02, 0x04, 0x08
+_QOS_1, _HEADERS, _EXPIRY, _REDELIVERED, _RETAINED = 0x01, 0x02, 0x04, 0x08, 0x10
 _NOT_ATTEMPTED = 0x01
 
 _HEADER = struct.Struct(">IBB")
@@ -41,6 +43,7 @@ class Type(IntEnum):
     MSGNACK = 0x26
     MSGWAIT = 0x27
     GAP = 0x28
+    END = 0x29
     REQUEST = 0x30
     RESPONSE = 0x31
 
@@ -98,6 +101,10 @@ def encode(kind: Type, body: bytes = b"", flags: int = 0) -> bytes:
     return _HEADER.pack(len(body), kind, flags) + body
 
 
+def unix_milliseconds(time: datetime) -> int:
+    return round(time.timestamp() * 1_000_000) // 1000
+
+
 def _check_json(value: object, depth: int) -> None:
     if isinstance(value, int) and abs(value) >= 1 << 53:
         raise ValueError("an integer is not below 2^53")
@@ -152,9 +159,10 @@ class Publication:
     """A PUBLISH that is ready but for its ID. `content` is its body from the topic's length on."""
 
     def __init__(self, content: bytes, has_headers: bool, qos: int, expiry_seconds: int,
-                 publish_id: int) -> None:
+                 publish_id: int, retain: bool = False) -> None:
         self.content = content
         self.has_headers = has_headers
+        self.retain = retain
         self.qos = qos
         self.expiry_seconds = expiry_seconds
         self.publish_id = publish_id  # 0 until the first sending, unless it was chosen.
@@ -169,7 +177,7 @@ class Publication:
     @staticmethod
     def checked(topic: str, payload: bytes | str, qos: int = 1,
                 headers: Mapping[str, str | bytes] | None = None, expiry_seconds: int | None = None,
-                publish_id: int | None = None) -> "Publication":
+                publish_id: int | None = None, retain: bool = False) -> "Publication":
         if qos not in (0, 1):
             raise InvalidRequestError("invalid_request", "qos must be 0 or 1")
         prefix = check_topic(topic)
@@ -180,14 +188,14 @@ class Publication:
         if headers:
             prefix += _encode_headers(headers)
         content = prefix + (payload.encode() if isinstance(payload, str) else payload)
-        return Publication(content, bool(headers), qos, expiry_seconds or 0, publish_id or 0)
+        return Publication(content, bool(headers), qos, expiry_seconds or 0, publish_id or 0, retain)
 
     @property
     def topic(self) -> str:
         return _sized(self.content, 0, 2)[0].decode(errors="replace")
 
     def encode(self, publish_id: int) -> bytes:
-        flags = _HEADERS if self.has_headers else 0
+        flags = (_HEADERS if self.has_headers else 0) | (_RETAINED if self.retain else 0)
         numbers = b""
         if self.qos:
             flags |= _QOS_1
@@ -219,6 +227,7 @@ class Delivery(NamedTuple):
     topic: str
     headers: dict[str, str]
     payload: bytes
+    retained: bool = False
 
 
 def _sized(data: bytes, at: int, width: int) -> tuple[bytes, int]:
@@ -250,16 +259,19 @@ def decode_message(frame: Frame) -> Delivery:
         block, at = _sized(body, at, 2)
     return Delivery(int.from_bytes(body[:4], "big"), delivery_id, offset, sequence, microseconds,
                     attempt, bool(frame.flags & _REDELIVERED), topic.decode(errors="replace"),
-                    _decode_headers(block), body[at:])
+                    _decode_headers(block), body[at:], bool(frame.flags & _RETAINED))
 
 
 def encode_ack(subscription_id: int, first_delivery_id: int, count: int = 1) -> bytes:
     return encode(Type.MSGACK, struct.pack(">IQI", subscription_id, first_delivery_id, count))
 
 
-def encode_nack(subscription_id: int, delivery_id: int, delay: float, attempted: bool) -> bytes:
+def encode_nack(subscription_id: int, delivery_id: int, delay: float, attempted: bool,
+                reason: str = "") -> bytes:
     delay_ms = int(max(0, min(delay * 1000, _MAX_NACK_DELAY_MS)))
-    return encode(Type.MSGNACK, struct.pack(">IQI", subscription_id, delivery_id, delay_ms),
+    # Decoding drops a last character that was cut in two.
+    text = reason.encode(errors="replace")[:_MAX_NACK_REASON_BYTES].decode(errors="ignore").encode()
+    return encode(Type.MSGNACK, struct.pack(">IQI", subscription_id, delivery_id, delay_ms) + text,
                   0 if attempted else _NOT_ATTEMPTED)
 
 

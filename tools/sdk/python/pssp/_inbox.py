@@ -7,23 +7,40 @@ from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import datetime
+from enum import Enum
 from typing import Any, Callable, Literal, Mapping
 
 from . import _frames
 from ._fork import ProcessLock
 from ._frames import Delivery, Type
 from ._futures import Waiters, promise
-from .errors import InvalidRequestError, PsspError
+from .errors import InvalidRequestError, NetworkError, PsspError, unsupported
 from .message import Gap, Message
 
 Start = Literal["resume", "latest", "earliest"] | int | datetime
+Until = Literal["now"] | int | datetime
 
 _LIVE_BUFFER_BYTES = 16 << 20
 _BOOKKEEPING_BYTES = 256
 # A group's worker waits at most this often for its answers to reach the socket. So a crash repeats no
 # more finished work than this, and quick handlers still share their writes.
 _ANSWER_LAG_SECONDS = 0.001
+# Each of these members of SUBSCRIBE needs the feature of the same name.
+_FEATURE_MEMBERS = ("retained", "temporary", "until")
 _log = logging.getLogger("pssp")
+
+
+class EndMarker(Enum):
+    """An END. It waits in the buffer, behind the messages that came before it."""
+
+    RETAINED = "retained"
+    UNTIL = "until"
+
+
+def _position(position: Start | Until | None) -> object:
+    if isinstance(position, datetime):
+        return {"time": _frames.unix_milliseconds(position)}
+    return {"offset": position} if isinstance(position, int) else position
 
 
 def log_gap(gap: Gap) -> None:
@@ -43,6 +60,10 @@ class SubscribeOptions:
     max_inflight_bytes: int | None = None
     backoff: tuple[float, float] = (1.0, 60.0)
     on_gap: Callable[[Gap], object] = log_gap
+    retained: bool = False
+    on_retained_end: Callable[[], object] | None = None
+    temporary: bool = False
+    until: Until | None = None
     sink: Callable[[Message], None] | None = None  # QoS 0: gets each on the network thread.
 
     @property
@@ -55,22 +76,20 @@ class SubscribeOptions:
             raise InvalidRequestError(
                 "invalid_request", "concurrency is from 1, prefetch from 0, and their sum to 65535")
         members: dict[str, object] = {
-            "filter": self.filter, "qos": self.qos, "shareGroup": self.group}
+            "filter": self.filter, "qos": self.qos, "shareGroup": self.group,
+            # An older broker refuses a member that it does not know, even if it is false.
+            "retained": self.retained or None, "temporary": self.temporary or None,
+            "until": _position(self.until)}
         if self.qos:
             # A group owns the cursor, so any name will do. A broadcast cursor is found by it.
-            if self.worker_id is None and self.group is None:
+            if self.worker_id is None and self.group is None and not self.temporary:
                 raise InvalidRequestError(
                     "invalid_request", "QoS 1 needs a group, or a worker_id to resume under")
-            members |= {"workerID": self.worker_id or uuid.uuid4().hex, "from": self._from(),
+            members |= {"workerID": self.worker_id or uuid.uuid4().hex, "from": _position(self.start),
                         "ifNew": self.if_new, "maxInflight": self.window,
                         "maxInflightBytes": self.max_inflight_bytes}
         _frames.encode_json(Type.SUBSCRIBE, {**members, "subscriptionId": 1 << 32})
         return members
-
-    def _from(self) -> object:
-        if isinstance(self.start, datetime):
-            return {"time": int(self.start.timestamp() * 1000)}
-        return {"offset": self.start} if isinstance(self.start, int) else self.start
 
 
 def _live_bytes(message: Message) -> int:
@@ -89,13 +108,14 @@ class Inbox:
         self.suback: Mapping[str, Any] = {}
         self.subscription_id = 0  # 0 while the current connection does not know it.
         self._members = options.members()
+        self._features: frozenset[str] = frozenset()
         self._lock = lock
         self._send = send
         self._until_written = until_written
         self._has_answered = False  # Since the last such wait.
         self._next_write_at = 0.0
         self._changed = Waiters()
-        self._buffer: deque[Message] = deque()
+        self._buffer: deque[Message | EndMarker] = deque()
         self._buffered_live_bytes = 0
         self._gaps: dict[str, Gap] = {}
         # Delivery IDs live only here and go with their connection, so a message from an earlier
@@ -110,7 +130,7 @@ class Inbox:
     def has_messages_in_hand(self) -> bool:
         return bool(self._in_hand)
 
-    def poll(self) -> Message | Gap | Future[None] | None:
+    def poll(self) -> Message | Gap | EndMarker | Future[None] | None:
         """Returns the next item, or a future to await before asking again, or None at the end."""
         with self._lock:
             if self._gaps:
@@ -119,6 +139,8 @@ class Inbox:
                 if written := self._wait_for_answers():
                     return written
                 message = self._buffer.popleft()
+                if isinstance(message, EndMarker):
+                    return message
                 if message.qos:
                     self._in_hand.add(message)
                 else:
@@ -134,13 +156,14 @@ class Inbox:
                 self._send(_frames.encode_ack(self.subscription_id, delivery_id))
             return delivery_id != 0
 
-    def nack(self, message: Message, delay: float | None, attempted: bool) -> bool:
+    def nack(self, message: Message, delay: float | None, attempted: bool, reason: str = "") -> bool:
         if delay is None:
             first, longest = self.options.backoff
             delay = min(first * 2.0 ** min(message.attempt - 1, 32), longest)
         with self._lock:
             if delivery_id := self._release(message):
-                self._send(_frames.encode_nack(self.subscription_id, delivery_id, delay, attempted))
+                text = reason if "nackReason" in self._features else ""
+                self._send(_frames.encode_nack(self.subscription_id, delivery_id, delay, attempted, text))
             return delivery_id != 0
 
     def stop(self, *, drain: bool, forget: bool = False) -> None:
@@ -152,15 +175,19 @@ class Inbox:
             self._forget |= forget
             if self.subscription_id:
                 self._send_unsubscribe(drain)
-                for message in [message for message in self._buffer if drain and message.qos]:
+                for message in self._buffered_deliveries() if drain else ():
                     self.nack(message, 0, attempted=False)
             self._discard_buffered_deliveries()
             if not self.subscription_id and not self._forget:
                 self.on_ended(None)
             self._changed.wake()
 
-    def on_connected(self, subscription_id: int) -> None:
+    def on_connected(self, subscription_id: int, features: frozenset[str]) -> None:
         self.subscription_id = subscription_id
+        self._features = features
+        if missing := [name for name in _FEATURE_MEMBERS if self._members[name] and name not in features]:
+            self.on_ended(unsupported(missing[0]))
+            return
         self._send(_frames.encode_json(
             Type.SUBSCRIBE, {**self._members, "subscriptionId": subscription_id}))
         if self._stopping:  # A cursor can be forgotten only through a subscription.
@@ -173,10 +200,22 @@ class Inbox:
         if self._stopping and not self._forget:
             self.on_ended(None)
 
+    def on_reconnecting(self) -> None:
+        """Another connection would not find a temporary cursor again."""
+        if self.subscribed.done() and self.options.temporary:
+            self.on_ended(NetworkError("connection_lost", "a temporary cursor ends with its connection"))
+
+    def on_end_marker(self, of: str) -> None:
+        if not self._stopping:
+            self._buffer.extend(marker for marker in EndMarker if marker.value == of)
+            self._changed.wake()
+
     def on_suback(self, suback: Mapping[str, Any]) -> None:
         if not self.subscribed.done():
             self.suback = suback
             self._members.pop("from", None)
+            if "untilOffset" in suback:  # Or "now" would move with each reconnect.
+                self._members["until"] = {"offset": suback["untilOffset"]}
             self.subscribed.set_result(None)
         elif not suback.get("resumed") and not self._stopping:
             self.on_gap("not_resumed" if self.options.qos else "reconnected", None, None)
@@ -254,14 +293,17 @@ class Inbox:
         self._has_answered = "shareGroup" in self.suback
         return self._unsettled.pop(message, 0)
 
+    def _buffered_deliveries(self) -> list[Message]:
+        return [item for item in self._buffer if isinstance(item, Message) and item.qos]
+
     def _discard_buffered_deliveries(self) -> None:
-        """The broker sends QoS 1 again; QoS 0 that has arrived is still handed out."""
-        self._buffer = deque(message for message in self._buffer if not message.qos)
+        """The broker sends QoS 1 and end markers again; QoS 0 that has arrived is still handed out."""
+        self._buffer = deque(item for item in self._buffer if isinstance(item, Message) and not item.qos)
 
     def _drop_delivery_taken_back(self) -> None:
         """More than a window can wait here only after the broker timed the oldest out."""
         if len(self._unsettled) > self.options.window:
-            waiting = [message for message in self._buffer if message.qos]
+            waiting = self._buffered_deliveries()
             if len(waiting) >= self.options.window:
                 self._buffer.remove(waiting[0])
                 del self._unsettled[waiting[0]]

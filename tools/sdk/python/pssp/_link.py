@@ -25,7 +25,7 @@ def tls_context(profile: Profile) -> ssl.SSLContext | None:
     if profile.security != "tls":
         return None
     try:
-        context = ssl.create_default_context(cafile=profile.ca_file)
+        context = ssl.create_default_context(cafile=profile.ca_file or None)
     except OSError as error:
         raise invalid(f"cannot load ca_file {profile.ca_file}: {error.strerror}") from None
     # Python 3.13 sets both. It would then refuse a private authority that the other clients accept,

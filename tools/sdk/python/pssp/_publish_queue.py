@@ -8,7 +8,7 @@ from typing import Any, Callable, Mapping
 
 from ._frames import Publication
 from ._futures import Outcome, Waiters
-from .errors import InvalidRequestError, PsspError
+from .errors import InvalidRequestError, PsspError, unsupported
 from .message import Receipt
 
 BOOKKEEPING_BYTES = 2048  # About what an entry and its future take, so empty payloads count too.
@@ -40,6 +40,7 @@ class PublishQueue:
         self._paused_until = 0.0
         self._deferred_id = 0  # After `storage_full`, the broker drops all until this one comes again.
         self._max_payload_bytes: int | None = None
+        self._may_retain = True
         self._max_sent = self._max_sent_bytes = 0
 
     def has_room(self) -> bool:
@@ -57,8 +58,10 @@ class PublishQueue:
         """`on_settled` is not called if the client ends first: the message then stays in the spool."""
         self._queued.append(_Entry(publication, on_settled))
 
-    def check_size(self, publication: Publication) -> None:
-        """Against the latest connection's limit, if there has been one."""
+    def check_terms(self, publication: Publication) -> None:
+        """Raises if the broker of the latest connection, if there has been one, cannot take it."""
+        if publication.retain and not self._may_retain:
+            raise unsupported("retained")
         limit = self._max_payload_bytes
         if limit is not None and publication.payload_bytes > limit:
             raise InvalidRequestError(
@@ -67,6 +70,7 @@ class PublishQueue:
 
     def on_connected(self, connack: Mapping[str, Any]) -> None:
         self._max_payload_bytes = connack["maxPayloadBytes"]
+        self._may_retain = "retained" in connack.get("features", ())
         self._max_sent = connack["maxUnackedPublishes"]
         self._max_sent_bytes = connack["maxUnackedBytes"]
         self.mark = connack.get("lastPublishId", 0)
@@ -88,14 +92,14 @@ class PublishQueue:
         size = 0
         while self._live and size < _BATCH_BYTES:
             entry = self._live.popleft()
-            if not self._refuse_if_too_large(entry):
+            if not self._refuse_if_against_terms(entry):
                 frames.append(entry.publication.encode(0))
                 size += entry.publication.frame_bytes
                 self._finish(entry, Receipt(sequence=0, duplicate=False))
         size = 0
         while now >= self._paused_until and size < _BATCH_BYTES and self._next_fits_window():
             entry = self._queued.popleft()
-            if self._refuse_if_too_large(entry) or self._refuse_if_expired(entry, now):
+            if self._refuse_if_against_terms(entry) or self._refuse_if_expired(entry, now):
                 continue
             publication = entry.publication
             if not publication.publish_id:
@@ -131,10 +135,10 @@ class PublishQueue:
         size = self._queued[0].publication.frame_bytes
         return not self._sent or self._sent_bytes + size <= self._max_sent_bytes
 
-    def _refuse_if_too_large(self, entry: _Entry) -> bool:
-        # Decided at sending, because the limit can change with each connection.
+    def _refuse_if_against_terms(self, entry: _Entry) -> bool:
+        # Decided at sending, because the terms can change with each connection.
         try:
-            self.check_size(entry.publication)
+            self.check_terms(entry.publication)
         except InvalidRequestError as error:
             self._finish(entry, error.with_traceback(None))
             return True

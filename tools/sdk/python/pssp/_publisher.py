@@ -34,7 +34,7 @@ class Publisher:
             return self._queue.add(publication)
         self._check_id(publication.publish_id)
         if self._spooler:
-            self._queue.check_size(publication)
+            self._queue.check_terms(publication)
         receipt = (self._spooler or self._queue).add(publication)
         self._last_chosen_id = publication.publish_id
         return receipt

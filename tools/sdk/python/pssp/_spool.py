@@ -11,7 +11,12 @@ from .errors import SpoolError
 
 MESSAGE_OVERHEAD_BYTES = 64  # Counted for each message, so that empty ones fill the spool too.
 
+# The bits of a row's `flags`.
+HAS_HEADERS, RETAIN = 1, 2
+
 _VERSION = 1
+# An older client would misread RETAIN, so a spool takes this format with its first retained message.
+_VERSION_WITH_FLAGS = 2
 _SCHEMA = f"""
 CREATE TABLE progress(producer_id TEXT NOT NULL, last_id INTEGER NOT NULL,
                       sent_through INTEGER NOT NULL);
@@ -33,7 +38,7 @@ class Row(NamedTuple):
     publish_id: int
     spooled_unix_ms: int
     expiry_seconds: int
-    has_headers: bool
+    flags: int
     content: bytes
 
     @property
@@ -73,7 +78,7 @@ class Spool:
                 self._database = on_failure.enter_context(closing(sqlite3.connect(
                     directory / "spool.db", timeout=0, isolation_level=None,
                     check_same_thread=False)))
-                self._lock_and_create()
+                self._version = self._lock_and_create()
                 self.progress = Progress(*self._one_row("SELECT * FROM progress"))
                 self.messages_at_start, self.bytes_at_start = self._one_row(
                     f"SELECT count(*), coalesce(sum(length(content) + {MESSAGE_OVERHEAD_BYTES}), 0)"
@@ -85,6 +90,10 @@ class Spool:
     def commit(self, rows: Sequence[Row], progress: Progress) -> None:
         """Returns once all of it is on disk."""
         self._database.execute("BEGIN")
+        if self._version == _VERSION and any(row.flags & RETAIN for row in rows):
+            self._database.execute("ALTER TABLE messages RENAME COLUMN has_headers TO flags")
+            self._database.execute(f"PRAGMA user_version = {_VERSION_WITH_FLAGS}")
+            self._version = _VERSION_WITH_FLAGS
         self._database.execute("DELETE FROM messages WHERE id <= ?", (progress.settled_through,))
         self._database.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?)", rows)
         self._database.execute(
@@ -106,7 +115,8 @@ class Spool:
     def close(self) -> None:
         self._database.close()
 
-    def _lock_and_create(self) -> None:
+    def _lock_and_create(self) -> int:
+        """Returns the file's format."""
         # In exclusive mode SQLite keeps its lock until the connection or the process ends.
         self._database.executescript(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
@@ -115,8 +125,10 @@ class Spool:
         if version == 0:
             self._database.executescript(
                 f"BEGIN; {_SCHEMA} INSERT INTO progress VALUES ('{uuid.uuid4().hex}', 0, 0); COMMIT;")
-        elif version != _VERSION:
-            raise ValueError(f"it has format {version}, and this client knows only {_VERSION}")
+        elif version not in (_VERSION, _VERSION_WITH_FLAGS):
+            raise ValueError(
+                f"it has format {version}, and this client knows none above {_VERSION_WITH_FLAGS}")
+        return int(version or _VERSION)
 
     def _one_row(self, query: str) -> tuple[Any, ...]:
         (row,) = self._database.execute(query).fetchall()

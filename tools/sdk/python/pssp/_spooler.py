@@ -16,7 +16,7 @@ from ._fork import ProcessLock
 from ._frames import Publication
 from ._futures import Outcome
 from ._publish_queue import BOOKKEEPING_BYTES, PublishQueue
-from ._spool import Progress, Row, Spool, spool_failure
+from ._spool import HAS_HEADERS, RETAIN, Progress, Row, Spool, spool_failure
 from .errors import NetworkError, PsspError, SpoolError
 from .message import Receipt
 
@@ -66,8 +66,9 @@ class Spooler:
 
     def add(self, publication: Publication) -> Outcome[Receipt]:
         receipt: Outcome[Receipt] = Outcome()
+        flags = (HAS_HEADERS if publication.has_headers else 0) | (RETAIN if publication.retain else 0)
         row = Row(publication.publish_id or self._last_accepted_id + 1, int(time.time() * 1000),
-                  publication.expiry_seconds, publication.has_headers, publication.content)
+                  publication.expiry_seconds, flags, publication.content)
         if row.publish_id <= self._last_accepted_id:
             receipt.set_result(Receipt(sequence=0, duplicate=True))
             return receipt
@@ -158,8 +159,8 @@ class Spooler:
         with self._owner.lock:
             self._fed_through = rows[-1].publish_id if rows else sent_through
             for row in rows:
-                publication = Publication(row.content, row.has_headers, 1, row.expiry_seconds,
-                                          row.publish_id)
+                publication = Publication(row.content, bool(row.flags & HAS_HEADERS), 1,
+                                          row.expiry_seconds, row.publish_id, bool(row.flags & RETAIN))
                 if row.expiry_seconds:
                     age = max(now_unix_ms - row.spooled_unix_ms, 0) / 1000
                     publication.expires_at = now + row.expiry_seconds - age

@@ -37,6 +37,7 @@ class ClientState:
         spool = Spool(settings.spool_directory) if settings.spool_directory else None
         self.loop = asyncio.new_event_loop()
         self.online = False
+        self.features: frozenset[str] = frozenset()  # From the latest CONNACK.
         self.has_output = asyncio.Event()
         self.must_stop = asyncio.Event()
         self._on_error = on_error
@@ -91,7 +92,7 @@ class ClientState:
     def publish_reply(self, publication: Publication) -> None:
         """Never waits, since the responder may be running on an event loop."""
         with self._lock:
-            self._publishes.check_size(publication)
+            self._publishes.check_terms(publication)
             if self.try_publish(publication) is None:
                 raise PsspError("buffer_full", "the publish buffer has no room for the reply")
 
@@ -210,6 +211,7 @@ class ClientState:
             if self._spooler:
                 self._spooler.on_connected(connack.get("lastPublishId", 0))
             self.online, self._is_unreachable = True, False
+            self.features = frozenset(connack.get("features", ()))
             self._write_now = write_now
             self._publishes.on_connected(connack)
             self._requests.on_connected()
@@ -228,6 +230,12 @@ class ClientState:
             self._requests.on_disconnected()
             for inbox in list(self._inboxes):
                 inbox.on_disconnected()
+
+    def on_reconnecting(self) -> None:
+        """Follows `on_disconnected` if there will be another attempt."""
+        with self._lock:
+            for inbox in list(self._inboxes):
+                inbox.on_reconnecting()
 
     def on_ended(self, error: PsspError | None) -> tuple[PsspError | None, int]:
         """Fails all that is unfinished. Returns the cause, and how many publishes were given up."""
@@ -262,7 +270,7 @@ class ClientState:
                 if frame.flags & _frames.FATAL:
                     raise error_from_broker(frame.json())
                 self._on_refusal(frame.json())
-            elif frame.type in (Type.SUBACK, Type.UNSUBACK, Type.GAP):
+            elif frame.type in (Type.SUBACK, Type.UNSUBACK, Type.GAP, Type.END):
                 self._on_subscription_frame(frame.type, frame.json())
 
     def _on_subscription_frame(self, kind: int, body: Json) -> None:
@@ -271,6 +279,8 @@ class ClientState:
             return
         if kind == Type.GAP:
             inbox.on_gap(body["reason"], body.get("messages"), body.get("throughOffset"))
+        elif kind == Type.END:
+            inbox.on_end_marker(body["of"])
         elif kind == Type.UNSUBACK:
             inbox.on_ended(None)
         else:
@@ -314,7 +324,7 @@ class ClientState:
             if self.online and not inbox.subscription_id and not inbox.ended.done():
                 self._last_subscription_id += 1
                 self._by_id[self._last_subscription_id] = inbox
-                inbox.on_connected(self._last_subscription_id)
+                inbox.on_connected(self._last_subscription_id, self.features)
 
     def _remove(self, inbox: Inbox) -> None:
         self._inboxes.remove(inbox)

@@ -3,7 +3,7 @@
 from concurrent.futures import Future
 from contextlib import suppress
 
-from ._inbox import Inbox
+from ._inbox import EndMarker, Inbox
 from ._state import ClientState
 from .errors import ClosedError
 from .message import Gap, Message
@@ -29,8 +29,14 @@ class SubscriptionBase:
         return bool(self._inbox.suback.get("resumed"))
 
     def _poll(self) -> Message | Future[None] | None:
-        while isinstance(item := self._inbox.poll(), Gap):
-            self._inbox.options.on_gap(item)
+        options = self._inbox.options
+        while isinstance(item := self._inbox.poll(), (Gap, EndMarker)):
+            if isinstance(item, Gap):
+                options.on_gap(item)
+            elif item is EndMarker.UNTIL:
+                self._inbox.stop(drain=True)
+            elif options.on_retained_end:
+                options.on_retained_end()
         return item
 
 

@@ -5,18 +5,20 @@ import inspect
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
-from typing import Any, Callable, Coroutine, Iterator, Literal, Mapping, Sequence, TypeVar
+from datetime import datetime
+from typing import Any, AsyncIterator, Callable, Coroutine, Iterator, Literal, Mapping, Sequence, TypeVar
 
 from . import management
 from ._calls import Reply, Responder
 from ._client_base import ClientBase
 from ._frames import Publication
-from ._inbox import Start, SubscribeOptions, log_gap
+from ._inbox import Start, SubscribeOptions, Until, log_gap
 from ._requests import Json
 from ._sigterm import drain_on_sigterm
 from ._subscription import LoopMessage, SubscriptionBase
 from .errors import PsspError
-from .management import Credentials, Grant, Kind
+from .management_types import (Credentials, DeadLetter, ErasureStatus, Grant, Kind, PrincipalErasure,
+                               UpdatedGrants)
 from .message import Gap, Message, Receipt
 from .push import PushInfo, PushLease, PushLeaseStatus
 from .settings import ManagementSettings
@@ -117,19 +119,19 @@ class Client(ClientBase):
     def publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
                 headers: Mapping[str, str | bytes] | None = None,
                 expiry_seconds: int | None = None, publish_id: int | None = None,
-                timeout: float | None = None) -> Receipt:
+                retain: bool = False, timeout: float | None = None) -> Receipt:
         deadline = _Deadline(timeout)
         return deadline.wait(self.start_publish(topic, payload, qos=qos, headers=headers,
                                                 expiry_seconds=expiry_seconds, publish_id=publish_id,
-                                                timeout=timeout))
+                                                retain=retain, timeout=timeout))
 
     def start_publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
                       headers: Mapping[str, str | bytes] | None = None,
                       expiry_seconds: int | None = None, publish_id: int | None = None,
-                      timeout: float | None = None) -> Future[Receipt]:
+                      retain: bool = False, timeout: float | None = None) -> Future[Receipt]:
         """Callbacks added to the future run on the client's own threads, and must not block."""
         deadline = _Deadline(timeout)
-        publication = Publication.checked(topic, payload, qos, headers, expiry_seconds, publish_id)
+        publication = Publication.checked(topic, payload, qos, headers, expiry_seconds, publish_id, retain)
         while (receipt := self._state.try_publish(publication)) is None:
             if change := self._state.until_room(publication):
                 deadline.wait(change)
@@ -145,11 +147,14 @@ class Client(ClientBase):
                   if_new: Literal["latest", "earliest"] | None = None,
                   concurrency: int = 1, prefetch: int = 0, max_inflight_bytes: int | None = None,
                   backoff: tuple[float, float] = (1.0, 60.0),
-                  on_gap: Callable[[Gap], object] = log_gap) -> Subscription:
+                  on_gap: Callable[[Gap], object] = log_gap, retained: bool = False,
+                  on_retained_end: Callable[[], object] | None = None, temporary: bool = False,
+                  until: Until | None = None) -> Subscription:
         inbox = self._state.subscribe(SubscribeOptions(
             filter=filter, qos=qos, worker_id=worker_id, group=group, start=start, if_new=if_new,
             concurrency=concurrency, prefetch=prefetch, max_inflight_bytes=max_inflight_bytes,
-            backoff=backoff, on_gap=on_gap))
+            backoff=backoff, on_gap=on_gap, retained=retained, on_retained_end=on_retained_end,
+            temporary=temporary, until=until))
         if self._drain_on_sigterm:
             drain_on_sigterm(inbox, self._state)
         inbox.subscribed.result()
@@ -194,6 +199,10 @@ class Client(ClientBase):
         return self._until_stopped().result(timeout)
 
 
+async def _collect(items: AsyncIterator[_T]) -> list[_T]:
+    return [item async for item in items]
+
+
 class Management:
     """See `pssp.Management`."""
 
@@ -203,19 +212,46 @@ class Management:
     def provision_principal(self, client_id: str, *, kind: Kind, username: str | None = None,
                             publish: Sequence[str] = (), subscribe: Sequence[str] = (),
                             grants: Sequence[Grant] | None = None, keep_password: bool = False,
-                            if_exists: Literal["replace", "fail"] = "replace") -> Credentials:
+                            if_exists: Literal["replace", "fail"] = "replace",
+                            expires_at: datetime | None = None, dry_run: bool = False) -> Credentials:
         return self._run(lambda client: client.provision_principal(
             client_id, kind=kind, username=username, publish=publish, subscribe=subscribe,
-            grants=grants, keep_password=keep_password, if_exists=if_exists))
+            grants=grants, keep_password=keep_password, if_exists=if_exists, expires_at=expires_at,
+            dry_run=dry_run))
+
+    def rotate_password(self, client_id: str) -> Credentials:
+        return self._run(lambda client: client.rotate_password(client_id))
+
+    def update_grants(self, client_id: str, *, add: Sequence[Grant] = (),
+                      remove: Sequence[Grant] = ()) -> UpdatedGrants:
+        return self._run(lambda client: client.update_grants(client_id, add=add, remove=remove))
+
+    def get_principal(self, client_id: str) -> Json:
+        return self._run(lambda client: client.get_principal(client_id))
 
     def delete_principal(self, client_id: str) -> bool:
         return self._run(lambda client: client.delete_principal(client_id))
 
-    def items(self, op: str, members: Mapping[str, object] | None = None) -> list[Json]:
-        async def collect(client: management.Management) -> list[Json]:
-            return [item async for item in client.items(op, members)]
+    def erase_principal(self, client_id: str) -> PrincipalErasure | None:
+        return self._run(lambda client: client.erase_principal(client_id))
 
-        return self._run(collect)
+    def erase_messages(self, filter: str, *, before: datetime | None = None) -> int:
+        return self._run(lambda client: client.erase_messages(filter, before=before))
+
+    def erase_status(self, erasure_id: int | None = None) -> ErasureStatus:
+        return self._run(lambda client: client.erase_status(erasure_id))
+
+    def list_dead_letters(self, group: str) -> list[DeadLetter]:
+        return self._run(lambda client: _collect(client.list_dead_letters(group)))
+
+    def retry_dead_letters(self, group: str, letter_ids: Sequence[int] | None = None) -> int:
+        return self._run(lambda client: client.retry_dead_letters(group, letter_ids))
+
+    def drop_dead_letters(self, group: str, letter_ids: Sequence[int] | None = None) -> int:
+        return self._run(lambda client: client.drop_dead_letters(group, letter_ids))
+
+    def items(self, op: str, members: Mapping[str, object] | None = None) -> list[Json]:
+        return self._run(lambda client: _collect(client.items(op, members)))
 
     def request(self, op: str, members: Mapping[str, object] | None = None) -> Json:
         return self._run(lambda client: client.request(op, members))

@@ -10,7 +10,7 @@ from typing import Any, AsyncIterator, Awaitable, Callable, Literal, Mapping
 from ._calls import Reply, Responder
 from ._client_base import ClientBase
 from ._frames import Publication
-from ._inbox import Start, SubscribeOptions, log_gap
+from ._inbox import Start, SubscribeOptions, Until, log_gap
 from ._requests import Json
 from ._sigterm import drain_on_sigterm
 from ._subscription import LoopMessage, SubscriptionBase
@@ -122,21 +122,23 @@ class Client(ClientBase):
 
     async def publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
                       headers: Mapping[str, str | bytes] | None = None,
-                      expiry_seconds: int | None = None, publish_id: int | None = None) -> Receipt:
+                      expiry_seconds: int | None = None, publish_id: int | None = None,
+                      retain: bool = False) -> Receipt:
         """Returns once a QoS 1 message is on the broker's disk, however many reconnects it takes.
 
         With a spool, it returns once the message is on this device's disk.
         Cancelling the wait does not withdraw a message that the buffer has accepted.
         """
         return await (await self.start_publish(topic, payload, qos=qos, headers=headers,
-                                               expiry_seconds=expiry_seconds, publish_id=publish_id))
+                                               expiry_seconds=expiry_seconds, publish_id=publish_id,
+                                               retain=retain))
 
     async def start_publish(self, topic: str, payload: bytes | str = b"", *, qos: int = 1,
                             headers: Mapping[str, str | bytes] | None = None,
-                            expiry_seconds: int | None = None,
-                            publish_id: int | None = None) -> asyncio.Future[Receipt]:
+                            expiry_seconds: int | None = None, publish_id: int | None = None,
+                            retain: bool = False) -> asyncio.Future[Receipt]:
         """Waits only for room in the buffer, and returns the future receipt."""
-        publication = Publication.checked(topic, payload, qos, headers, expiry_seconds, publish_id)
+        publication = Publication.checked(topic, payload, qos, headers, expiry_seconds, publish_id, retain)
         async with self._publish_order:
             self._publish_count += 1
             if self._publish_count % _PUBLISHES_PER_YIELD == 0:
@@ -158,12 +160,15 @@ class Client(ClientBase):
                         concurrency: int = 1, prefetch: int = 0,
                         max_inflight_bytes: int | None = None,
                         backoff: tuple[float, float] = (1.0, 60.0),
-                        on_gap: Callable[[Gap], object] = log_gap) -> Subscription:
+                        on_gap: Callable[[Gap], object] = log_gap, retained: bool = False,
+                        on_retained_end: Callable[[], object] | None = None, temporary: bool = False,
+                        until: Until | None = None) -> Subscription:
         """Returns once the broker has confirmed it. The window is `concurrency + prefetch`."""
         inbox = self._state.subscribe(SubscribeOptions(
             filter=filter, qos=qos, worker_id=worker_id, group=group, start=start, if_new=if_new,
             concurrency=concurrency, prefetch=prefetch, max_inflight_bytes=max_inflight_bytes,
-            backoff=backoff, on_gap=on_gap))
+            backoff=backoff, on_gap=on_gap, retained=retained, on_retained_end=on_retained_end,
+            temporary=temporary, until=until))
         if self._drain_on_sigterm:
             drain_on_sigterm(inbox, self._state)
         try:

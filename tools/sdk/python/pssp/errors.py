@@ -37,7 +37,7 @@ class NotAuthorizedError(PsspError):
 
 
 class InvalidRequestError(PsspError):
-    """A topic, filter, payload or request member is not acceptable."""
+    """A topic, filter, payload or request member is not acceptable, or needs a newer broker."""
 
 
 class TakenOverError(PsspError):
@@ -74,6 +74,11 @@ _CLASSES: dict[str, type[PsspError]] = {
     "frame_too_large": InvalidRequestError,
     "protocol_error": ProtocolError,
 }
+
+
+def unsupported(feature: str) -> InvalidRequestError:
+    """`feature` is a name that the broker's CONNACK lacks."""
+    return InvalidRequestError("unsupported", f'the broker lacks the feature "{feature}"; upgrade it')
 
 
 def error_from_broker(body: Mapping[str, Any]) -> PsspError:

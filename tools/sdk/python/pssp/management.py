@@ -1,42 +1,21 @@
 """The asyncio client for the management plane."""
 
 import asyncio
-from dataclasses import dataclass, field
+from datetime import datetime
 from typing import AsyncIterator, Literal, Mapping, Sequence
 
-from ._frames import Type
+from ._frames import Type, unix_milliseconds
 from ._link import Link
 from ._requests import Json, encode_request, result_of, wait_to_retry
 from .errors import NetworkError, PsspError
+from .management_types import (Credentials, DeadLetter, ErasureStatus, Grant, Kind, PrincipalErasure,
+                               UpdatedGrants)
 from .settings import ManagementSettings
 
-Kind = Literal["device", "worker", "service"]
+__all__ = ["Credentials", "Grant", "Kind", "Management"]
 
 _MAX_CONNECTIONS = 8
 _MAX_REQUEST_BYTES = 16 << 20  # The broker's own max_request_bytes is usually far lower.
-
-
-@dataclass(frozen=True)
-class Grant:
-    """A delivery grant: shared within `group`, or broadcast without one."""
-
-    filter: str
-    group: str | None = None
-
-    def to_json(self) -> Json:
-        if self.group is None:
-            return {"filter": self.filter, "mode": "broadcast"}
-        return {"filter": self.filter, "mode": "shared", "shareGroup": self.group}
-
-
-@dataclass(frozen=True)
-class Credentials:
-    """A provisioned principal. `password` is shown this once, and is None if it was kept."""
-
-    client_id: str
-    username: str
-    password: str | None = field(repr=False)
-    created: bool
 
 
 class Management:
@@ -50,19 +29,65 @@ class Management:
                                   publish: Sequence[str] = (), subscribe: Sequence[str] = (),
                                   grants: Sequence[Grant] | None = None,
                                   keep_password: bool = False,
-                                  if_exists: Literal["replace", "fail"] = "replace") -> Credentials:
-        """Creates or replaces a principal. Without `grants`, each of `subscribe` is broadcast."""
-        result = await self.request("provisionPrincipal", {
+                                  if_exists: Literal["replace", "fail"] = "replace",
+                                  expires_at: datetime | None = None,
+                                  dry_run: bool = False) -> Credentials:
+        """Creates a principal, or replaces all of one: what the call leaves out is removed.
+
+        Without `grants`, each of `subscribe` is broadcast.
+        """
+        return Credentials.from_json(await self.request("provisionPrincipal", {
             "clientId": client_id, "username": username or client_id, "kind": kind,
             "publishTopics": publish, "subscribeTopics": subscribe,
             "deliveryGrants": None if grants is None else [grant.to_json() for grant in grants],
-            "keepPassword": keep_password, "ifExists": if_exists})
-        return Credentials(result["clientId"], result["username"], result.get("password"),
-                           result["created"])
+            "keepPassword": keep_password, "ifExists": if_exists,
+            "expiresAt": expires_at and unix_milliseconds(expires_at), "dryRun": dry_run or None}))
+
+    async def rotate_password(self, client_id: str) -> Credentials:
+        """Ends the principal's connections, and changes nothing but its password."""
+        return Credentials.from_json(await self.request("rotatePassword", {"clientId": client_id}))
+
+    async def update_grants(self, client_id: str, *, add: Sequence[Grant] = (),
+                            remove: Sequence[Grant] = ()) -> UpdatedGrants:
+        """Changes only these grants and the filters that they need, and disconnects nobody."""
+        return UpdatedGrants.from_json(await self.request("updateGrants", {
+            "clientId": client_id, "add": [grant.to_json() for grant in add],
+            "remove": [grant.to_json() for grant in remove]}))
+
+    async def get_principal(self, client_id: str) -> Json:
+        """Its permissions, connections and backlog, and what last went wrong for it."""
+        return await self.request("getPrincipal", {"clientId": client_id})
 
     async def delete_principal(self, client_id: str) -> bool:
         """Returns False if there was none."""
         return bool((await self.request("deletePrincipal", {"clientId": client_id}))["deleted"])
+
+    async def erase_principal(self, client_id: str) -> PrincipalErasure | None:
+        """Deletes a principal and erases its own topics. Returns None if there was none."""
+        result = await self.request("deletePrincipal", {"clientId": client_id, "eraseMessages": True})
+        return PrincipalErasure.from_json(result) if result["deleted"] else None
+
+    async def erase_messages(self, filter: str, *, before: datetime | None = None) -> int:
+        """Returns the erasure's ID once no client can get those messages any more."""
+        members = {"filter": filter, "before": before and unix_milliseconds(before)}
+        return int((await self.request("eraseMessages", members))["erasureId"])
+
+    async def erase_status(self, erasure_id: int | None = None) -> ErasureStatus:
+        """By default of this service's latest erasure."""
+        return ErasureStatus.from_json(await self.request("eraseStatus", {"erasureId": erasure_id}))
+
+    async def list_dead_letters(self, group: str) -> AsyncIterator[DeadLetter]:
+        """Yields a group's dead letters, oldest first."""
+        async for item in self.items("listDeadLetters", {"shareGroup": group}):
+            yield DeadLetter.from_json(item)
+
+    async def retry_dead_letters(self, group: str, letter_ids: Sequence[int] | None = None) -> int:
+        """Gives the group these letters again, or without `letter_ids` all. Returns their number."""
+        return await self._settle_dead_letters("retryDeadLetters", "retried", group, letter_ids)
+
+    async def drop_dead_letters(self, group: str, letter_ids: Sequence[int] | None = None) -> int:
+        """Discards these letters, or without `letter_ids` all. Returns their number."""
+        return await self._settle_dead_letters("dropDeadLetters", "dropped", group, letter_ids)
 
     async def items(self, op: str,
                     members: Mapping[str, object] | None = None) -> AsyncIterator[Json]:
@@ -96,6 +121,13 @@ class Management:
         except PsspError as error:
             # A retry's failure would claim that nothing took effect.
             raise in_doubt or error from None
+
+    async def _settle_dead_letters(self, op: str, count_member: str, group: str,
+                                   letter_ids: Sequence[int] | None) -> int:
+        if letter_ids is not None and not letter_ids:
+            return 0
+        members = {"shareGroup": group, "letterIds": letter_ids and list(letter_ids)}
+        return int((await self.request(op, members))[count_member])
 
     async def _attempt(self, frame: bytes, deadline: float) -> Json:
         link = Link()

@@ -45,14 +45,14 @@ def is_handler_failure(exception: BaseException) -> bool:
 class _Origin(Protocol):
     def ack(self, message: "Message") -> bool: ...
 
-    def nack(self, message: "Message", delay: float | None, attempted: bool) -> bool: ...
+    def nack(self, message: "Message", delay: float | None, attempted: bool, reason: str) -> bool: ...
 
 
 class Message:
     """One delivery. Its methods never block, and any thread may call them."""
 
     __slots__ = ("topic", "payload", "headers", "qos", "offset", "sequence", "attempt",
-                 "redelivered", "_stored_unix_microseconds", "_origin")
+                 "redelivered", "retained", "_stored_unix_microseconds", "_origin")
 
     def __init__(self, delivery: Delivery, origin: _Origin) -> None:
         self.topic = delivery.topic
@@ -63,6 +63,7 @@ class Message:
         self.sequence = delivery.sequence
         self.attempt = delivery.attempt
         self.redelivered = delivery.redelivered
+        self.retained = delivery.retained  # One of the values with which the subscription began.
         self._stored_unix_microseconds = delivery.stored_unix_microseconds
         self._origin = origin
 
@@ -82,9 +83,12 @@ class Message:
         """
         return self._origin.ack(self)
 
-    def nack(self, delay: float | None = None, *, attempted: bool = True) -> bool:
-        """Refuses it, to come again after `delay` seconds (default: the subscription's backoff)."""
-        return self._origin.nack(self, delay, attempted)
+    def nack(self, delay: float | None = None, *, attempted: bool = True, reason: str = "") -> bool:
+        """Refuses it, to come again after `delay` seconds (default: the subscription's backoff).
+
+        A dead letter keeps the first 256 bytes of `reason`.
+        """
+        return self._origin.nack(self, delay, attempted, reason)
 
     @contextmanager
     def handling(self) -> Iterator[None]:
@@ -96,8 +100,9 @@ class Message:
             yield
         except BaseException as exception:
             failed = is_handler_failure(exception)
+            reason = f"{type(exception).__name__}: {exception}" if failed else ""
             with suppress(ClosedError):  # In a child of a fork, the message is the parent's.
-                self.nack(None if failed else 0, attempted=failed)
+                self.nack(None if failed else 0, attempted=failed, reason=reason)
             if not (failed and isinstance(exception, (Exception, asyncio.CancelledError))):
                 raise
             _log.exception("handling %r failed", self)

@@ -113,6 +113,8 @@ def _check_profile_keys(values: Mapping[str, Any]) -> None:
                 raise invalid("pins must be an array of strings")
         elif not isinstance(value, str):
             raise invalid(f"{key} must be a string")
+        elif not value:
+            raise invalid(f"{key} must not be empty")
     for key in _REQUIRED_KEYS:
         if key not in values:
             raise invalid(f"{key} is missing")

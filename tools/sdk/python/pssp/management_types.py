@@ -1,0 +1,139 @@
+"""The arguments and results of the management operations: see docs/management.md."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
+from typing import Literal
+
+from ._frames import unix_milliseconds
+from ._requests import Json
+
+Kind = Literal["device", "worker", "service"]
+
+
+def _time(unix_ms: int) -> datetime:
+    return datetime.fromtimestamp(0, timezone.utc) + timedelta(milliseconds=unix_ms)
+
+
+@dataclass(frozen=True)
+class Grant:
+    """A delivery grant: shared within `group`, or broadcast without one."""
+
+    filter: str
+    group: str | None = None
+    narrowable: bool = False  # Also allows any filter that this one covers.
+    not_before: datetime | None = None  # Nothing that was stored earlier is delivered.
+
+    def to_json(self) -> Json:
+        members: Json = {"filter": self.filter, "mode": "broadcast"}
+        if self.group is not None:
+            members |= {"mode": "shared", "shareGroup": self.group}
+        if self.narrowable:
+            members["narrowable"] = True
+        if self.not_before:
+            members["notBefore"] = unix_milliseconds(self.not_before)
+        return members
+
+    @staticmethod
+    def from_json(members: Json) -> "Grant":
+        return Grant(members["filter"], members.get("shareGroup"), members.get("narrowable", False),
+                     _time(members["notBefore"]) if "notBefore" in members else None)
+
+
+@dataclass(frozen=True)
+class Removed:
+    """What a change took from a principal, and how many messages waited for those grants."""
+
+    publish: list[str]
+    subscribe: list[str]
+    grants: list[Grant]
+    waiting_messages: int
+    waiting_messages_exact: bool  # Otherwise it is a lower bound.
+
+    @staticmethod
+    def from_result(result: Json) -> "Removed | None":
+        if not (members := result.get("removed")):
+            return None
+        return Removed(members["publishTopics"], members["subscribeTopics"],
+                       [Grant.from_json(grant) for grant in members["deliveryGrants"]],
+                       members["waitingMessages"], members["waitingMessagesExact"])
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """A provisioned principal. `password` is shown this once, and is None if it was kept."""
+
+    client_id: str
+    username: str
+    password: str | None = field(repr=False)
+    created: bool
+    removed: Removed | None = field(default=None, hash=False)
+    previous_username: str | None = None
+    previous_kind: str | None = None
+
+    @staticmethod
+    def from_json(result: Json) -> "Credentials":
+        return Credentials(result["clientId"], result["username"], result.get("password"),
+                           result.get("created", False), Removed.from_result(result),
+                           result.get("previousUsername"), result.get("previousKind"))
+
+
+@dataclass(frozen=True)
+class UpdatedGrants:
+    """What a principal has after `update_grants`."""
+
+    subscribe: list[str]
+    grants: list[Grant]
+    removed: Removed | None
+
+    @staticmethod
+    def from_json(result: Json) -> "UpdatedGrants":
+        return UpdatedGrants(result["subscribeTopics"],
+                             [Grant.from_json(grant) for grant in result["deliveryGrants"]],
+                             Removed.from_result(result))
+
+
+@dataclass(frozen=True)
+class PrincipalErasure:
+    """Another principal has the `shared_topics` too, so they keep their messages."""
+
+    erasure_id: int
+    erased_topics: list[str]
+    shared_topics: list[str]
+
+    @staticmethod
+    def from_json(result: Json) -> "PrincipalErasure":
+        return PrincipalErasure(result["erasureId"], result["erasedTopics"], result["sharedTopics"])
+
+
+@dataclass(frozen=True)
+class ErasureStatus:
+    """`state` is "running", and "done" once the bytes are in none of the broker's files."""
+
+    erasure_id: int
+    state: str
+    requested_at: datetime
+    finished_at: datetime | None
+
+    @staticmethod
+    def from_json(result: Json) -> "ErasureStatus":
+        return ErasureStatus(result["erasureId"], result["state"], _time(result["requestedAt"]),
+                             _time(result["finishedAt"]) if "finishedAt" in result else None)
+
+
+@dataclass(frozen=True)
+class DeadLetter:
+    """`reason` is "timeout", "connection_lost" or "refused", and `detail` the worker's own text."""
+
+    letter_id: int
+    topic: str
+    sequence: int
+    bytes: int
+    attempts: int
+    dead_at: datetime
+    reason: str
+    detail: str
+
+    @staticmethod
+    def from_json(item: Json) -> "DeadLetter":
+        return DeadLetter(item["letterId"], item["topic"], item["sequence"], item["bytes"],
+                          item["attempts"], _time(item["deadAt"]), item["reason"], item.get("detail", ""))
