@@ -1,6 +1,7 @@
 #include "broker/commands/init.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <utility>
 #include <vector>
@@ -23,6 +24,9 @@ bind = "127.0.0.1:@PORT@"  # "0.0.0.0:@PORT@" serves other machines too.
 security = "aes-only"
 static_private_key_file = "data.key"
 
+# For MQTT clients and browsers. To serve other machines they need security = "tls": see docs/mqtt.md.
+@MQTT@
+@MQTT_WEBSOCKET@
 [storage]
 sqlite_path = @DATABASE@
 backup_directory = @BACKUPS@
@@ -104,6 +108,24 @@ std::string shell_word(const std::string& text) {
   return concat('"', fill_in(text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"$", "\\$"}, {"`", "\\`"}}), '"');
 }
 
+std::string mqtt_listener(std::string_view protocol, uint16_t port, uint16_t usual_port) {
+  const std::string_view mark = port == 0 ? "# " : "";
+  return concat(mark, "[[listeners]]\n", mark, "protocol = \"", protocol, "\"\n", mark,
+                "bind = \"127.0.0.1:", port == 0 ? usual_port : port, "\"\n", mark,
+                "security = \"plaintext\"\n");
+}
+
+void check_ports(const InitOptions& options) {
+  if (options.port == options.management_port) throw Failure("--port and --management-port must differ");
+  const std::array ports = {options.port, options.management_port, options.mqtt_port,
+                            options.mqtt_websocket_port};
+  for (const uint16_t port : {options.mqtt_port, options.mqtt_websocket_port}) {
+    if (port != 0 && std::ranges::count(ports, port) > 1) {
+      throw Failure(concat("port ", port, " is given twice, and each listener needs its own"));
+    }
+  }
+}
+
 // Returns its absolute path. A folder that exists keeps its mode.
 std::string make_private_directory(const std::string& path) {
   if (path.empty() || !is_valid_utf8(path) || has_control_character(path)) {
@@ -121,7 +143,7 @@ std::string make_private_directory(const std::string& path) {
 }  // namespace
 
 void init(const InitOptions& options) {
-  if (options.port == options.management_port) throw Failure("--port and --management-port must differ");
+  check_ports(options);
   const std::string directory = make_private_directory(options.directory);
   const std::string data_prefix =
       options.data_directory.empty() ? "" : make_private_directory(options.data_directory) + '/';
@@ -133,6 +155,8 @@ void init(const InitOptions& options) {
   const Replacements settings = {
       {"@PORT@", concat(options.port)},
       {"@MANAGEMENT_PORT@", concat(options.management_port)},
+      {"@MQTT@", mqtt_listener("mqtt", options.mqtt_port, 1883)},
+      {"@MQTT_WEBSOCKET@", mqtt_listener("mqtt-websocket", options.mqtt_websocket_port, 8083)},
       {"@DATABASE@", json::Value(data_prefix + "pssp.db").dump()},
       {"@BACKUPS@", json::Value(data_prefix + "backups").dump()},
       {"@SERVICE_KEY@", crypto::key_to_text(crypto::public_key(crypto::KeyType::ed25519, service_key))},

@@ -45,6 +45,12 @@ SocketAddress local_address(int fd) {
   return address;
 }
 
+void probe_when_idle(int socket) {
+  constexpr int kIdleSeconds = 60;
+  enable_option(socket, SOL_SOCKET, SO_KEEPALIVE);
+  setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &kIdleSeconds, sizeof kIdleSeconds);
+}
+
 Acceptor::Acceptor(EventLoop& loop, UniqueFd listener, OnAccepted on_accepted, OnExhausted on_exhausted)
     : loop_(loop),
       listener_(std::move(listener)),

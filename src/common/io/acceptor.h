@@ -13,6 +13,9 @@ UniqueFd listen_on(const Address& address);
 
 SocketAddress local_address(int fd);
 
+// For a connection without a keepalive of its own: has TCP find out if the other host has vanished.
+void probe_when_idle(int socket);
+
 // Accepts connections on a loop, a bounded number each turn. They come non-blocking and with TCP_NODELAY.
 class Acceptor {
  public:
