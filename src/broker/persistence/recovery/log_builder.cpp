@@ -66,11 +66,9 @@ void LogBuilder::finish(const Catalog& catalog, store::Offset next_offset) {
   topics_.resize(names.size());
   store::TopicTable table(database_);
   store::Transaction names_first(database_);  // The table writes counters only for names that are committed.
-  for (size_t i = 0; i < names.size(); ++i) {
-    // IDs have no holes. No client can publish to the stand-in, and no message has it.
-    const store::TopicId id =
-        table.add(names[i].empty() ? concat("$lost/", i) : names[i], catalog.topic_creators[i]);
-    table.write(names_first, id, catalog.topic_creators[i]);
+  for (store::TopicId id = 0; id < names.size(); ++id) {
+    table.put(id, names[id], catalog.topic_creators[id]);
+    table.write(names_first, id);
     table[id].closed_sequence = topics_[id].last_sequence;
     table[id].last_segment = topics_[id].previous_segment;
     table.note_lag(id, next_segment);

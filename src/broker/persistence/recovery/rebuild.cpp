@@ -8,7 +8,7 @@
 #include "broker/persistence/recovery/write_off.h"
 #include "broker/persistence/store/audit_trail.h"
 #include "broker/persistence/store/checksum.h"
-#include "broker/persistence/store/producer_marks.h"
+#include "broker/persistence/store/note_filer.h"
 #include "broker/persistence/store/system_disk.h"
 #include "common/base/clock.h"
 
@@ -71,11 +71,8 @@ class Rebuild {
     for (const auto& [id, found] : walk.cursors()) keep(found, log, walk.copies());
     if (walk.lacks_cursors()) replace_missing_cursors(log, walk.copies());
     file_marks(log.notes());
-    for (const auto& [client_id, is_online] : log.notes().is_online) {
-      output_.run(
-          is_online ? "INSERT OR IGNORE INTO online VALUES (?)" : "DELETE FROM online WHERE client_id = ?",
-          client_id);
-    }
+    for (const auto& note : log.notes().others)
+      std::visit([this](const auto& each) { store::file_note(output_, each); }, note);
     transaction.commit();
     return log.end();
   }

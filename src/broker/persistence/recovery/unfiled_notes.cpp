@@ -10,8 +10,8 @@ void UnfiledNotes::add_trailer(std::string_view trailer, Catalog& catalog) {
     std::visit(Overloaded{
                    [&](store::MarkNote& mark) { add_mark(std::move(mark), stored_unix_us); },
                    [&](store::TopicNote& topic) { catalog.add_topic(std::move(topic)); },
-                   [&](store::PresenceNote& presence) { is_online[presence.client_id] = presence.is_online; },
                    [&](store::DeadLetterNote& letters) { dead_letters.push_back(std::move(letters)); },
+                   [&](auto& other) { others.emplace_back(std::move(other)); },
                },
                note);
   });

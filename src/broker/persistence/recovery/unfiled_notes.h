@@ -20,7 +20,8 @@ struct UnfiledNotes {
   void add_mark(store::MarkNote note, uint64_t stored_unix_us);
 
   std::map<std::string, UsedMark> marks;  // By ProducerKey::packed().
-  std::map<std::string, bool> is_online;  // By client ID.
+  // In the order in which they were written.
+  std::vector<std::variant<store::PresenceNote, store::PacketIdNote, store::WillNote>> others;
   std::vector<store::DeadLetterNote> dead_letters;
 };
 

@@ -7,7 +7,7 @@ namespace pssp::store {
 
 TopicId Append::add_topic(std::string_view name, int64_t creator) {
   const TopicId topic = log_->topics().add(name, creator);
-  creators_.push_back(creator);
+  new_topics_.push_back(topic);
   trailer_.add(TopicNote{topic, creator, std::string(name)});
   return topic;
 }
@@ -17,7 +17,8 @@ TopicId Append::own_topic(std::string_view name) {
   return known ? *known : add_topic(name, 0);
 }
 
-uint64_t Append::add(TopicId topic, std::string_view content, bool has_headers, uint32_t expiry_seconds) {
+uint64_t Append::add(TopicId topic, std::string_view content, bool has_headers, uint32_t expiry_seconds,
+                     const Traits& traits) {
   uint64_t& sequence = log_->topics()[topic].given_sequence;
   sequence = std::max(sequence, log_->sequence_floor()) + 1;
 
@@ -29,7 +30,7 @@ uint64_t Append::add(TopicId topic, std::string_view content, bool has_headers, 
     rows_.push_back(std::make_shared<Row>(end_offset_, unix_us_, records * record_bytes));
   }
   expected_bytes_ -= std::min(expected_bytes_, record_bytes);
-  rows_.back()->add({end_offset_++, topic, sequence, unix_us_, expiry_seconds, has_headers, content});
+  rows_.back()->add({end_offset_++, topic, sequence, unix_us_, expiry_seconds, has_headers, content, traits});
   return sequence;
 }
 
@@ -39,7 +40,7 @@ void Append::take_back() {
     for (Offset offset = row->first_offset(); offset < row->end_offset(); ++offset)
       --topics[row->record(offset).topic].given_sequence;
   }
-  for (const int64_t creator : std::views::reverse(creators_)) topics.take_back_last(creator);
+  for (const TopicId topic : std::views::reverse(new_topics_)) topics.take_back(topic);
 }
 
 }  // namespace pssp::store

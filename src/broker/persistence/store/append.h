@@ -26,7 +26,11 @@ class Append {
   // Finds or adds a topic of the broker's own, which no limit applies to.
   TopicId own_topic(std::string_view name);
   // Returns the message's sequence.
-  uint64_t add(TopicId topic, std::string_view content, bool has_headers, uint32_t expiry_seconds);
+  uint64_t add(TopicId topic, std::string_view content, bool has_headers, uint32_t expiry_seconds,
+               const Traits& traits = {});
+  // The offset that the next message will have, and the time that all of them have.
+  Offset end_offset() const { return end_offset_; }
+  uint64_t unix_us() const { return unix_us_; }
   Trailer& notes() { return trailer_; }
 
   bool empty() const { return rows_.empty(); }
@@ -44,7 +48,7 @@ class Append {
   size_t expected_bytes_;
   std::vector<std::shared_ptr<Row>> rows_;
   Trailer trailer_;
-  std::vector<int64_t> creators_;  // Of its new topics.
+  std::vector<TopicId> new_topics_;
 };
 
 }  // namespace pssp::store

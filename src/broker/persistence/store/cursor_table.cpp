@@ -5,7 +5,8 @@
 
 // All varints:
 // body       next ‖ sentBefore ‖ gapMessages ‖ gapThrough ‖ gapIsDamage ‖ unused
-//            ‖ n ‖ n unsettled ‖ m ‖ m lanes ‖ [n suspicions ‖ k ‖ k forfeited], which schema 2 lacks
+//            ‖ n ‖ n unsettled ‖ m ‖ m lanes ‖ [n suspicions ‖ k ‖ k forfeited ‖ gapErased
+//            ‖ gapErasedThrough ‖ placedUnixMilliseconds], which schema 2 lacks
 // unsettled  offset − the one before ‖ topic ‖ bytes ‖ expiresUnixMilliseconds ‖ failedAttempts × 2 + wasSent
 // lane       topic ‖ next
 // forfeited  first ‖ end
@@ -29,6 +30,7 @@ ByteBuffer pack_progress(CursorId id, const Progress& progress) {
   for (const Progress::Unsettled& entry : progress.unsettled) put(entry.suspicion);
   put(progress.forfeited.size());
   for (const OffsetRange& range : progress.forfeited) put(range.first, range.end);
+  put(progress.gap.erased, progress.gap.erased_through, progress.placed_unix_ms);
   finish_blob(blob, id);
   return blob;
 }
@@ -73,6 +75,11 @@ std::optional<Progress> CursorTable::parse_progress(CursorId id, std::string_vie
   }
   for (uint64_t count = reader.at_end() ? 0 : reader.read_varint(); count > 0 && reader.ok(); --count) {
     progress.forfeited.push_back({reader.read_varint(), reader.read_varint()});
+  }
+  if (!reader.at_end()) {
+    progress.gap.erased = reader.read_varint();
+    progress.gap.erased_through = reader.read_varint();
+    progress.placed_unix_ms = reader.read_varint();
   }
   return reader.ok() ? std::optional(std::move(progress)) : std::nullopt;
 }

@@ -33,11 +33,16 @@ struct Gap {
   uint64_t messages = 0;
   Offset through = 0;
   bool is_damage = false;  // Some were lost to damage, not to retention.
+  uint64_t erased = 0;     // Apart from `messages`.
+  Offset erased_through = 0;
 
+  bool empty() const { return messages == 0 && erased == 0; }
   void add(const Gap& other) {
     messages += other.messages;
     through = std::max(through, other.through);
     is_damage |= other.is_damage;
+    erased += other.erased;
+    erased_through = std::max(erased_through, other.erased_through);
   }
 };
 
@@ -70,6 +75,8 @@ struct Progress {
   // Stretches of the log in which the cursor is owed nothing, whatever `next` and the lanes say. Retention
   // took them from it, while it kept older messages that were carried over. In offset order.
   std::vector<OffsetRange> forfeited;
+  // When the cursor was created or last moved; 0 if long ago. What had lapsed by then is no loss of its own.
+  uint64_t placed_unix_ms = 0;
 
   // Takes out the messages that have become dead letters. Returns whether it had any.
   bool settle(const DeadLetterNote& note);

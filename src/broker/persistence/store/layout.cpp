@@ -20,7 +20,13 @@ void Layout::add(const Row& row, uint64_t position, size_t chunk_bytes) {
   if (!moments_.empty() && row.stored_unix_us() <= last_moment_.unix_us) return;
   moments_.append_varint(row.first_offset() - last_moment_.first_offset);
   moments_.append_varint(row.stored_unix_us() - last_moment_.unix_us);
-  last_moment_ = {row.first_offset(), row.stored_unix_us()};
+  note_moment({row.first_offset(), row.stored_unix_us()}, moments_.size());
+}
+
+void Layout::note_moment(const Moment& moment, size_t next_at) {
+  last_moment_ = moment;
+  ++moment_count_;
+  if (moment_count_ % kMomentsPerLandmark == 0) landmarks_.push_back({moment, next_at});
 }
 
 const Chunk* Layout::chunk_of(Offset offset) const {
@@ -31,8 +37,10 @@ const Chunk* Layout::chunk_of(Offset offset) const {
 
 template <typename Predicate>
 std::pair<Layout::Moment, std::optional<Layout::Moment>> Layout::split_moments(Predicate is_early) const {
-  Moment early;
-  for (ByteReader reader(moments_.view()); !reader.at_end();) {
+  const auto late = std::partition_point(landmarks_.begin(), landmarks_.end(),
+                                         [&](const Landmark& landmark) { return is_early(landmark.moment); });
+  auto [early, next_at] = late == landmarks_.begin() ? Landmark() : *std::prev(late);
+  for (ByteReader reader(moments_.view().substr(next_at)); !reader.at_end();) {
     const Moment next{early.first_offset + reader.read_varint(), early.unix_us + reader.read_varint()};
     if (!is_early(next)) return {early, next};
     early = next;
@@ -41,6 +49,7 @@ std::pair<Layout::Moment, std::optional<Layout::Moment>> Layout::split_moments(P
 }
 
 uint64_t Layout::stored_unix_us(Offset offset) const {
+  if (offset >= last_moment_.first_offset) return last_moment_.unix_us;
   const auto [early, late] =
       split_moments([offset](const Moment& moment) { return moment.first_offset <= offset; });
   // Only a message whose row was lost can lie before the first moment.
@@ -85,6 +94,11 @@ std::optional<Layout> Layout::parse(SegmentId segment, std::string_view blob) {
   }
   if (!reader.ok()) return std::nullopt;
   layout.moments_.append(reader.rest());
+  while (!reader.at_end()) {
+    const Moment moment{layout.last_moment_.first_offset + reader.read_varint(),
+                        layout.last_moment_.unix_us + reader.read_varint()};
+    layout.note_moment(moment, layout.moments_.size() - reader.rest().size());
+  }
   return layout;
 }
 

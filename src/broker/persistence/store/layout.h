@@ -38,13 +38,25 @@ class Layout {
     uint64_t unix_us = 0;
   };
 
-  // The last moment that is `early`, and the one after it. Moments are rarely asked for, so they stay packed.
+  // A moment, and where the one after it starts in moments_.
+  struct Landmark {
+    Moment moment;
+    size_t next_at = 0;
+  };
+
+  static constexpr size_t kMomentsPerLandmark = 32;
+
+  void note_moment(const Moment& moment, size_t next_at);
+  // The last moment that is `early`, and the one after it. Moments stay packed, so the search goes from a
+  // landmark.
   template <typename Predicate>
   std::pair<Moment, std::optional<Moment>> split_moments(Predicate is_early) const;
 
   std::vector<Chunk> chunks_;
   ByteBuffer moments_;
-  Moment last_moment_;  // Of those given to add().
+  size_t moment_count_ = 0;
+  Moment last_moment_;
+  std::vector<Landmark> landmarks_;
 };
 
 }  // namespace pssp::store

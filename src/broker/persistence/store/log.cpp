@@ -21,8 +21,7 @@ Log::Log(Database& database, LogFiles& files, const Options& options)
 void Log::load_segments(LogFiles& files) {
   Query query = database_.query(
       "SELECT id, first_offset, end_offset, last_stored_us, bytes, first_stored_us, file, file_bytes, "
-      "row_bytes, "
-      "is_carried FROM segments ORDER BY id");
+      "row_bytes, is_carried, is_thinned, has_expiry FROM segments ORDER BY id");
   for (Offset previous_end = 1; query.next(); previous_end = segments_.back().end_offset) {
     const Segment segment{static_cast<SegmentId>(query.integer(0)),
                           query.integer(1),
@@ -33,7 +32,9 @@ void Log::load_segments(LogFiles& files) {
                           query.integer(6),
                           query.integer(7),
                           query.integer(8),
-                          query.integer(9) != 0};
+                          query.integer(9) != 0,
+                          query.integer(10) != 0,
+                          query.integer(11) != 0};
     if (segment.first_offset < previous_end || segment.end_offset <= segment.first_offset ||
         segment.end_offset > state_.tail_offset || segment.id >= state_.next_segment) {
       throw Damage(concat("the bounds of segment ", segment.id));
@@ -41,6 +42,7 @@ void Log::load_segments(LogFiles& files) {
     files.size_of(segment.file);  // Serving without the file would report its messages as lost for good.
     insert_in_memory(segment);
     last_stored_unix_us_ = segment.last_stored_unix_us;
+    if (segment.is_carried) count_carried_runs(topics_of(segment), 1);
     if (segment.is_carried || segment.id < state_.counters_from_segment) continue;
     postings_.for_each_run(segment.id, [&](const TopicRun& run) {
       if (run.topic >= topics_.size()) throw Damage(concat("topic ", run.topic, " is missing"));
@@ -50,6 +52,13 @@ void Log::load_segments(LogFiles& files) {
       topic.given_sequence = topic.last_sequence = topic.closed_sequence = run.last_sequence;
       topics_.note_lag(run.topic, segment.id);
     });
+  }
+}
+
+void Log::count_carried_runs(std::span<const TopicId> topics, int change) {
+  for (const TopicId topic : topics) {
+    if (topic >= topics_.size()) throw Damage(concat("topic ", topic, " is missing"));
+    topics_[topic].carried_runs += change;
   }
 }
 
@@ -94,6 +103,7 @@ void Log::add_to_tail(const TailFile& file, const Row& row, uint64_t position) {
       tail_topics_.push_back(record.topic);
     }
     topic.last_in_tail = index;
+    tail_segment_.has_expiry |= record.expiry_seconds != 0;
     tail_.push_back(record.posting());
     next_of_topic_.push_back(Topic::kNotInTail);
   }
@@ -134,18 +144,19 @@ void Log::write_segment(Transaction& transaction, Segment segment, const Layout&
   const ByteBuffer packed = layout.pack(segment.id);
   segment.bytes += segment.row_bytes + packed.size();
   database_.run("INSERT INTO layouts VALUES (?, ?)", segment.id, Blob{packed.view()});
-  database_.run("INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", segment.id,
-                segment.first_offset, segment.end_offset, segment.last_stored_unix_us, segment.bytes,
-                segment.first_stored_unix_us, segment.file, segment.file_bytes, segment.row_bytes,
-                segment.is_carried);
-  transaction.after_commit([this, segment] { insert_in_memory(segment); });
+  write_segment_row(database_, segment);
+  std::vector<TopicId> carried = segment.is_carried ? topics_of(segment) : std::vector<TopicId>();
+  transaction.after_commit([this, segment, carried = std::move(carried)] {
+    insert_in_memory(segment);
+    count_carried_runs(carried, 1);
+  });
 }
 
 void Log::clear_tail(SegmentId closed_as) {
   for (const TopicId id : tail_topics_) {
     Topic& topic = topics_[id];
     topic.closed_sequence = topic.last_sequence;
-    topic.last_segment = closed_as;
+    topic.last_segment = topic.seen_in = closed_as;
     topic.first_in_tail = topic.last_in_tail = Topic::kNotInTail;
   }
   tail_.clear();
@@ -172,10 +183,13 @@ void Log::remove(Transaction& transaction, SegmentId id) {
         topics_.write_counters(transaction, id, SIZE_MAX, std::nullopt).value_or(state.next_segment);
     write_state(transaction, state);
   }
+  std::vector<TopicId> carried = is_carried ? topics_of(*find_segment(id)) : std::vector<TopicId>();
   postings_.erase(id);
   database_.run("DELETE FROM layouts WHERE segment = ?", id);
   database_.run("DELETE FROM segments WHERE id = ?", id);
-  transaction.after_commit([this, id, is_carried] {
+  transaction.after_commit([this, id, is_carried, carried = std::move(carried)] {
+    count_carried_runs(carried, -1);
+    ++removals_;
     const Segment& segment = *find_segment(id);
     segment_bytes_ -= segment.bytes;
     if (is_carried) carried_bytes_ -= segment.bytes;
@@ -204,10 +218,41 @@ void Log::add_carried(Transaction& transaction, Segment segment, std::vector<Pos
   PostingsWriter writer(database_, segment);
   for (size_t i = 0; i < postings.size(); ++i) {
     writer.add_posting(postings[i]);
+    segment.has_expiry |= postings[i].expires_unix_ms != 0;
     if (i + 1 == postings.size() || postings[i + 1].topic != postings[i].topic)
       writer.end_topic(postings[i].topic, 0, 0);
   }
   segment.is_carried = true;
+  segment.bytes = writer.finish();
+  write_segment(transaction, segment, layout);
+}
+
+void Log::thin(Transaction& transaction, Segment segment, std::span<const Posting> survivors,
+               std::span<const TopicId> links, const Layout& layout) {
+  const auto has_lapsed = [survivors](const Indexed& message) {
+    return !std::binary_search(survivors.begin(), survivors.end(), message.posting,
+                               [](const Posting& a, const Posting& b) { return a.offset < b.offset; });
+  };
+  std::vector<std::pair<TopicRun, std::vector<Indexed>>> runs;
+  postings_.for_each_run(segment.id, [&](const TopicRun& run) {
+    std::vector<Indexed> messages = run.unpack_with_sequences(segment);
+    std::erase_if(messages, has_lapsed);
+    if (messages.empty() && topics_[run.topic].seen_in == segment.id) topics_[run.topic].seen_in = 0;
+    if (!messages.empty() || std::binary_search(links.begin(), links.end(), run.topic))
+      runs.emplace_back(run, std::move(messages));
+  });
+  remove(transaction, segment.id);
+
+  segment.is_thinned = !segment.is_carried;
+  segment.has_expiry = false;
+  PostingsWriter writer(database_, segment);
+  for (const auto& [run, messages] : runs) {
+    for (const auto& [posting, sequence] : messages) {
+      writer.add_posting(posting, run.last_sequence - sequence);
+      segment.has_expiry |= posting.expires_unix_ms != 0;
+    }
+    writer.end_topic(run.topic, run.last_sequence, run.previous_segment);
+  }
   segment.bytes = writer.finish();
   write_segment(transaction, segment, layout);
 }

@@ -30,8 +30,8 @@ class Log {
   // Loads the segments; the tail is empty until it is replayed. Throws Damage.
   Log(Database& database, LogFiles& files, const Options& options);
 
-  // From begin() on, no message is missing, and new cursors start no earlier. Before it there are only
-  // carried messages. end() is the offset after the last.
+  // From begin() on, only lapsed messages are missing, and new cursors start no earlier. Before it there are
+  // only carried messages. end() is the offset after the last.
   Offset begin() const;
   Offset end() const { return state_.tail_offset + tail_.size(); }
   // What retention.max_bytes bounds, and the part of it that is carried.
@@ -44,6 +44,8 @@ class Log {
   const Segment* find_segment(SegmentId id) const;
   const Segment* segment_before(SegmentId id) const;
   const Segment* oldest_whole_segment() const;
+  // The first segment that ends after `offset`, or else tail().
+  const Segment& segment_at(Offset offset) const;
 
   // ---- The tail
 
@@ -69,7 +71,7 @@ class Log {
   // While retention works on the oldest whole segment, begin() is at its end, so that no new cursor enters
   // it.
   void set_oldest_condemned(bool is_condemned) { is_oldest_condemned_ = is_condemned; }
-  // The segment is a carried one, or the oldest whole one.
+  // The segment is a carried one, the oldest whole one, or one that no chain needs.
   void remove(Transaction& transaction, SegmentId id);
   // The same rows, in another file.
   void move_to_file(Transaction& transaction, SegmentId id, FileId file, uint64_t file_bytes,
@@ -77,6 +79,12 @@ class Log {
   // Takes the place of segments that this transaction has removed. `postings` are in any order.
   void add_carried(Transaction& transaction, Segment segment, std::vector<Posting> postings,
                    const Layout& layout);
+  // Takes the place of the segment with its ID, of whose messages it has only `survivors`. Both lists are in
+  // order. `links` are the topics that keep their run even if it has no posting left.
+  void thin(Transaction& transaction, Segment segment, std::span<const Posting> survivors,
+            std::span<const TopicId> links, const Layout& layout);
+  // Rises whenever a segment is thinned or removed.
+  uint64_t removals() const { return removals_; }
 
   // ---- Searching
 
@@ -88,6 +96,12 @@ class Log {
   Offset scan(TopicId topic, Offset from, size_t limit, std::vector<Posting>& out);
   // Valid until the next search.
   std::span<const Posting> postings_of(const Segment& segment) { return postings_.all(segment); }
+  // The topics that have a run in the segment, in order.
+  std::vector<TopicId> topics_of(const Segment& segment);
+  // Whether the topic's chain goes on from this segment to an earlier one.
+  bool is_link(const Segment& segment, TopicId topic);
+  // Whether the index has a message of the topic, or one is on its way.
+  bool has_message(TopicId id);
   // A total of the work done, for callers that spend from a budget.
   uint64_t postings_examined() const { return postings_examined_ + postings_.examined(); }
 
@@ -116,16 +130,17 @@ class Log {
   void write_segment(Transaction& transaction, Segment segment, const Layout& layout);
   void insert_in_memory(const Segment& segment);
   void clear_tail(SegmentId closed_as);
+  void count_carried_runs(std::span<const TopicId> topics, int change);
   const Layout& layout_of(const Segment& segment);
 
   SegmentIterator first_whole_segment() const;
   SegmentIterator first_segment_ending_after(Offset offset) const;
-  const Segment& chained_segment(SegmentId id) const;
   std::optional<std::vector<TopicId>> few_topics_matching(std::string_view filter, Offset from);
   Offset scan_topics(std::span<const TopicId> topics, Offset from, size_t limit, std::vector<Posting>& out);
   Offset scan_every_topic(std::string_view filter, Offset from, size_t limit, std::vector<Posting>& out);
   void scan_segments(TopicId topic, Offset from, size_t max_size, std::vector<Posting>& out);
-  TopicRun chained_run(SegmentId segment, TopicId topic);
+  // Null where the chain ends.
+  std::optional<TopicRun> chained_run(SegmentId id, TopicId topic);
 
   Database& database_;
   const Options& options_;
@@ -136,6 +151,7 @@ class Log {
   uint64_t segment_bytes_ = 0;
   uint64_t carried_bytes_ = 0;
   bool is_oldest_condemned_ = false;
+  uint64_t removals_ = 0;
   // A cache. Compaction gives a segment another file, and a file is reused for another segment.
   using LayoutKey = std::pair<SegmentId, FileId>;
   std::map<LayoutKey, Layout> layouts_;

@@ -48,16 +48,49 @@ const Segment* Log::segment_before(SegmentId id) const {
   return found == segments_.begin() ? nullptr : &*std::prev(found);
 }
 
-const Segment& Log::chained_segment(SegmentId id) const {
-  const Segment* segment = find_segment(id);
-  if (segment == nullptr) throw Damage(concat("segment ", id, " is missing"));
-  return *segment;
+const Segment& Log::segment_at(Offset offset) const {
+  const auto segment = first_segment_ending_after(offset);
+  return segment == segments_.end() ? tail_segment_ : *segment;
 }
 
-TopicRun Log::chained_run(SegmentId segment, TopicId topic) {
-  const std::optional<TopicRun> run = postings_.find(segment, topic);
-  if (!run || run->previous_segment >= segment) throw Damage(concat("the index of segment ", segment));
-  return *run;
+std::vector<TopicId> Log::topics_of(const Segment& segment) {
+  std::vector<TopicId> topics;
+  postings_.for_each_run(segment.id, [&topics](const TopicRun& run) { topics.push_back(run.topic); });
+  return topics;
+}
+
+// Thinning drops a run only if the chain has nothing before it.
+std::optional<TopicRun> Log::chained_run(SegmentId id, TopicId topic) {
+  const Segment* segment = find_segment(id);
+  if (segment == nullptr || segment->is_carried) return std::nullopt;
+  const std::optional<TopicRun> run = postings_.find(id, topic);
+  if (run ? run->previous_segment >= id : !segment->is_thinned)
+    throw Damage(concat("the index of segment ", id));
+  return run;
+}
+
+bool Log::is_link(const Segment& segment, TopicId topic) {
+  const std::optional<TopicRun> run = chained_run(segment.id, topic);
+  return run && chained_run(run->previous_segment, topic);
+}
+
+bool Log::has_message(TopicId id) {
+  Topic& topic = topics_[id];
+  if (topic.is_in_tail() || topic.given_sequence != topic.last_sequence || topic.carried_runs > 0)
+    return true;
+  const auto whole_segment = [this](SegmentId segment_id) {
+    const Segment* segment = find_segment(segment_id);
+    return segment != nullptr && !segment->is_carried ? segment : nullptr;
+  };
+  const Segment* head = whole_segment(topic.last_segment);
+  if (whole_segment(topic.seen_in) != nullptr || (head != nullptr && !head->is_thinned)) return true;
+  for (SegmentId next = topic.last_segment; const std::optional<TopicRun> run = chained_run(next, id);
+       next = run->previous_segment) {
+    if (run->packed.empty()) continue;
+    topic.seen_in = next;
+    return true;
+  }
+  return false;
 }
 
 Offset Log::scan(std::string_view filter, Offset from, size_t limit, std::vector<Posting>& out) {
@@ -171,10 +204,14 @@ void Log::scan_segments(TopicId topic, Offset from, size_t max_size, std::vector
   if (!has_more()) return;
 
   std::vector<SegmentId> chain;
-  for (SegmentId id = head; id >= segment->id; id = chained_run(id, topic).previous_segment)
-    chain.push_back(id);
+  for (SegmentId id = head; id >= segment->id;) {
+    const std::optional<TopicRun> run = chained_run(id, topic);
+    if (!run) break;
+    if (!run->packed.empty()) chain.push_back(id);
+    id = run->previous_segment;
+  }
   for (auto id = chain.rbegin(); id != chain.rend() && out.size() < max_size; ++id) {
-    chained_run(*id, topic).unpack(chained_segment(*id), from, max_size, out);
+    chained_run(*id, topic)->unpack(*find_segment(*id), from, max_size, out);
   }
 }
 
@@ -219,28 +256,23 @@ Offset Log::find_time(uint64_t unix_us) {
 
 std::optional<Posting> Log::find_sequence(TopicId id, uint64_t sequence) {
   const Topic& topic = topics_[id];
-  std::vector<Posting> postings;
-  // Within the tail, or one segment, a topic's sequences have no holes.
-  const auto pick = [&](uint64_t last_sequence) -> std::optional<Posting> {
-    if (sequence > last_sequence || last_sequence - sequence >= postings.size()) return std::nullopt;
-    return postings[postings.size() - 1 - (last_sequence - sequence)];
-  };
-
   if (sequence > topic.closed_sequence) {
+    // Within the tail, a topic's sequences have no holes.
+    std::vector<Posting> postings;
     scan(id, state_.tail_offset, tail_.size() + 1, postings);
-    return pick(topic.last_sequence);
+    if (sequence > topic.last_sequence || topic.last_sequence - sequence >= postings.size())
+      return std::nullopt;
+    return postings[postings.size() - 1 - (topic.last_sequence - sequence)];
   }
-  const Segment* oldest = oldest_whole_segment();
-  for (SegmentId segment = topic.last_segment; oldest != nullptr && segment >= oldest->id;) {
-    const TopicRun run = chained_run(segment, id);
-    if (run.last_sequence < sequence) break;
+  for (SegmentId next = topic.last_segment; const std::optional<TopicRun> run = chained_run(next, id);
+       next = run->previous_segment) {
+    if (run->last_sequence < sequence) break;
+    const Segment& segment = *find_segment(next);
     // A run has fewer postings than bytes, which rules most of them out without unpacking.
-    if (run.last_sequence - sequence < run.packed.size()) {
-      postings.clear();
-      run.unpack(chained_segment(segment), 0, SIZE_MAX, postings);
-      if (const std::optional<Posting> posting = pick(run.last_sequence)) return posting;
+    if (!segment.is_thinned && run->last_sequence - sequence >= run->packed.size()) continue;
+    for (const Indexed& message : run->unpack_with_sequences(segment)) {
+      if (message.sequence == sequence) return message.posting;
     }
-    segment = run.previous_segment;
   }
   return std::nullopt;
 }

@@ -31,7 +31,12 @@ LogWriter::LogWriter(const Parts& parts, const Options& options)
       rows_(parts.rows),
       marks_(parts.marks),
       notes_(parts.notes),
+      erasures_(parts.erasures),
       options_(options) {}
+
+void LogWriter::require_whole(bool is_whole) const {
+  if (!is_whole) throw Damage(concat("the messages from offset ", log_.end()));
+}
 
 // Everything is read before anything is changed, unless a tail has to make way for the next.
 void LogWriter::recover() {
@@ -46,8 +51,7 @@ void LogWriter::recover() {
     disk_.settle(file.file);
     TailReader reader(disk_, file, files_.size_of(file.file), committer_.key());
     while (const std::optional<TailReader::Commit> commit = reader.next()) {
-      if (commit->rows.front()->first_offset() != log_.end())
-        throw Damage(concat("the messages from offset ", log_.end()));
+      require_whole(commit->rows.front()->first_offset() == log_.end());
       if (tail_ && tail_->segment != file.segment) close();
       tail_ = file;
       notes_.replay(commit->trailer);
@@ -55,28 +59,28 @@ void LogWriter::recover() {
       durable_position_ = reader.position();
       rows_.trim();
     }
-    if (reader.durable_end_beyond() > log_.end())
-      throw Damage(concat("the messages from offset ", log_.end()));
+    require_whole(reader.durable_end_beyond() <= log_.end());
   }
-  if (committer_.recorded_durable_end() > log_.end())
-    throw Damage(concat("the messages from offset ", log_.end()));
+  require_whole(committer_.recorded_durable_end() <= log_.end());
 
   if (tail_) close();
-  if (!files_.listed_tails().empty()) {
+  if (!files_.listed_tails().empty() || !erasures_.pending().empty()) {
     require_room([this] {
-      return committer_.commit([this](Transaction& transaction) { files_.renew_spares(transaction); });
+      return committer_.commit([this](Transaction& transaction) {
+        files_.renew_spares(transaction);
+        erasures_.confine_to(transaction, log_);
+      });
     });
   }
   committer_.wait_until_durable();
   files_.remove_unnamed(log_.segments());
-  for (const Segment& segment : log_.segments()) {
-    if (!is_worth_packing(segment)) files_.shrink(segment.file, segment.file_bytes);
-  }
+  // A crash may have undone the shrinking that an erasure relied on.
+  for (const Segment& segment : log_.segments()) files_.shrink(segment.file, segment.file_bytes);
 }
 
 LogWriter::Readiness LogWriter::prepare(size_t bytes) {
   if (tail_) {
-    const uint64_t position = is_writing() ? in_flight_.back().end_position : durable_position_;
+    const uint64_t position = next_position();
     const bool is_full = position > 0 && position + bytes > files_.size_of(tail_->file);
     if (is_full || log_.tail_messages() >= options_.segment_messages) is_closing_ = true;
   }
@@ -93,9 +97,8 @@ LogWriter::Readiness LogWriter::prepare(size_t bytes) {
 
 // Stored times never fall, even when the clock does, so that they can be searched.
 Append LogWriter::begin_append(uint64_t unix_us, size_t expected_bytes) {
-  last_unix_us_ = std::max({last_unix_us_, log_.last_stored_unix_us(), unix_us});
-  const Offset first_offset = is_writing() ? in_flight_.back().append.end_offset_ : log_.end();
-  return {log_, first_offset, last_unix_us_, options_.row_bytes, expected_bytes};
+  last_unix_us_ = std::max(last_unix_us(), unix_us);
+  return {log_, next_offset(), last_unix_us_, options_.row_bytes, expected_bytes};
 }
 
 void LogWriter::write(Append append, Done done) {
@@ -107,7 +110,7 @@ void LogWriter::write(Append append, Done done) {
   for (const auto& row : append.rows_) bytes += row->bytes().size();
 
   const FileId file = tail_->file;
-  const uint64_t position = is_writing() ? in_flight_.back().end_position : durable_position_;
+  const uint64_t position = next_position();
   const uint64_t end_position = round_up_to_block(position + bytes);
   uint64_t write_end = end_position;
   if (bytes <= kSmallCommitBytes && end_position > files_.written_bytes(file)) {
@@ -198,6 +201,7 @@ bool LogWriter::close_tail() {
   Budget unlimited = Budget::unlimited();
   const bool is_empty = log_.tail_messages() == 0;
   const bool is_closed = notes_.file_some(unlimited) && committer_.commit([&](Transaction& transaction) {
+    if (has_failed_commit_) erasures_.confine_to(transaction, log_);
     files_.unlist(*tail_);
     if (is_empty) return files_.release(transaction, tail_->file);
     log_.close_tail(transaction, durable_position_);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "broker/persistence/store/append.h"
+#include "broker/persistence/store/erasure_table.h"
 #include "broker/persistence/store/note_filer.h"
 #include "broker/persistence/store/row_cache.h"
 
@@ -36,6 +37,7 @@ class LogWriter {
     RowCache& rows;
     ProducerMarks& marks;
     NoteFiler& notes;
+    ErasureTable& erasures;
   };
 
   LogWriter(const Parts& parts, const Options& options);
@@ -49,6 +51,11 @@ class LogWriter {
   Append begin_append(uint64_t unix_us, size_t expected_bytes);
   void write(Append append, Done done);
   bool is_writing() const { return !in_flight_.empty(); }
+  // Both count the commits in flight: the offset of the next message, and the time of the last.
+  Offset next_offset() const { return is_writing() ? in_flight_.back().append.end_offset_ : log_.end(); }
+  uint64_t last_unix_us() const { return std::max(last_unix_us_, log_.last_stored_unix_us()); }
+  // Null between two tails.
+  const std::optional<TailFile>& tail() const { return tail_; }
 
   // Closes the tail as soon as no commit is in flight. Until then no other begins.
   void close_soon();
@@ -65,6 +72,10 @@ class LogWriter {
     std::optional<int> outcome;  // Null until the disk has reported.
   };
 
+  // Where the next commit starts in the tail's file.
+  uint64_t next_position() const { return is_writing() ? in_flight_.back().end_position : durable_position_; }
+  // Throws Damage unless the replay so far has found the log whole.
+  void require_whole(bool is_whole) const;
   void add_to_log(const std::vector<RowPtr>& rows, uint64_t position);
   bool close_tail();
   std::shared_ptr<Blocks> gather(const Append& append, size_t bytes);
@@ -79,6 +90,7 @@ class LogWriter {
   RowCache& rows_;
   ProducerMarks& marks_;
   NoteFiler& notes_;
+  ErasureTable& erasures_;
   const Options& options_;
 
   std::optional<TailFile> tail_;

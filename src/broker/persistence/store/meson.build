@@ -1,4 +1,4 @@
-store_deps = [auth_dep, io_dep, abseil_dep, sqlite_dep, xxhash_dep]
+store_deps = [config_dep, routing_dep, io_dep, abseil_dep, sqlite_dep, xxhash_dep]
 store_lib = static_library(
   'store',
   files(
@@ -14,7 +14,11 @@ store_lib = static_library(
     'disk_ring.cpp',
     'disk_worker.cpp',
     'draft.cpp',
+    'erasure.cpp',
+    'erasure_table.cpp',
+    'guarded_clock.cpp',
     'layout.cpp',
+    'lifetimes.cpp',
     'lock.cpp',
     'log.cpp',
     'log_files.cpp',
@@ -36,6 +40,7 @@ store_lib = static_library(
     'store.cpp',
     'system_disk.cpp',
     'tail_reader.cpp',
+    'topic_survey.cpp',
     'topic_table.cpp',
     'vfs.cpp',
   ),

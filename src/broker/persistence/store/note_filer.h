@@ -11,6 +11,11 @@
 
 namespace pssp::store {
 
+// The notes that are one statement each, inside a transaction.
+void file_note(Database& database, const PresenceNote& note);
+void file_note(Database& database, const PacketIdNote& note);
+void file_note(Database& database, const WillNote& note);
+
 // Brings the notes of durable commits into SQLite, in small steps between commits. Filing a note again
 // changes nothing, so replaying a tail need not know how far this had got.
 class NoteFiler {

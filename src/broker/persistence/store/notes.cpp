@@ -5,10 +5,19 @@
 //          u8 2 ‖ varint topic ‖ varint creator ‖ u16 n ‖ name[n]
 //          u8 3 ‖ u8 n ‖ clientId[n] ‖ u8 isOnline
 //          u8 4 ‖ varint cursor ‖ varint n ‖ n × (varint offset ‖ varint failedAttempts)
+//          u8 5 ‖ varint session ‖ u16 packetId ‖ varint offset
+//          u8 6 ‖ varint will
 namespace pssp::store {
 namespace {
 
-enum class NoteKind : uint8_t { mark = 1, topic = 2, presence = 3, dead_letters = 4 };
+enum class NoteKind : uint8_t {
+  mark = 1,
+  topic = 2,
+  presence = 3,
+  dead_letters = 4,
+  packet_id = 5,
+  will = 6
+};
 
 constexpr size_t kNotesAt = RowHeader::kBytes + sizeof(uint64_t);
 
@@ -35,6 +44,11 @@ Note read_note(ByteReader& reader) {
       return PresenceNote{std::string(reader.take_sized<uint8_t>()), reader.read<uint8_t>() != 0};
     case NoteKind::dead_letters:
       return read_dead_letter_note(reader);
+    case NoteKind::packet_id:
+      return PacketIdNote{static_cast<int64_t>(reader.read_varint()), reader.read<uint16_t>(),
+                          reader.read_varint()};
+    case NoteKind::will:
+      return WillNote{static_cast<int64_t>(reader.read_varint())};
   }
   throw Damage("a commit has a note of an unknown kind");
 }
@@ -72,6 +86,18 @@ void Trailer::add(const DeadLetterNote& note) {
     bytes_.append_varint(original.offset);
     bytes_.append_varint(original.failed_attempts);
   }
+}
+
+void Trailer::add(const PacketIdNote& note) {
+  begin_note(bytes_, NoteKind::packet_id);
+  bytes_.append_varint(note.session);
+  bytes_.append_be(note.packet_id);
+  bytes_.append_varint(note.offset);
+}
+
+void Trailer::add(const WillNote& note) {
+  begin_note(bytes_, NoteKind::will);
+  bytes_.append_varint(note.will);
 }
 
 void Trailer::finish(RowHeader header, Offset durable_end, LogKey key) {

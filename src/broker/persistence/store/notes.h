@@ -39,7 +39,20 @@ struct DeadLetterNote {
   std::vector<Original> originals;  // In offset order.
 };
 
-using Note = std::variant<MarkNote, TopicNote, PresenceNote, DeadLetterNote>;
+// The message at `offset` is a QoS 2 publish of a lasting MQTT session, whose packet ID is in use from now
+// on.
+struct PacketIdNote {
+  int64_t session = 0;
+  uint16_t packet_id = 0;
+  Offset offset = 0;
+};
+
+// The commit has this will's message, so the will is spent.
+struct WillNote {
+  int64_t will = 0;
+};
+
+using Note = std::variant<MarkNote, TopicNote, PresenceNote, DeadLetterNote, PacketIdNote, WillNote>;
 
 // The last row of a commit, without which the commit did not happen.
 class Trailer {
@@ -50,6 +63,8 @@ class Trailer {
   void add(const TopicNote& note);
   void add(const PresenceNote& note);
   void add(const DeadLetterNote& note);
+  void add(const PacketIdNote& note);
+  void add(const WillNote& note);
   // `header` has the end of the commit as its offset. The log was durable before `durable_end` when the
   // commit was begun, which lets a reader tell damage from a write that a crash cut short.
   void finish(RowHeader header, Offset durable_end, LogKey key);

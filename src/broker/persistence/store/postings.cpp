@@ -10,6 +10,7 @@
 // body     runs, in topic order
 // run      topic − the one before ‖ lastSequence ‖ previousSegment ‖ n ‖ n bytes of postings
 // posting  offset − the one before ‖ bytes × 2 + expires ‖ [expiresUnixMilliseconds]
+//          ‖ [lastSequence − sequence], which only a thinned segment has
 namespace pssp::store {
 namespace {
 
@@ -43,24 +44,50 @@ class RunReader {
   TopicId topic_;
 };
 
+// Steps `posting` on to the next one. Returns how far its sequence is below the run's last, where that is
+// said.
+uint64_t read_posting(ByteReader& reader, const Segment& segment, Posting& posting) {
+  posting.offset += reader.read_varint();
+  const uint64_t bytes_and_flag = reader.read_varint();
+  posting.bytes = bytes_and_flag >> 1;
+  posting.expires_unix_ms = (bytes_and_flag & 1) != 0 ? reader.read_varint() : 0;
+  return segment.is_thinned ? reader.read_varint() : 0;
+}
+
 }  // namespace
+
+void write_segment_row(Database& database, const Segment& segment) {
+  database.run("INSERT OR REPLACE INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", segment.id,
+               segment.first_offset, segment.end_offset, segment.last_stored_unix_us, segment.bytes,
+               segment.first_stored_unix_us, segment.file, segment.file_bytes, segment.row_bytes,
+               segment.is_carried, segment.is_thinned, segment.has_expiry);
+}
 
 void TopicRun::unpack(const Segment& segment, Offset from, size_t max_size, std::vector<Posting>& out) const {
   Posting posting{.offset = segment.first_offset, .topic = topic};
   for (ByteReader reader(packed); !reader.at_end() && out.size() < max_size;) {
-    posting.offset += reader.read_varint();
-    const uint64_t bytes_and_flag = reader.read_varint();
-    posting.bytes = bytes_and_flag >> 1;
-    posting.expires_unix_ms = (bytes_and_flag & 1) != 0 ? reader.read_varint() : 0;
+    read_posting(reader, segment, posting);
     if (posting.offset >= from) out.push_back(posting);
   }
 }
 
-void PostingsWriter::add_posting(const Posting& posting) {
+std::vector<Indexed> TopicRun::unpack_with_sequences(const Segment& segment) const {
+  std::vector<Indexed> all;
+  Posting posting{.offset = segment.first_offset, .topic = topic};
+  for (ByteReader reader(packed); !reader.at_end();) {
+    const uint64_t before_last = read_posting(reader, segment, posting);
+    all.push_back({posting, last_sequence - before_last});
+  }
+  for (size_t i = 0; i < all.size() && !segment.is_thinned; ++i) all[i].sequence -= all.size() - 1 - i;
+  return all;
+}
+
+void PostingsWriter::add_posting(const Posting& posting, uint64_t sequences_before_last) {
   const bool expires = posting.expires_unix_ms != 0;
   run_.append_varint(posting.offset - std::exchange(last_offset_, posting.offset));
   run_.append_varint(uint64_t{posting.bytes} << 1 | static_cast<uint64_t>(expires));
   if (expires) run_.append_varint(posting.expires_unix_ms);
+  if (segment_.is_thinned) run_.append_varint(sequences_before_last);
 }
 
 void PostingsWriter::end_topic(TopicId topic, uint64_t last_sequence, SegmentId previous_segment) {
@@ -137,11 +164,14 @@ std::span<const Posting> PostingsTable::all(const Segment& segment) {
     std::sort(postings.begin(), postings.end(),
               [](const Posting& a, const Posting& b) { return a.offset < b.offset; });
   } else {
-    // No offset is missing, so each posting's place is known.
-    if (postings.size() != segment.end_offset - segment.first_offset)
+    // Its offsets are close together, so placing each posting is cheaper than sorting.
+    const size_t offsets = segment.end_offset - segment.first_offset;
+    if (postings.size() != offsets && !segment.is_thinned)
       throw Damage(concat("the index of segment ", segment.id));
-    std::vector<Posting> in_order(postings.size());
+    std::vector<Posting> in_order(offsets);
     for (const Posting& posting : postings) in_order[posting.offset - segment.first_offset] = posting;
+    if (segment.is_thinned)
+      std::erase_if(in_order, [](const Posting& posting) { return posting.offset == 0; });
     postings = std::move(in_order);
   }
   unpacked.segment = segment.id;

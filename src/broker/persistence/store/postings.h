@@ -27,11 +27,23 @@ struct Segment {
   // It holds only what was carried over when its time had come, so its offsets are sparse. Carried segments
   // come before all others. They are in no topic's chain, and their runs have no sequence.
   bool is_carried = false;
+  // A whole segment that lacks messages which had lapsed. Its postings say their sequences.
+  bool is_thinned = false;
+  bool has_expiry = false;  // One of its messages has.
 
   OffsetRange offsets() const { return {first_offset, end_offset}; }
 };
 
-// One topic in one segment.
+// Adds or replaces its row in SQLite, inside a transaction.
+void write_segment_row(Database& database, const Segment& segment);
+
+// A posting of a whole segment, with its message's sequence.
+struct Indexed {
+  Posting posting;
+  uint64_t sequence = 0;
+};
+
+// One topic in one segment. Thinning may leave it without a posting, as a link in its topic's chain.
 struct TopicRun {
   TopicId topic = 0;
   uint64_t last_sequence = 0;
@@ -41,6 +53,8 @@ struct TopicRun {
 
   // Appends the postings at or after `from`, until `out` has `max_size`.
   void unpack(const Segment& segment, Offset from, size_t max_size, std::vector<Posting>& out) const;
+  // All of them. In a carried segment the sequences mean nothing.
+  std::vector<Indexed> unpack_with_sequences(const Segment& segment) const;
 };
 
 // Writes one segment's postings, inside a transaction.
@@ -49,7 +63,8 @@ class PostingsWriter {
   PostingsWriter(Database& database, const Segment& segment) : database_(database), segment_(segment) {}
 
   // Topics come in rising order, each after its postings, which come in offset order.
-  void add_posting(const Posting& posting);
+  // A thinned segment also needs to know by how much each one's sequence is below its run's last.
+  void add_posting(const Posting& posting, uint64_t sequences_before_last = 0);
   void end_topic(TopicId topic, uint64_t last_sequence, SegmentId previous_segment);
   // Returns the bytes written in all.
   uint64_t finish();

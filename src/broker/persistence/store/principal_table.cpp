@@ -69,7 +69,8 @@ auth::Principal PrincipalTable::write(const auth::Principal& principal) {
   write_filters("publish", principal.publish_filters);
   write_filters("subscribe", principal.subscribe_filters);
   for (const auth::Grant& grant : principal.grants) {
-    database_.run("INSERT OR IGNORE INTO grants VALUES (?, ?, ?)", id, grant.filter, grant.share_group);
+    database_.run("INSERT OR IGNORE INTO grants (principal, filter, share_group) VALUES (?, ?, ?)", id,
+                  grant.filter, grant.share_group);
   }
   return find(id).value();
 }

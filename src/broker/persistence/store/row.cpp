@@ -4,7 +4,8 @@
 
 // row     b7 "ROW" ‖ u64 checksum ‖ u32 bytes ‖ u32 segment ‖ u32 count ‖ u64 firstOffset
 //         ‖ u64 storedUnixMicroseconds ‖ count records
-// record  u8 flags ‖ varint topic ‖ varint sequence ‖ [varint expirySeconds] ‖ varint n ‖ content[n]
+// record  u8 flags ‖ varint topic ‖ varint sequence ‖ [varint expirySeconds] ‖ [u64 origin]
+//         ‖ varint n ‖ content[n]
 //
 // The checksum is XXH3-64 of all that follows it, seeded with the log's key.
 namespace pssp::store {
@@ -16,8 +17,20 @@ constexpr size_t kRowFieldsAt = kRowChecksumAt + sizeof(uint64_t);
 
 constexpr uint8_t kRecordHasHeaders = 0x01;
 constexpr uint8_t kRecordHasExpiry = 0x02;
-// 0x04 is kept for a record whose payload lies outside the row.
-constexpr uint8_t kKnownRecordFlags = kRecordHasHeaders | kRecordHasExpiry;
+constexpr uint8_t kRecordUnusedFlag = 0x04;  // It is kept for a payload that lies outside the row.
+constexpr uint8_t kRecordRetain = 0x08;
+constexpr uint8_t kRecordIsLastValue = 0x10;
+constexpr uint8_t kRecordIsQos2 = 0x20;
+constexpr uint8_t kRecordHasOrigin = 0x40;
+constexpr uint8_t kRecordIsBlank = 0x80;
+
+uint8_t flags_of(const Record& record) {
+  const Traits& traits = record.traits;
+  return (record.has_headers ? kRecordHasHeaders : 0) | (record.expiry_seconds != 0 ? kRecordHasExpiry : 0) |
+         (traits.retain ? kRecordRetain : 0) | (traits.is_last_value ? kRecordIsLastValue : 0) |
+         (traits.is_qos2 ? kRecordIsQos2 : 0) | (traits.origin != 0 ? kRecordHasOrigin : 0) |
+         (record.is_blank ? kRecordIsBlank : 0);
+}
 
 uint64_t checksum_of_row(std::string_view row, LogKey key) {
   return checksum(row.substr(kRowFieldsAt), static_cast<uint64_t>(key));
@@ -27,9 +40,14 @@ Record read_record(ByteReader& reader) {
   Record record;
   const auto flags = reader.read<uint8_t>();
   record.has_headers = (flags & kRecordHasHeaders) != 0;
+  record.traits.retain = (flags & kRecordRetain) != 0;
+  record.traits.is_last_value = (flags & kRecordIsLastValue) != 0;
+  record.traits.is_qos2 = (flags & kRecordIsQos2) != 0;
+  record.is_blank = (flags & kRecordIsBlank) != 0;
   record.topic = reader.read_varint();
   record.sequence = reader.read_varint();
   if ((flags & kRecordHasExpiry) != 0) record.expiry_seconds = reader.read_varint();
+  if ((flags & kRecordHasOrigin) != 0) record.traits.origin = reader.read<uint64_t>();
   record.content = reader.take(reader.read_varint());
   return record;
 }
@@ -76,7 +94,7 @@ RowPtr Row::parse(std::string_view bytes, LogKey key) {
       std::make_shared<Row>(header->first_offset, header->stored_unix_us, bytes.size() - RowHeader::kBytes);
   ByteReader reader(bytes.substr(RowHeader::kBytes));
   for (uint32_t count = header->records; count > 0; --count) {
-    if (reader.at_end() || (reader.rest().front() & ~kKnownRecordFlags) != 0) return nullptr;
+    if (reader.at_end() || (reader.rest().front() & kRecordUnusedFlag) != 0) return nullptr;
     row->starts_.push_back(bytes.size() - reader.rest().size());
     read_record(reader);
   }
@@ -98,11 +116,11 @@ std::vector<RowPtr> Row::parse_all(std::string_view bytes, LogKey key) {
 
 void Row::add(const Record& record) {
   starts_.push_back(bytes_.size());
-  const bool expires = record.expiry_seconds != 0;
-  bytes_.append_be<uint8_t>((record.has_headers ? kRecordHasHeaders : 0) | (expires ? kRecordHasExpiry : 0));
+  bytes_.append_be(flags_of(record));
   bytes_.append_varint(record.topic);
   bytes_.append_varint(record.sequence);
-  if (expires) bytes_.append_varint(record.expiry_seconds);
+  if (record.expiry_seconds != 0) bytes_.append_varint(record.expiry_seconds);
+  if (record.traits.origin != 0) bytes_.append_be(record.traits.origin);
   bytes_.append_varint(record.content.size());
   bytes_.append(record.content);
 }

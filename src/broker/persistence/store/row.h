@@ -9,6 +9,15 @@
 
 namespace pssp::store {
 
+// What a record says of how its message was published.
+struct Traits {
+  bool retain = false;         // Its publisher asked for it to be retained.
+  bool is_last_value = false;  // It became its topic's retained value, by that or by a rule.
+  bool is_qos2 = false;
+  // For a dead letter, its original's offset. Otherwise a hash of the MQTT session that published it, or 0.
+  uint64_t origin = 0;
+};
+
 // A stored message. `content` is a view into its Row.
 struct Record {
   Offset offset = 0;
@@ -18,6 +27,9 @@ struct Record {
   uint32_t expiry_seconds = 0;  // 0: never.
   bool has_headers = false;
   std::string_view content;  // wire::Content::encoded
+  Traits traits;
+  // It was erased before a backup or a restore copied it. Its content is its topic, and then zeros.
+  bool is_blank = false;
 
   Posting posting() const {
     const uint64_t expires =

@@ -135,6 +135,8 @@ ALTER TABLE segments ADD COLUMN file INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE segments ADD COLUMN file_bytes INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE segments ADD COLUMN row_bytes INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE segments ADD COLUMN is_carried INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE segments ADD COLUMN is_thinned INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE segments ADD COLUMN has_expiry INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE layouts (segment INTEGER PRIMARY KEY, data BLOB NOT NULL);
 -- The tail's file and the spare ones after it, each with the ID that it will have as a segment.
 CREATE TABLE tails (
@@ -146,6 +148,74 @@ CREATE TABLE tails (
 ALTER TABLE topics ADD COLUMN creator INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE producers ADD COLUMN mark BLOB;  -- NULL: all up to last_publish_id are stored.
 CREATE TABLE recent_marks (id INTEGER PRIMARY KEY CHECK (id = 1), data BLOB NOT NULL);
+-- The last sequences of topics that had nothing left, by a hash of their names.
+CREATE TABLE retired_topics (hash INTEGER PRIMARY KEY, sequence INTEGER NOT NULL);
+
+ALTER TABLE principals ADD COLUMN expires_ms INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE principals ADD COLUMN last_seen_ms INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE grants ADD COLUMN narrowable INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE grants ADD COLUMN not_before_ms INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX principals_by_expiry ON principals (expires_ms) WHERE expires_ms > 0;
+CREATE INDEX filters_by_filter ON filters (filter);
+
+CREATE TABLE erasures (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  actor TEXT NOT NULL,
+  finished_ms INTEGER NOT NULL,  -- 0 while its bytes may be in a file.
+  data BLOB NOT NULL
+);
+CREATE INDEX erasures_by_actor ON erasures (actor, id);
+CREATE INDEX pending_erasures ON erasures (id) WHERE finished_ms = 0;
+
+CREATE TABLE dead_letters (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  cursor INTEGER NOT NULL,
+  share_group TEXT NOT NULL,
+  original INTEGER NOT NULL,  -- The message's offset.
+  letter INTEGER NOT NULL,    -- The offset of its copy on $dead; 0 until that is stored.
+  topic TEXT NOT NULL,
+  sequence INTEGER NOT NULL,
+  bytes INTEGER NOT NULL,
+  stored_ms INTEGER NOT NULL,
+  expires_ms INTEGER NOT NULL,
+  died_ms INTEGER NOT NULL,
+  attempts INTEGER NOT NULL,
+  reason TEXT NOT NULL,
+  detail TEXT NOT NULL,
+  UNIQUE (cursor, original)
+);
+CREATE INDEX dead_letters_by_group ON dead_letters (share_group, id);
+
+CREATE TABLE retained (topic TEXT NOT NULL PRIMARY KEY, stored_us INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE TABLE retained_state (
+  id INTEGER PRIMARY KEY CHECK (id = 1),
+  saved_before INTEGER NOT NULL  -- The values from this offset on are found by reading the log.
+);
+
+CREATE TABLE mqtt_sessions (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  principal INTEGER NOT NULL REFERENCES principals ON DELETE CASCADE,
+  client_identifier TEXT NOT NULL,
+  received_before INTEGER NOT NULL,  -- mqtt_received knows of the publishes before this offset.
+  state BLOB NOT NULL
+);
+CREATE INDEX mqtt_sessions_by_principal ON mqtt_sessions (principal);
+CREATE TABLE mqtt_subscriptions (
+  session INTEGER PRIMARY KEY REFERENCES mqtt_sessions ON DELETE CASCADE,
+  data BLOB NOT NULL
+);
+-- QoS 2 publishes that are stored, and not yet released.
+CREATE TABLE mqtt_received (
+  session INTEGER NOT NULL REFERENCES mqtt_sessions ON DELETE CASCADE,
+  packet_id INTEGER NOT NULL,
+  PRIMARY KEY (session, packet_id)
+) WITHOUT ROWID;
+CREATE TABLE mqtt_wills (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  principal INTEGER NOT NULL REFERENCES principals ON DELETE CASCADE,
+  data BLOB NOT NULL
+);
+CREATE INDEX mqtt_wills_by_principal ON mqtt_wills (principal);
 )sql",
 };
 

@@ -35,8 +35,10 @@ void write_whole_file(Disk& disk, FileId file, std::string_view contents) {
 
 std::string_view SegmentBuilder::add(const Row& row) {
   extend({row.first_offset(), row.end_offset()}, row.stored_unix_us());
-  for (Offset offset = row.first_offset(); offset < row.end_offset(); ++offset)
-    postings_.push_back(row.record(offset).posting());
+  for (Offset offset = row.first_offset(); offset < row.end_offset(); ++offset) {
+    const Record record = row.record(offset);
+    postings_.push_back({record.posting(), record.sequence});
+  }
   const size_t position = rows_.size();
   layout_.add(row, position, options_.row_bytes);
   rows_.append(rewrite_row(row, segment_.id, key_).view());
@@ -45,7 +47,7 @@ std::string_view SegmentBuilder::add(const Row& row) {
 
 void SegmentBuilder::add_lost(const Posting& posting, uint64_t stored_unix_us) {
   extend({posting.offset, posting.offset + 1}, stored_unix_us);
-  postings_.push_back(posting);
+  postings_.push_back({posting});
 }
 
 void SegmentBuilder::extend(OffsetRange offsets, uint64_t stored_unix_us) {
@@ -60,15 +62,15 @@ bool SegmentBuilder::is_full() const {
 }
 
 void SegmentBuilder::write_postings(Database& database, const std::function<RunEnd(TopicId)>& end_run) {
-  std::sort(postings_.begin(), postings_.end(), [](const Posting& a, const Posting& b) {
-    return std::pair(a.topic, a.offset) < std::pair(b.topic, b.offset);
+  std::sort(postings_.begin(), postings_.end(), [](const Indexed& a, const Indexed& b) {
+    return std::pair(a.posting.topic, a.posting.offset) < std::pair(b.posting.topic, b.posting.offset);
   });
   PostingsWriter writer(database, segment_);
-  for (size_t i = 0; i < postings_.size(); ++i) {
-    const TopicId topic = postings_[i].topic;
-    writer.add_posting(postings_[i]);
-    if (i + 1 < postings_.size() && postings_[i + 1].topic == topic) continue;
+  for (auto next = postings_.begin(); next != postings_.end();) {
+    const TopicId topic = next->posting.topic;
     const RunEnd end = segment_.is_carried ? RunEnd() : end_run(topic);
+    for (; next != postings_.end() && next->posting.topic == topic; ++next)
+      writer.add_posting(next->posting, end.last_sequence - next->sequence);
     writer.end_topic(topic, end.last_sequence, end.previous_segment);
   }
   writer.finish();
@@ -86,10 +88,11 @@ void SegmentBuilder::write_segment(Database& database) {
       "SELECT (SELECT total(length(data)) FROM postings WHERE segment_and_topic >= ?1 << 32 AND "
       "segment_and_topic < (?1 + 1) << 32) + (SELECT total(length(data)) FROM layouts WHERE segment = ?1)",
       segment_.id);
-  database.run("INSERT OR REPLACE INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", segment_.id,
-               segment_.first_offset, segment_.end_offset, segment_.last_stored_unix_us,
-               rows_.size() + index_bytes, segment_.first_stored_unix_us, segment_.file, segment_.file_bytes,
-               rows_.size(), segment_.is_carried);
+  segment_.row_bytes = rows_.size();
+  segment_.bytes = rows_.size() + index_bytes;
+  segment_.has_expiry = std::any_of(postings_.begin(), postings_.end(),
+                                    [](const Indexed& each) { return each.posting.expires_unix_ms != 0; });
+  write_segment_row(database, segment_);
 }
 
 }  // namespace pssp::store

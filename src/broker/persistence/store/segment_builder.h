@@ -34,6 +34,8 @@ class SegmentBuilder {
   std::string_view add(const Row& row);
   // A message that is in the index but has no row, so that whoever is owed it gets a GAP.
   void add_lost(const Posting& posting, uint64_t stored_unix_us);
+  // For a whole segment whose next row will not follow its last.
+  void note_hole() { segment_.is_thinned = true; }
 
   const Segment& segment() const { return segment_; }
   bool is_full() const;
@@ -52,7 +54,7 @@ class SegmentBuilder {
   const Options& options_;
   ByteBuffer rows_;
   Layout layout_;
-  std::vector<Posting> postings_;
+  std::vector<Indexed> postings_;
 };
 
 }  // namespace pssp::store

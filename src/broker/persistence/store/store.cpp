@@ -31,6 +31,20 @@ Store::Store(const std::string& path, const Options& given)
   writer.recover();
 }
 
+uint64_t Store::erase(Transaction& transaction, std::vector<std::string> filters,
+                      std::optional<uint64_t> before_unix_ms, std::string_view actor, Now now) {
+  const uint64_t after_all_us = std::max(now.unix_us, writer.last_unix_us()) + 1;
+  const uint64_t before_us = before_unix_ms ? std::min(*before_unix_ms * 1000, after_all_us) : after_all_us;
+  return erasures.add(
+      transaction,
+      {.filters = std::move(filters),
+       .requested_unix_ms = now.unix_ms(),
+       .before_unix_us = before_us,
+       .before_offset = before_us > writer.last_unix_us() ? writer.next_offset() : log.find_time(before_us),
+       .end_offset = writer.next_offset()},
+      actor);
+}
+
 void Store::wait_until_idle() {
   for (committer.wait_until_durable(); !disk.is_idle(); committer.wait_until_durable()) disk.wait();
 }

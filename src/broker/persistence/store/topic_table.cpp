@@ -7,15 +7,26 @@
 
 // A page's body is `u64 sequence ‖ u32 segment` for each of its topics.
 namespace pssp::store {
+namespace {
 
-TopicTable::TopicTable(Database& database) : database_(database) {
+// The hash is short, which bounds the table of retired topics. Where two names share one, the later topic
+// merely starts at a higher sequence.
+uint64_t retired_hash(std::string_view name) {
+  constexpr uint64_t kMaxRetiredRows = 1 << 24;
+  return checksum(name, 0) % kMaxRetiredRows;
+}
+
+}  // namespace
+
+TopicTable::TopicTable(Database& database)
+    : database_(database), has_retired_(database.integer("SELECT 1 FROM retired_topics LIMIT 1") != 0) {
   for (Query query = database_.query("SELECT id, name, checksum, creator FROM topics ORDER BY id");
        query.next();) {
     const uint64_t id = query.integer(0);
     if (id != size() || checksum(query.bytes(1), id) != query.integer(2)) {
       throw Damage(concat("the name of topic ", size()));
     }
-    add(query.bytes(1), static_cast<int64_t>(query.integer(3)));
+    put(static_cast<TopicId>(id), query.bytes(1), static_cast<int64_t>(query.integer(3)));
   }
   written_ = size();
   load_counters();
@@ -36,29 +47,82 @@ void TopicTable::load_counters() {
   }
 }
 
+uint64_t TopicTable::retired_sequence(std::string_view name) {
+  if (!has_retired_) return 0;
+  return database_.integer("SELECT sequence FROM retired_topics WHERE hash = ?", retired_hash(name));
+}
+
+uint64_t TopicTable::last_sequence_of(std::string_view name) {
+  const std::optional<TopicId> id = find(name);
+  return id && topics_[*id].last_sequence != 0 ? topics_[*id].last_sequence : retired_sequence(name);
+}
+
 TopicId TopicTable::add(std::string_view name, int64_t creator) {
-  ++created_by_[creator];
-  const auto id = static_cast<TopicId>(size());
-  const std::string_view kept = names_.emplace_back(name);
-  topics_.push_back({.name = kept});
-  by_name_.emplace(kept, id);
-  in_order_.emplace(kept, id);
-  page_lacks_from_.resize(std::max(page_lacks_from_.size(), id / kTopicsPerPage + 1));
+  const TopicId id = vacant_.empty() ? static_cast<TopicId>(size()) : *vacant_.begin();
+  put(id, name, creator);
+  topics_[id].given_sequence = retired_sequence(name);
   return id;
 }
 
-void TopicTable::take_back_last(int64_t creator) {
-  by_name_.erase(topics_.back().name);
-  in_order_.erase(topics_.back().name);
-  topics_.pop_back();
-  names_.pop_back();
-  --created_by_[creator];
+void TopicTable::put(TopicId id, std::string_view name, int64_t creator) {
+  if (id == size()) {
+    topics_.emplace_back();
+    names_.emplace_back();
+    page_lacks_from_.resize(std::max(page_lacks_from_.size(), id / kTopicsPerPage + 1));
+  }
+  if (name.empty()) return vacate({&id, 1});
+  vacant_.erase(id);
+  names_[id] = name;
+  topics_[id] = {.name = names_[id], .creator = creator};
+  by_name_.emplace(names_[id], id);
+  in_order_.emplace(names_[id], id);
+  ++created_by_[creator];
 }
 
-void TopicTable::write(Transaction& transaction, TopicId id, int64_t creator) {
-  const std::string_view name = topics_[id].name;
-  database_.run("INSERT INTO topics VALUES (?, ?, ?, ?)", id, name, checksum(name, id), creator);
-  transaction.after_commit([this, id] { written_ = id + 1; });
+void TopicTable::forget(TopicId id) {
+  const Topic& topic = topics_[id];
+  by_name_.erase(topic.name);
+  in_order_.erase(topic.name);
+  uint32_t& created = created_by_[topic.creator];
+  --created;
+  if (created == 0) created_by_.erase(topic.creator);
+  topics_[id] = {};
+  names_[id].clear();
+  names_[id].shrink_to_fit();
+}
+
+// An ID that was vacant has a row in SQLite, and a new one has none.
+void TopicTable::take_back(TopicId id) {
+  forget(id);
+  if (id < written_) return vacate({&id, 1});
+  topics_.pop_back();
+  names_.pop_back();
+}
+
+void TopicTable::write_name(TopicId id, std::string_view name, int64_t creator) {
+  database_.run("INSERT OR REPLACE INTO topics VALUES (?, ?, ?, ?)", id, name, checksum(name, id), creator);
+}
+
+void TopicTable::write(Transaction& transaction, TopicId id) {
+  write_name(id, topics_[id].name, topics_[id].creator);
+  transaction.after_commit([this, id] { written_ = std::max<size_t>(written_, id + 1); });
+}
+
+void TopicTable::retire(Transaction& transaction, std::span<const TopicId> ids) {
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const Topic& topic = topics_[ids[i]];
+    database_.run(
+        "INSERT INTO retired_topics VALUES (?1, ?2) ON CONFLICT DO UPDATE SET sequence = max(sequence, ?2)",
+        retired_hash(topic.name), topic.last_sequence);
+    write_name(ids[i], "", 0);
+    const size_t page = ids[i] / kTopicsPerPage;
+    if (i == 0 || ids[i - 1] / kTopicsPerPage != page) write_page(page, std::nullopt, ids);
+  }
+  transaction.after_commit([this, retired = std::vector(ids.begin(), ids.end())] {
+    for (const TopicId id : retired) forget(id);
+    has_retired_ = true;
+    ++retirements_;
+  });
 }
 
 size_t TopicTable::created_by(int64_t principal) const {
@@ -86,11 +150,12 @@ std::optional<SegmentId> TopicTable::write_counters(Transaction& transaction, Se
   return std::nullopt;
 }
 
-void TopicTable::write_page(size_t page, std::optional<SegmentId> closing) {
+void TopicTable::write_page(size_t page, std::optional<SegmentId> closing,
+                            std::span<const TopicId> retiring) {
   ByteBuffer blob;
   begin_blob(blob);
   for (size_t id = page * kTopicsPerPage; id < std::min(written_, (page + 1) * kTopicsPerPage); ++id) {
-    const Topic& topic = topics_[id];
+    const Topic topic = std::binary_search(retiring.begin(), retiring.end(), id) ? Topic() : topics_[id];
     const bool is_being_closed = closing && topic.is_in_tail();
     blob.append_be(is_being_closed ? topic.last_sequence : topic.closed_sequence);
     blob.append_be(is_being_closed ? *closing : topic.last_segment);

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <absl/container/btree_map.h>
+#include <absl/container/btree_set.h>
 
 #include <deque>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "broker/persistence/store/database.h"
@@ -13,19 +15,31 @@ namespace pssp::store {
 
 struct Topic {
   static constexpr uint32_t kNotInTail = UINT32_MAX;
+  static constexpr uint16_t kNoRule = UINT16_MAX;
 
-  std::string_view name;
+  std::string_view name;         // Empty while its ID is vacant.
+  int64_t creator = 0;           // The principal that published to it first; 0 for the broker.
   uint64_t given_sequence = 0;   // The last one that was given, which may still be on its way to the disk.
   uint64_t last_sequence = 0;    // The last one that is durable.
   uint64_t closed_sequence = 0;  // The last one that is in a segment.
   SegmentId last_segment = 0;    // The head of the topic's chain of postings; 0 for none.
   uint32_t first_in_tail = kNotInTail;
   uint32_t last_in_tail = kNotInTail;
+  uint32_t carried_runs = 0;  // How many carried segments have it.
+  SegmentId seen_in = 0;  // A whole segment that has a message of it unless it is gone; 0 if none is known.
+
+  // What Lifetimes has found out from the name, and as of which of its changes.
+  uint32_t judged_at = 0;
+  uint16_t rule = kNoRule;
+  bool has_erasure = false;
 
   bool is_in_tail() const { return first_in_tail != kNotInTail; }
 };
 
-// Every topic that was ever stored, with its counters. It is all in memory, and limits.max_topics bounds it.
+// Every topic that has a message, with its counters. It is all in memory, and limits.max_topics bounds it.
+//
+// A topic with nothing left is *retired*: its name is forgotten, and its ID goes to a later topic. Only its
+// last sequence stays, on disk under a hash of the name, so that it goes on from there if it returns.
 //
 // Counters are saved in pages of 256 topics, a few pages with each segment that is closed. A page may lag,
 // since the postings of the segments that it lacks hold the same numbers; it is caught up before one of those
@@ -36,7 +50,11 @@ class TopicTable {
 
   explicit TopicTable(Database& database);
 
+  // Every ID is below size(). count() leaves out the vacant ones.
   size_t size() const { return topics_.size(); }
+  size_t count() const { return by_name_.size(); }
+  // Rises when topics are retired. Whatever is remembered by ID must then be forgotten.
+  uint64_t retirements() const { return retirements_; }
   Topic& operator[](TopicId id) { return topics_[id]; }
   const Topic& operator[](TopicId id) const { return topics_[id]; }
 
@@ -44,6 +62,8 @@ class TopicTable {
     const auto found = by_name_.find(name);
     return found == by_name_.end() ? std::nullopt : std::optional(found->second);
   }
+  // Also of a retired topic. 0 if it never had a message.
+  uint64_t last_sequence_of(std::string_view name);
   // Starts the read from memory that find() will wait for, once the topics have outgrown the CPU's cache.
   void prefetch(std::string_view name) const { by_name_.prefetch(name); }
 
@@ -51,19 +71,33 @@ class TopicTable {
   // stopped.
   template <typename Visitor>
   bool for_each_starting_with(std::string_view prefix, Visitor visit) const {
-    for (auto entry = in_order_.lower_bound(prefix); entry != in_order_.end(); ++entry) {
+    return for_each_starting_with(prefix, {}, visit);
+  }
+  // The same for the names after `after`.
+  template <typename Visitor>
+  bool for_each_starting_with(std::string_view prefix, std::string_view after, Visitor visit) const {
+    for (auto entry = after < prefix ? in_order_.lower_bound(prefix) : in_order_.upper_bound(after);
+         entry != in_order_.end(); ++entry) {
       if (!entry->first.starts_with(prefix)) break;
       if (!visit(entry->second)) return false;
     }
     return true;
   }
 
-  // A new topic is in memory at once. If its commit fails, take_back_last() removes it again; otherwise it is
+  // A new topic is in memory at once. If its commit fails, take_back() removes it again; otherwise it is
   // written, in the order of the IDs. `creator` is a principal, or 0 for the broker.
   TopicId add(std::string_view name, int64_t creator);
-  void take_back_last(int64_t creator);
-  void write(Transaction& transaction, TopicId id, int64_t creator);
+  // In the reverse order of adding.
+  void take_back(TopicId id);
+  void write(Transaction& transaction, TopicId id);
   size_t created_by(int64_t principal) const;
+  // Gives the name to an ID that is vacant, or is size(). An empty name leaves it vacant.
+  void put(TopicId id, std::string_view name, int64_t creator);
+
+  // The topics are in order, and have no message. Their IDs are used again only after vacate(), which must
+  // wait until the transaction is durable.
+  void retire(Transaction& transaction, std::span<const TopicId> ids);
+  void vacate(std::span<const TopicId> ids) { vacant_.insert(ids.begin(), ids.end()); }
 
   // Notes that the topic's page lacks `segment`.
   void note_lag(TopicId id, SegmentId segment);
@@ -80,12 +114,18 @@ class TopicTable {
   };
 
   void load_counters();
-  void write_page(size_t page, std::optional<SegmentId> closing);
+  void write_page(size_t page, std::optional<SegmentId> closing, std::span<const TopicId> retiring = {});
+  void write_name(TopicId id, std::string_view name, int64_t creator);
+  uint64_t retired_sequence(std::string_view name);
+  void forget(TopicId id);
 
   Database& database_;
   std::vector<Topic> topics_;
   size_t written_ = 0;  // How many of them SQLite has.
   std::deque<std::string> names_;
+  absl::btree_set<TopicId> vacant_;
+  bool has_retired_;
+  uint64_t retirements_ = 0;
   absl::flat_hash_map<int64_t, uint32_t> created_by_;
   absl::flat_hash_map<std::string_view, TopicId, NameHash> by_name_;
   absl::btree_map<std::string_view, TopicId> in_order_;
