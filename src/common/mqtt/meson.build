@@ -7,7 +7,7 @@ mqtt_lib = static_library(
     'properties.cpp',
     'refusals.cpp',
     'replies.cpp',
-    'strings.cpp',
+    'text.cpp',
   ),
   dependencies: wire_dep,
 )

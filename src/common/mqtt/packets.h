@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/mqtt/protocol.h"
-#include "common/mqtt/strings.h"
+#include "common/mqtt/text.h"
 
 // Parses the packets that a client sends. Results are views into `body`, and only SUBSCRIBE and UNSUBSCRIBE
 // allocate. Pass a fresh `out`. A fault that a parser returns ends the connection.

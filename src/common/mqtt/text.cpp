@@ -1,4 +1,4 @@
-#include "common/mqtt/strings.h"
+#include "common/mqtt/text.h"
 
 #include "common/base/text.h"
 #include "common/wire/topic.h"
