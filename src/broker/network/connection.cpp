@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <system_error>
 
+#include "broker/network/mqtt/session.h"
 #include "broker/network/pssp/session.h"
 
 namespace pssp::network {
@@ -13,6 +14,7 @@ constexpr size_t kLeastWorthSendingBytes = 16 * kKiB;
 
 std::unique_ptr<Session> begin_session(messages::Adopt& adopt, SessionParts& parts, SessionHost& host,
                                        Instant now) {
+  if (adopt.mqtt) return std::make_unique<MqttSession>(std::move(adopt.terms), *adopt.mqtt, parts, host, now);
   return std::make_unique<PsspSession>(std::move(adopt.terms), parts, host, now);
 }
 

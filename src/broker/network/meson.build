@@ -1,4 +1,4 @@
-network_deps = [messages_dep, crypto_dep, io_dep, routing_dep]
+network_deps = [messages_dep, crypto_dep, io_dep, mqtt_dep, routing_dep]
 network_lib = static_library(
   'network',
   files(
@@ -19,6 +19,11 @@ network_lib = static_library(
     'tenants.cpp',
     'throttle.cpp',
     'uploads.cpp',
+    'mqtt/output.cpp',
+    'mqtt/publishes.cpp',
+    'mqtt/session.cpp',
+    'mqtt/subscriptions.cpp',
+    'mqtt/workspace.cpp',
     'pssp/answers.cpp',
     'pssp/session.cpp',
     'pssp/subscriptions.cpp',

@@ -128,6 +128,8 @@ class Session : protected Waiter {
   void fail_after_answers(const wire::Error& error);
   // Stops publishing and receiving, and tells the persistence thread and the host.
   void end(std::string_view reason, std::string detail, bool clean);
+  // Adds the last frame, which is `error` unless that is null.
+  void finish(const wire::Error* error);
 
  private:
   enum class State : uint8_t { open, awaiting_release, finished };
@@ -147,8 +149,6 @@ class Session : protected Waiter {
   bool may_wait_long() const;
   io::Line<Waiter>* line_for(Obstacle obstacle);
   void on_deadline(Instant now);
-  // Adds the last frame, which is `error` unless that is null.
-  void finish(const wire::Error* error);
 
   messages::Terms terms_;
   SessionParts& parts_;

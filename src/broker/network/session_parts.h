@@ -1,5 +1,6 @@
 #pragma once
 
+#include "broker/network/mqtt/workspace.h"
 #include "broker/network/router.h"
 #include "broker/network/tenants.h"
 #include "broker/network/uploads.h"
@@ -54,6 +55,7 @@ struct SessionParts {
   WaitingRoom waiting_room;
   Uploads uploads{memory, publishes, *waiting_room.line_for(Obstacle::upload)};
   Tenants tenants;
+  MqttWorkspace mqtt{work};
   size_t turns_without_fan_outs = 0;
 };
 

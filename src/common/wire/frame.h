@@ -112,6 +112,14 @@ inline std::optional<Content> parse_content(std::string_view encoded, bool has_h
   return std::optional<Content>(std::in_place, encoded, topic, headers, reader.rest(), has_headers);
 }
 
+// The parts of encoded content that has been checked already.
+inline Content split_content(std::string_view encoded, bool has_headers) {
+  ByteReader reader(encoded);
+  const std::string_view topic = reader.take_sized<uint16_t>();
+  const std::string_view headers = has_headers ? reader.take_sized<uint16_t>() : std::string_view();
+  return {encoded, topic, headers, reader.rest(), has_headers};
+}
+
 // The topic of encoded content that has been checked already.
 inline std::string_view topic_of(std::string_view content) {
   return ByteReader(content).take_sized<uint16_t>();

@@ -12,6 +12,7 @@ from .config import Service, broadcast_grant, shared_grant, unique
 from .connection import BrokerError, Closed
 from .feed import Feed, next_at_any, payloads
 from .management import Management
+from .mqtt import MqttClient
 from .programs import CHECKOUT, program, run, vectors_folder
 from .waiting import DEADLINE_SECONDS, EXHAUSTIVE, wait_until
 from .wire import Frame, Gap, Message, Type
@@ -30,6 +31,7 @@ __all__ = [
     "Gap",
     "Management",
     "Message",
+    "MqttClient",
     "Principal",
     "Service",
     "Subscription",

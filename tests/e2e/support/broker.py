@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional, Sequence, Union
 
-from . import config, crypto
+from . import config, crypto, mqtt_wire
 from .certificates import make_certificates
 from .client import Client
 from .config import ReservedPort, Service, unique
 from .connection import Connection
 from .management import Management
+from .mqtt import MqttClient
 from .process import ServerProcess
 from .programs import program, run
 from .waiting import DEADLINE_SECONDS
@@ -24,6 +25,7 @@ from .wire import Json
 
 # Groups that the harness's service may grant, besides those in a broker's [[groups]].
 DEFAULT_GROUPS = ("workers", "other-workers", "audio-workers")
+MQTT_PROTOCOLS = ("mqtt", "mqtt-websocket")
 
 
 @dataclass
@@ -39,9 +41,18 @@ class Principal:
     def connect_members(self) -> Json:
         return {"clientId": self.client_id, "username": self.username, "password": self.password}
 
+    def mqtt_connect(self, version: int, identifier: Optional[str] = None, **options: Any) -> bytes:
+        """A CONNECT packet, by default with a Client Identifier that nobody else has."""
+        identifier = unique("client") if identifier is None else identifier
+        user_name = f"{self.client_id}/{self.username}"
+        return mqtt_wire.connect(version, identifier, user_name, self.password, **options)
+
 
 class Broker(ServerProcess):
-    """Listens on loopback for aes-only, plaintext, management and, if asked, TLS and metrics.
+    """Listens on loopback for aes-only, plaintext, management and, if asked, TLS, metrics and MQTT.
+
+    `mqtt=True` adds the planes "mqtt" and "mqtt-websocket", and with `tls` also each of them with "-tls".
+    A dict for `mqtt` does the same, and is the [mqtt] table.
 
     Each keyword is a table of the configuration file and is merged over the defaults, for example
     `limits={"max_topics": 3}` or `groups=[{"name": "g"}]`. `settings` and `services` may be edited before
@@ -54,6 +65,7 @@ class Broker(ServerProcess):
         tls: bool = False,
         metrics: bool = False,
         services: Sequence[Service] = (),
+        mqtt: Union[bool, Json] = False,
         **tables: Any,
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -65,6 +77,10 @@ class Broker(ServerProcess):
         self.management_key = crypto.StaticKey()
         self.certificates = make_certificates(folder) if tls else None
         planes = ["aes-only", "plaintext", "management"] + ["tls"] * tls + ["metrics"] * metrics
+        if mqtt:
+            planes += [*MQTT_PROTOCOLS, *(f"{protocol}-tls" for protocol in MQTT_PROTOCOLS if tls)]
+        if isinstance(mqtt, dict):
+            tables["mqtt"] = mqtt
         self.ports = {plane: ReservedPort() for plane in planes}
         groups = [group["name"] for group in tables.get("groups", [])]
         self.service = config.unrestricted_service([*DEFAULT_GROUPS, *groups])
@@ -240,6 +256,32 @@ class Broker(ServerProcess):
         client.login({**principal.connect_members(), "keepAliveSeconds": 3600, **members})
         return client
 
+    def dial_mqtt(
+        self, version: int = mqtt_wire.V5, plane: str = "mqtt", receive_buffer_bytes: Optional[int] = None
+    ) -> MqttClient:
+        """An MQTT connection that is ready for CONNECT, on the plane "mqtt" or "mqtt-tls"."""
+        client = MqttClient(self.port(plane), version, receive_buffer_bytes)
+        self._connections.append(client)
+        if plane == "mqtt-tls" and self.certificates:
+            client.start_tls(self.certificates.ca_file)
+        return client
+
+    def connect_mqtt(
+        self,
+        principal: Principal,
+        identifier: Optional[str] = None,
+        version: int = mqtt_wire.V5,
+        plane: str = "mqtt",
+        receive_buffer_bytes: Optional[int] = None,
+        **options: Any,
+    ) -> MqttClient:
+        """An MQTT connection that has its CONNACK; `options` are those of `mqtt_wire.connect`."""
+        client = self.dial_mqtt(version, plane, receive_buffer_bytes)
+        client.send(principal.mqtt_connect(version, identifier, **options))
+        client.connack = client.next(mqtt_wire.Kind.CONNACK)
+        assert client.connack.reason == 0, client.connack
+        return client
+
     def dial_management(self) -> Management:
         connection = Management(self.port("management"))
         self._connections.append(connection)
@@ -290,15 +332,15 @@ class Broker(ServerProcess):
                 "management", enabled=True, encryption_enabled=True, static_private_key=management_key
             ),
         }
+        tls: Json = {"security": "tls"}
         if files := self.certificates:
-            settings["listeners"].append(
-                table(
-                    "tls",
-                    security="tls",
-                    certificate_file=str(files.certificate_file),
-                    private_key_file=str(files.private_key_file),
-                )
-            )
+            tls["certificate_file"] = str(files.certificate_file)
+            tls["private_key_file"] = str(files.private_key_file)
+            settings["listeners"].append(table("tls", **tls))
+        for protocol in MQTT_PROTOCOLS:
+            for plane, security in ((protocol, {"security": "plaintext"}), (f"{protocol}-tls", tls)):
+                if plane in self.ports:
+                    settings["listeners"].append(table(plane, protocol=protocol, **security))
         if "metrics" in self.ports:
             settings["metrics"] = table("metrics")
         return settings

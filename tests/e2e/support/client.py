@@ -5,7 +5,7 @@ from typing import Any, Iterable, Mapping, Optional, Union
 
 from . import wire
 from .connection import BrokerError, Connection
-from .wire import Frame, Gap, Json, Message, Text, Type
+from .wire import End, Frame, Gap, Json, Message, Text, Type
 
 _BATCH_MESSAGES = 1024
 _BATCH_BYTES = 1 << 20
@@ -18,7 +18,7 @@ class Client(Connection):
         self.last_publish_id = 0
         self.last_subscription_id = 0
         self.pubacks: deque[tuple[int, int]] = deque()
-        self.events: dict[int, deque[Union[Message, Gap]]] = defaultdict(deque)
+        self.events: dict[int, deque[Union[Message, Gap, End]]] = defaultdict(deque)
         self._confirmed: set[int] = set()
 
     def handshake(self, broker_static: bytes) -> None:
@@ -41,6 +41,8 @@ class Client(Connection):
         elif frame.type == Type.GAP:
             gap = wire.parse_gap(frame.json)
             self.events[gap.subscription_id].append(gap)
+        elif frame.type == Type.END:
+            self.events[frame.json["subscriptionId"]].append(End(frame.json["of"]))
         else:
             if frame.type == Type.SUBACK:
                 self._confirmed.add(frame.json["subscriptionId"])
@@ -53,10 +55,11 @@ class Client(Connection):
         headers: Optional[Mapping[str, Text]] = None,
         expiry: Optional[int] = None,
         publish_id: Optional[int] = None,
+        retain: bool = False,
     ) -> int:
         """Sends at QoS 1 without waiting, and returns the publish ID."""
         self.last_publish_id = self.last_publish_id + 1 if publish_id is None else publish_id
-        self.send(wire.publish(topic, payload, self.last_publish_id, headers, expiry))
+        self.send(wire.publish(topic, payload, self.last_publish_id, headers, expiry, retain))
         return self.last_publish_id
 
     def puback(self, publish_id: int) -> int:
@@ -154,7 +157,7 @@ class Subscription:
         self.id: int = suback["subscriptionId"]
         self.events = client.events[self.id]
 
-    def next_event(self) -> Union[Message, Gap]:
+    def next_event(self) -> Union[Message, Gap, End]:
         while not self.events:
             self.client.raise_pending_error()
             self.client.pump()
@@ -169,6 +172,16 @@ class Subscription:
         event = self.next_event()
         assert isinstance(event, Gap), f"{event!r:.300}"
         return event
+
+    def until_end(self, of: str) -> list[Message]:
+        """The messages before the END frame, acknowledged as they come."""
+        messages = []
+        while isinstance(event := self.next_event(), Message):
+            messages.append(event)
+            if event.qos:
+                self.ack(event)
+        assert event == End(of), event
+        return messages
 
     def take(self, count: int) -> list[Message]:
         """The next messages, left unacknowledged."""
@@ -196,9 +209,9 @@ class Subscription:
     def ack(self, *messages: Message) -> None:
         self.client.send(b"".join(wire.msgack(self.id, (message.delivery_id, 1)) for message in messages))
 
-    def nack(self, message: Message, delay_ms: int = 0, attempted: bool = True) -> None:
+    def nack(self, message: Message, delay_ms: int = 0, attempted: bool = True, reason: Text = b"") -> None:
         flags = 0 if attempted else wire.NOT_ATTEMPTED
-        self.client.send(wire.msgnack(self.id, message.delivery_id, delay_ms, flags))
+        self.client.send(wire.msgnack(self.id, message.delivery_id, delay_ms, flags, reason))
 
     def still_working(self, message: Message) -> None:
         self.client.send(wire.msgwait(self.id, message.delivery_id))

@@ -11,7 +11,7 @@ from .broker import Broker, Principal
 from .client import Subscription
 from .programs import CHECKOUT
 from .waiting import wait_until
-from .wire import Gap, Json
+from .wire import Gap, Json, Message
 
 FOLDER = CHECKOUT / "tests/fixtures/schema-2"
 FOREVER_SECONDS = 50 * 365 * 24 * 3600
@@ -55,6 +55,7 @@ def drain(broker: Broker, reader: Json) -> Json:
             if isinstance(event, Gap):
                 lost[event.reason] = lost.get(event.reason, 0) + event.messages
                 continue
+            assert isinstance(event, Message), event
             headers = zlib.crc32(repr(sorted(event.headers.items())).encode())
             line = (
                 f"{event.offset} {event.topic} sequence={event.sequence} stored={event.stored_microseconds} "

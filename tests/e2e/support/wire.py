@@ -13,6 +13,7 @@ FATAL = NOT_ATTEMPTED = QOS1 = 0x01
 HEADERS = 0x02
 EXPIRY = 0x04
 REDELIVERED = 0x08
+RETAINED = 0x10
 
 FRAME_HEADER = struct.Struct(">IBB")
 _DELIVERY = struct.Struct(">QQQQH")
@@ -37,6 +38,7 @@ class Type(enum.IntEnum):
     MSGNACK = 0x26
     MSGWAIT = 0x27
     GAP = 0x28
+    END = 0x29
     REQUEST = 0x30
     RESPONSE = 0x31
 
@@ -68,6 +70,7 @@ class Message:
     sequence: int
     stored_microseconds: int
     attempt: int
+    retained: bool = False
 
 
 @dataclass
@@ -76,6 +79,11 @@ class Gap:
     reason: str
     messages: int
     through_offset: Optional[int]
+
+
+@dataclass
+class End:
+    of: str
 
 
 def as_bytes(text: Text) -> bytes:
@@ -100,9 +108,10 @@ def publish(
     publish_id: Optional[int] = None,
     headers: Optional[Mapping[str, Text]] = None,
     expiry: Optional[int] = None,
+    retain: bool = False,
 ) -> bytes:
     """A PUBLISH: QoS 1 if it has a `publish_id`."""
-    flags, body = 0, b""
+    flags, body = RETAINED if retain else 0, b""
     if publish_id is not None:
         flags |= QOS1
         body += struct.pack(">Q", publish_id)
@@ -122,8 +131,11 @@ def msgack(subscription_id: int, *ranges: tuple[int, int]) -> bytes:
     return frame(Type.MSGACK, struct.pack(">I", subscription_id) + entries)
 
 
-def msgnack(subscription_id: int, delivery_id: int, delay_ms: int = 0, flags: int = 0) -> bytes:
-    return frame(Type.MSGNACK, struct.pack(">IQI", subscription_id, delivery_id, delay_ms), flags)
+def msgnack(
+    subscription_id: int, delivery_id: int, delay_ms: int = 0, flags: int = 0, reason: Text = b""
+) -> bytes:
+    body = struct.pack(">IQI", subscription_id, delivery_id, delay_ms) + as_bytes(reason)
+    return frame(Type.MSGNACK, body, flags)
 
 
 def msgwait(subscription_id: int, delivery_id: int) -> bytes:
@@ -143,7 +155,7 @@ def _split_sized(length_bytes: int, data: bytes) -> tuple[bytes, bytes]:
 
 
 def parse_message(flags: int, body: bytes) -> Message:
-    assert not flags & ~(QOS1 | HEADERS | REDELIVERED), f"a MESSAGE with flags {flags:#x}"
+    assert not flags & ~(QOS1 | HEADERS | REDELIVERED | RETAINED), f"a MESSAGE with flags {flags:#x}"
     delivery = _DELIVERY.unpack_from(body, 4) if flags & QOS1 else (0, 0, 0, 0, 0)
     topic, rest = _split_sized(2, body[4 + (_DELIVERY.size if flags & QOS1 else 0) :])
     headers = {}
@@ -154,7 +166,9 @@ def parse_message(flags: int, body: bytes) -> Message:
             headers[name.decode()], block = _split_sized(2, block)
     subscription_id = int.from_bytes(body[:4], "big")
     redelivered = bool(flags & REDELIVERED)
-    return Message(subscription_id, topic.decode(), rest, headers, flags & QOS1, redelivered, *delivery)
+    message = Message(subscription_id, topic.decode(), rest, headers, flags & QOS1, redelivered, *delivery)
+    message.retained = bool(flags & RETAINED)
+    return message
 
 
 def parse_gap(members: Json) -> Gap:
