@@ -3,6 +3,8 @@ fuzz_targets = {
   'filters': management_dep,
   'frames': wire_dep,
   'handshake': crypto_dep,
+  'mqtt_packets': mqtt_dep,
+  'mqtt_websocket': mqtt_websocket_dep,
   'records': crypto_dep,
   'requests': management_dep,
   'session': declare_dependency(dependencies: network_dep, include_directories: test_includes),

@@ -1,6 +1,7 @@
 subdir('common/base')
 subdir('common/crypto')
 subdir('common/io')
+subdir('common/mqtt')
 subdir('common/toml')
 subdir('common/wire')
 subdir('broker/auth')

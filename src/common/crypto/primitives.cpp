@@ -61,6 +61,13 @@ Digest sha256(std::string_view bytes) {
   return digest;
 }
 
+std::array<uint8_t, 20> sha1(std::string_view bytes) {
+  static const EVP_MD* const algorithm = EVP_MD_fetch(nullptr, "SHA1", nullptr);
+  std::array<uint8_t, 20> digest;
+  PSSP_CHECK(EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, algorithm, nullptr) == 1);
+  return digest;
+}
+
 Digest hmac_sha256(std::string_view key, std::string_view bytes) {
   Digest digest;
   PSSP_CHECK(HMAC(EVP_sha256(), non_null_data(key), static_cast<int>(key.size()), as_unsigned(bytes.data()),

@@ -28,6 +28,8 @@ inline void wipe(Key& secret) {
 bool constant_time_equal(std::string_view left, std::string_view right);
 
 Digest sha256(std::string_view bytes);
+// Only for WebSocket's handshake, where it guards nothing.
+std::array<uint8_t, 20> sha1(std::string_view bytes);
 Digest hmac_sha256(std::string_view key, std::string_view bytes);
 // `secret` is not empty, `info` has at most 1,024 bytes and `size` is 1 to 8,160.
 std::string hkdf_sha256(std::string_view secret, std::string_view salt, std::string_view info, size_t size);

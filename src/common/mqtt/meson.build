@@ -12,3 +12,5 @@ mqtt_lib = static_library(
   dependencies: wire_dep,
 )
 mqtt_dep = declare_dependency(link_with: mqtt_lib, dependencies: wire_dep)
+
+subdir('websocket')

@@ -43,6 +43,7 @@ constexpr Translation kInDisconnect[] = {
     {code::kProtocolError, Reason::protocol_error},
     {code::kFrameTooLarge, Reason::packet_too_large},
     {code::kKeepaliveTimeout, Reason::keep_alive_timeout},
+    {code::kAckTimeout, Reason::quota_exceeded},
     {code::kShuttingDown, Reason::server_shutting_down},
     {code::kStorageFailed, Reason::server_shutting_down},
     {code::kServerBusy, Reason::server_busy},
