@@ -7,6 +7,8 @@ control_deps = [
   io_dep,
   management_dep,
   messages_dep,
+  mqtt_dep,
+  mqtt_websocket_dep,
   http_parser_dep,
 ]
 control_lib = static_library(
@@ -28,6 +30,8 @@ control_lib = static_library(
     'storage_client.cpp',
     'login/data_listeners.cpp',
     'login/login.cpp',
+    'login/mqtt_dialogue.cpp',
+    'login/pssp_dialogue.cpp',
     'management/inspection.cpp',
     'management/management_listener.cpp',
     'management/management_peer.cpp',

@@ -6,6 +6,9 @@ namespace pssp::control {
 namespace {
 
 constexpr std::chrono::seconds kLinger{2};
+// Beyond this, a transport keeps its own replies back, or a client that pings and never reads could pile them
+// up.
+constexpr size_t kMaxUnsentRepliesBytes = 64 * kKiB;
 
 }  // namespace
 
@@ -65,9 +68,13 @@ void FramedPeer::fail(const wire::Error& error, std::string_view detail) {
   if (detail.empty()) detail = error.message;
   if (!transport_ || !transport_->established()) return drop(error.code, detail);
   ByteBuffer frame;
-  wire::append_error(frame, error, wire::Severity::fatal);
+  append_refusal(frame, error);
   send(frame.view());
   say_goodbye(error.code, detail);
+}
+
+void FramedPeer::append_refusal(ByteBuffer& out, const wire::Error& error) const {
+  wire::append_error(out, error, wire::Severity::fatal);
 }
 
 void FramedPeer::drop(std::string_view reason, std::string_view detail) {
@@ -96,14 +103,23 @@ void FramedPeer::send(std::string_view frames) {
 }
 
 bool FramedPeer::open(std::string_view from_socket) {
-  const bool opened = transport_->open(from_socket, opened_);
-  const bool has_reply = transport_->has_output();
-  if (has_reply) send({});
-  if (opened) return true;
+  const bool is_open = try_to_open(from_socket);
+  if (!is_open) drop_as_unreadable();
+  return is_open;
+}
+
+bool FramedPeer::try_to_open(std::string_view from_socket) {
+  const bool is_open = transport_->open(from_socket, opened_);
+  if (transport_->has_output() && socket_->unsent_bytes() < kMaxUnsentRepliesBytes) send({});
+  return is_open;
+}
+
+void FramedPeer::drop_as_unreadable() {
   const std::string_view reason = transport_->established() ? messages::reason::kBadRecord : kBadHandshake;
   host_.endings.record(host_.loop.now(), stage_, reason, transport_->error(), identity());
-  has_reply ? finish(kLinger) : close();  // A TLS alert tells the client what was wrong.
-  return false;
+  // A TLS alert or a WebSocket's Close frame tells the client what was wrong.
+  transport_->close(socket_->output());
+  socket_->unsent_bytes() > 0 ? finish(kLinger) : close();
 }
 
 std::optional<wire::FrameHeader> FramedPeer::next_header() const {

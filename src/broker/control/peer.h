@@ -95,6 +95,9 @@ class FramedPeer : public Peer {
   // The fields that name this peer in the log.
   virtual json::Object identity() const = 0;
 
+  // Appends what tells the client of a fatal error: by default, an ERROR frame.
+  virtual void append_refusal(ByteBuffer& out, const wire::Error& error) const;
+
   void fail(std::string_view code, std::string message) { fail(wire::make_error(code, std::move(message))); }
   // These two close at once, without a frame.
   void drop(std::string_view reason, std::string_view detail);
@@ -106,6 +109,9 @@ class FramedPeer : public Peer {
   void send(std::string_view frames);
   // Decrypts into opened_. Returns false if a fault ended the connection.
   bool open(std::string_view from_socket);
+  // The two halves of open(), for a peer that may still use what came before the fault.
+  bool try_to_open(std::string_view from_socket);
+  void drop_as_unreadable();
 
   // The parts of the first frame in opened_. Each is absent until it has arrived whole.
   std::optional<wire::FrameHeader> next_header() const;

@@ -8,7 +8,10 @@ Settings::Settings(config::Config from) : config(std::make_shared<const config::
     if (listener.security == config::Security::aes_only) {
       identity.static_key.emplace(listener.static_private_key);
     } else if (listener.security == config::Security::tls) {
-      identity.tls = crypto::TlsContext::server(listener.certificate_file, listener.private_key_file);
+      const crypto::TlsService service =
+          listener.protocol == config::Protocol::pssp ? crypto::TlsService::pssp : crypto::TlsService::mqtt;
+      identity.tls =
+          crypto::TlsContext::server(listener.certificate_file, listener.private_key_file, service);
     }
   }
   if (config->management) management_key.emplace(config->management->static_private_key);

@@ -21,6 +21,11 @@ uint64_t reserved_descriptors(const Login::Services& services, size_t listeners,
   return fixed + std::clamp<uint64_t>(limit / 16, 8, 256);
 }
 
+std::string_view role_of(const config::Listener& listener) {
+  return listener.protocol == config::Protocol::pssp ? config::to_string(listener.security)
+                                                     : config::to_string(listener.protocol);
+}
+
 void work_on_first(std::deque<std::weak_ptr<Login>>& queue) {
   const std::shared_ptr<Login> login = queue.front().lock();
   queue.pop_front();
@@ -39,7 +44,7 @@ DataListeners::DataListeners(const PeerHost& host, const Login::Services& servic
   const uint64_t reserved = reserved_descriptors(services, listeners.size(), descriptor_limit_);
   descriptors_for_clients_ = descriptor_limit_ - std::min(reserved, descriptor_limit_ - 1);
   for (size_t index = 0; index < listeners.size(); ++index) {
-    sockets_.emplace_back(host.loop, config::to_string(listeners[index].security), listeners[index].bind,
+    sockets_.emplace_back(host.loop, role_of(listeners[index]), listeners[index].bind,
                           [this, index](UniqueFd socket, const SocketAddress& from) {
                             on_accepted(index, std::move(socket), from);
                           });

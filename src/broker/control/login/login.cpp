@@ -1,6 +1,10 @@
 #include "broker/control/login/login.h"
 
+#include "broker/control/login/mqtt_dialogue.h"
+#include "broker/control/login/pssp_dialogue.h"
 #include "common/base/text.h"
+#include "common/io/acceptor.h"
+#include "common/mqtt/websocket/frames.h"
 
 namespace pssp::control {
 namespace {
@@ -13,16 +17,9 @@ constexpr size_t kOrdinaryLoginBytes = 8 * kKiB;
 // Logins have this part of the memory budget, so that strangers cannot take it from the sessions.
 constexpr size_t kLoginsBudgetDivisor = 8;
 
-ByteBuffer make_connack(const messages::Terms& terms, std::optional<uint64_t> last_publish_id) {
-  json::Object body{{"connectionId", std::to_string(terms.session)},
-                    {"keepAliveSeconds", terms.keep_alive.count()},
-                    {"maxPayloadBytes", terms.max_payload_bytes},
-                    {"maxUnackedPublishes", terms.max_unacked_publishes},
-                    {"maxUnackedBytes", terms.max_unacked_bytes}};
-  body.set_if("lastPublishId", last_publish_id);
-  ByteBuffer frame;
-  wire::append_json_frame(frame, wire::FrameType::connack, body);
-  return frame;
+std::unique_ptr<Dialogue> make_dialogue(config::Protocol protocol) {
+  if (protocol == config::Protocol::pssp) return std::make_unique<PsspDialogue>();
+  return std::make_unique<MqttDialogue>();
 }
 
 }  // namespace
@@ -34,6 +31,8 @@ Login::Login(const PeerHost& host, Arrival arrival, size_t listener, const Servi
       pending_(pending),
       listener_(listener),
       security_(host.config().listeners[listener].security),
+      protocol_(host.config().listeners[listener].protocol),
+      dialogue_(make_dialogue(protocol_)),
       timeout_(host.config().limits.login_timeout) {}
 
 Login::~Login() {
@@ -45,7 +44,7 @@ void Login::start() {
   if (security_ == config::Security::aes_only) return join_queue(pending_.to_greet);
   if (security_ == config::Security::plaintext) {
     transport_.emplace();
-    step_ = Step::awaiting_connect;
+    end_handshake();
   }
   wait_for_client();
 }
@@ -86,9 +85,13 @@ void Login::on_input(std::string_view bytes) {
   if (step_ == Step::admitting) return received_.append(bytes);
   if (!fits)
     return drop(wire::code::kServerBusy, "logins have used up their part of limits.memory_budget_bytes");
+  if (step_ == Step::verifying && has_early_input()) return received_.append(bytes);
   if (step_ != Step::handshake) return read_frames(bytes);
-  if (received_.size() + bytes.size() > kMaxQueuedHandshakeBytes)
-    return drop(kBadHandshake, "it is too long");
+  if (received_.size() + bytes.size() > kMaxQueuedHandshakeBytes) {
+    // With TLS 1.3, all that such a client has to say may come on the heels of its handshake.
+    if (!dialogue_->allows_early_input()) return drop(kBadHandshake, "it is too long");
+    socket_->pause_reading();
+  }
   received_.append(bytes);
   if (!is_queued_) join_queue(pending_.to_continue);
 }
@@ -105,7 +108,7 @@ bool Login::charge(size_t bytes) {
 }
 
 void Login::on_hangup(int error) {
-  if (step_ == Step::admitting) return;
+  if (step_ == Step::admitting || has_early_input()) return;
   if (step_ != Step::handshake || received_.empty()) return drop_as_lost(error);
   // What it said before it left is the better reason to log, but hanging up must not jump the queue.
   hangup_error_ = error;
@@ -122,14 +125,21 @@ void Login::on_ending() {
 
 json::Object Login::identity() const {
   json::Object fields{{"address", address_}, {"security", config::to_string(security_)}};
-  if (!connect_.client_id.empty()) fields.set("client_id", connect_.client_id);
+  if (protocol_ != config::Protocol::pssp) fields.set("protocol", config::to_string(protocol_));
+  if (!credentials_.client_id.empty()) fields.set("client_id", credentials_.client_id);
+  dialogue_->describe(fields);
   return fields;
+}
+
+void Login::append_refusal(ByteBuffer& out, const wire::Error& error) const {
+  dialogue_->append_refusal(out, error);
 }
 
 void Login::work_on_handshake() {
   if (has_ended()) return;
   is_queued_ = false;
   const ByteBuffer bytes = std::move(received_);
+  if (bytes.size() > kMaxQueuedHandshakeBytes && !hangup_error_) socket_->resume_reading();
   if (security_ == config::Security::aes_only) {
     exchange_keys(bytes.view());
   } else {
@@ -137,7 +147,7 @@ void Login::work_on_handshake() {
     read_frames(bytes.view());
   }
   if (has_ended()) return;
-  if (hangup_error_) return drop_as_lost(*hangup_error_);
+  if (hangup_error_ && !has_early_input()) return drop_as_lost(*hangup_error_);
   if (step_ != Step::verifying) wait_for_client();
 }
 
@@ -160,65 +170,107 @@ void Login::exchange_keys(std::string_view bytes) {
 }
 
 void Login::read_frames(std::string_view bytes) {
-  if (!open(bytes) || !transport_->established()) return;
-  if (step_ == Step::handshake) step_ = Step::awaiting_connect;
-  if (step_ == Step::awaiting_connect) read_connect();
+  bool is_open = try_to_open(bytes);
+  if (step_ == Step::handshake && transport_->established()) end_handshake();
+  if (is_open && step_ == Step::upgrading) {
+    read_upgrade();
+    if (has_ended()) return;
+    is_open = try_to_open({});
+  }
+  // A client that need not wait for CONNACK may have said all it has to say, and closed.
+  const bool has_finished = !is_open && transport_->closed_by_peer() && dialogue_->allows_early_input();
+  if ((is_open || has_finished) && step_ == Step::awaiting_connect) read_connect();
+  if (has_ended()) return;
+  if (has_early_input()) return socket_->pause_reading();
+  if (!is_open) return drop_as_unreadable();
   if (step_ == Step::verifying && !opened_.empty()) {
     fail(wire::code::kProtocolError, "a client sends nothing between CONNECT and CONNACK");
   }
 }
 
-void Login::read_connect() {
-  const std::optional<wire::FrameHeader> header = next_header();
-  if (!header) return;
-  if (header->type != wire::FrameType::connect || header->flags != 0) {
-    return fail(wire::code::kProtocolError, "the first frame must be CONNECT, without flags");
-  }
-  if (header->body_bytes > wire::kMaxConnectBytes) {
-    return fail(wire::code::kFrameTooLarge, concat("CONNECT may have ", wire::kMaxConnectBytes, " bytes"));
-  }
-  const std::optional<std::string_view> body = next_body(*header);
-  if (!body) return;
-  try {
-    connect_ = wire::parse_connect(*body);
-  } catch (const json::Error& error) {
-    return fail(wire::code::kProtocolError, concat("CONNECT: ", error.what()));
-  }
-  const size_t frame_bytes = wire::kFrameHeaderBytes + body->size();
-  crypto::wipe(opened_.data(), frame_bytes);
-  opened_.consume(frame_bytes);
-  if (services_.storage.is_overloaded()) return fail(wire::code::kServerBusy, "storage is not keeping up");
+void Login::end_handshake() {
+  if (protocol_ == config::Protocol::mqtt_websocket) upgrade_ = std::make_unique<mqtt::WebSocketUpgrade>();
+  step_ = upgrade_ ? Step::upgrading : Step::awaiting_connect;
+}
 
+void Login::read_upgrade() {
+  using Progress = mqtt::WebSocketUpgrade::Progress;
+  const ByteBuffer request = std::move(opened_);
+  std::string_view rest = request.view();
+  const Progress progress = upgrade_->receive(rest);
+  if (progress == Progress::incomplete) return;
+  send(upgrade_->response());
+  if (progress == Progress::refused) return say_goodbye(kBadHandshake, upgrade_->error());
+  upgrade_.reset();
+  auto frames = std::make_unique<mqtt::WebSocketFrames>();
+  frames->open(rest, opened_);  // The transport's next open() reports a fault.
+  transport_->add_framing(std::move(frames));
+  step_ = Step::awaiting_connect;
+}
+
+void Login::read_connect() {
+  std::optional<wire::OrError<Credentials>> connect = dialogue_->read_connect(opened_);
+  if (!connect) return;
+  if (const auto* error = std::get_if<wire::Error>(&*connect)) return fail(*error);
+  credentials_ = std::get<Credentials>(std::move(*connect));
+  if (services_.storage.is_overloaded()) return fail(wire::code::kServerBusy, "storage is not keeping up");
   step_ = Step::verifying;
   stop_waiting_for_client();
-  services_.storage.find_principal({id_, connect_.client_id}, [weak = weak_from_this()](auto principal) {
-    if (const auto self = weak.lock(); self && !self->has_ended()) self->verify(std::move(principal));
+  find_principal(credentials_.client_id, &Login::on_first_found);
+}
+
+bool Login::has_early_input() const {
+  return step_ == Step::verifying && dialogue_->allows_early_input() && !opened_.empty();
+}
+
+void Login::find_principal(const std::string& client_id, void (Login::*then)(messages::PrincipalPtr)) {
+  services_.storage.find_principal({id_, client_id}, [weak = weak_from_this(), then](auto principal) {
+    if (const auto self = weak.lock(); self && !self->has_ended()) (*self.*then)(std::move(principal));
   });
 }
 
-// An unknown client ID or a wrong username costs a hash too, so that a quick refusal does not give them away.
-void Login::verify(messages::PrincipalPtr principal) {
+// The other is looked up even if the first is the one, so that the time taken does not tell.
+void Login::on_first_found(messages::PrincipalPtr principal) {
   principal_ = std::move(principal);
-  HashJob job{.password = std::move(connect_.password),
+  if (credentials_.other_client_id.empty()) return verify();
+  find_principal(credentials_.other_client_id, &Login::on_other_found);
+}
+
+void Login::on_other_found(messages::PrincipalPtr principal) {
+  if (!has_username(principal_) && (principal || !principal_)) {
+    principal_ = std::move(principal);
+    credentials_.client_id = credentials_.other_client_id;
+  }
+  verify();
+}
+
+bool Login::has_username(const messages::PrincipalPtr& principal) const {
+  return principal && principal->username == credentials_.username;
+}
+
+// An unknown client ID or a wrong username costs a hash too, so that a quick refusal does not give them away.
+void Login::verify() {
+  HashJob job{.password = std::move(credentials_.password),
               .hash = principal_ ? principal_->password_hash : std::string(),
               .cost = host_.config().passwords.generated};
   hash_job_ = services_.hashes.submit(HashPool::Priority::login, std::move(job),
                                       [this](const HashResult& result) { on_verified(result.verification); });
-  if (!hash_job_) fail(wire::code::kServerBusy, "too many passwords are waiting to be checked");
+  if (!hash_job_)
+    refuse(wire::make_error(wire::code::kServerBusy, "too many passwords are waiting to be checked"));
 }
 
 void Login::on_verified(auth::Verification verification) {
   hash_job_.reset();
   if (verification == auth::Verification::unavailable) {
-    return fail(wire::code::kServerBusy, "there is no memory to check the password");
+    return refuse(wire::make_error(wire::code::kServerBusy, "there is no memory to check the password"));
   }
   const std::string_view fault = !principal_                                 ? "unknown client ID"
-                                 : principal_->username != connect_.username ? "wrong username"
+                                 : !has_username(principal_)                 ? "wrong username"
                                  : verification != auth::Verification::match ? "wrong password"
                                                                              : "";
   if (!fault.empty()) {
-    return fail(wire::make_error(wire::code::kAuthenticationFailed, "wrong client ID, username or password"),
-                fault);
+    return refuse(
+        wire::make_error(wire::code::kAuthenticationFailed, "wrong client ID, username or password"), fault);
   }
   step_ = Step::admitting;
   socket_->detach();
@@ -234,8 +286,11 @@ void Login::on_detached(UniqueFd socket, ByteBuffer unsent) {
     return refuse_detached(
         wire::make_error(wire::code::kServerBusy, concat("the broker is at its max_connections of ", limit)));
   }
+  messages::Admit admit{.session = id_, .verified = principal_};
+  if (const auto error = dialogue_->complete_admit(admit, host_.config())) return refuse_detached(*error);
   const uint32_t core = services_.cores.reserve();
-  services_.storage.admit({id_, principal_, connect_.producer_id, core},
+  admit.core = core;
+  services_.storage.admit(std::move(admit),
                           [this, core](auto admission) { on_admission(core, std::move(admission)); });
 }
 
@@ -253,24 +308,29 @@ void Login::hand_over(uint32_t core, messages::Admitted admitted) {
   auto session = std::make_unique<messages::Adopt>();
   session->terms = {.session = id_,
                     .principal = std::move(admitted.principal),
-                    .keep_alive = std::chrono::seconds(connect_.keep_alive_seconds),
                     .max_payload_bytes = limits.max_payload_bytes,
                     .max_unacked_publishes = limits.max_unacked_publishes,
                     .max_unacked_bytes = limits.max_unacked_bytes};
+  dialogue_->complete_adopt(*session, admitted.last_publish_id);
+  if (session->terms.keep_alive.count() == 0) io::probe_when_idle(detached_socket_.get());
   session->socket = std::move(detached_socket_);
   session->transport = std::move(*transport_);
   session->unsent = std::move(unsent_);
-  session->greeting = make_connack(session->terms, admitted.last_publish_id);
+  session->opened = std::move(opened_);
   session->received = std::move(received_);
   if (log::enabled(log::Level::debug)) log::debug("logged in", identity().set("connection_id", id_));
   services_.cores.hand_over(std::move(session), core, {address_, std::move(place_), security_});
   close();
 }
 
+void Login::refuse(const wire::Error& error, std::string_view detail) {
+  fail(error, detail);
+}
+
 void Login::refuse_detached(const wire::Error& error) {
   socket_ = host_.loop.attach(std::move(detached_socket_), *this);
   send_unsealed(unsent_.view());
-  fail(error);
+  refuse(error);
 }
 
 }  // namespace pssp::control
