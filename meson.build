@@ -128,5 +128,11 @@ if get_option('tests')
     dependencies: client_dep,
     override_options: ['optimization=0'],
   )
+  executable(
+    'mqtt-codec-driver',
+    'tests/e2e/support/mqtt_peer/codec_driver.cpp',
+    dependencies: mqtt_dep,
+    override_options: ['optimization=0'],
+  )
   subdir('tests')
 endif
