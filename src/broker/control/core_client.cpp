@@ -24,25 +24,56 @@ void CoreClient::hand_over(std::unique_ptr<messages::Adopt> session, uint32_t co
   ++total_logins_;
   messages::Terms& terms = session->terms;
   terms.allowance = allowances_.acquire(*terms.principal);
-  sessions_.emplace(terms.session,
-                    SessionInfo{terms.principal, std::pmr::string(origin.address, &pool_),
-                                std::move(origin.place), origin.security, core, unix_milliseconds()});
+  const uint64_t unix_ms = unix_milliseconds();
+  const std::string_view identifier = session->mqtt ? session->mqtt->client_identifier : std::string_view();
+  sessions_.emplace(terms.session, SessionInfo{terms.principal, std::pmr::string(origin.address, &pool_),
+                                               std::move(origin.place), origin.security, core, unix_ms,
+                                               origin.protocol, std::pmr::string(identifier, &pool_)});
   by_client_id_.emplace(terms.principal->client_id, terms.session);
+  histories_.note_seen(terms.principal->id, unix_ms);
   links_.control(core).orders.send(std::move(session));
 }
 
-void CoreClient::cut(const messages::Cut& cut, std::function<void()> confirmed) {
+template <typename MakeOrder>
+void CoreClient::order_sessions(const std::vector<messages::SessionId>& sessions, MakeOrder make_order,
+                                std::function<void()> confirmed) {
   if (stopping_) return;  // They are all ending, and nobody is left to be told.
   std::map<uint32_t, std::vector<messages::SessionId>> by_core;
-  for (const messages::SessionId session : cut.sessions) {
+  for (const messages::SessionId session : sessions) {
     const auto found = sessions_.find(session);
     if (found != sessions_.end()) by_core[found->second.core].push_back(session);
   }
   if (by_core.empty()) return confirmed();
   cuts_.emplace(++last_ticket_, PendingCut{by_core.size(), std::move(confirmed)});
-  for (auto& [core, sessions] : by_core) {
-    links_.control(core).orders.send(messages::CutSessions{last_ticket_, {std::move(sessions), cut.error}});
-  }
+  for (auto& [core, its_sessions] : by_core)
+    links_.control(core).orders.send(make_order(last_ticket_, std::move(its_sessions)));
+}
+
+void CoreClient::cut(const messages::Cut& cut, std::function<void()> confirmed) {
+  const auto make_order = [&cut](messages::Ticket ticket, std::vector<messages::SessionId> sessions) {
+    return messages::CutSessions{ticket, {std::move(sessions), cut.error}};
+  };
+  order_sessions(cut.sessions, make_order, std::move(confirmed));
+}
+
+void CoreClient::regrant(const messages::Regrant& regrant, std::function<void()> confirmed) {
+  const auto make_order = [&regrant](messages::Ticket ticket, std::vector<messages::SessionId> sessions) {
+    return messages::ChangeGrants{ticket, std::move(sessions), regrant.principal};
+  };
+  order_sessions(regrant.sessions, make_order, std::move(confirmed));
+}
+
+void CoreClient::inspect(int64_t principal_id, std::function<void(const Rates&)> on_rates) {
+  if (stopping_) return;
+  inspections_.emplace(++last_ticket_, PendingInspection{cores_.size(), {}, std::move(on_rates)});
+  for (size_t core = 0; core < cores_.size(); ++core)
+    links_.control(core).orders.send(messages::InspectPrincipal{last_ticket_, principal_id});
+}
+
+void CoreClient::note_failed_login(const auth::Principal& principal, std::string_view code,
+                                   std::string_view detail, std::string_view address) {
+  histories_.note(principal.id, PrincipalHistories::Kind::failed_login,
+                  {unix_milliseconds(), code, detail, address});
 }
 
 void CoreClient::stop(const messages::StopCore& order) {
@@ -64,10 +95,11 @@ void CoreClient::poll(Instant now) {
     for (size_t waiting = reports.depth(); waiting > 0; --waiting) {
       messages::CoreReport report = reports.receive().value();
       state.last_heard = now;
-      std::visit(Overloaded{[](const messages::Adopted&) {}, [](const messages::PrincipalInspected&) {},
+      std::visit(Overloaded{[](const messages::Adopted&) {},
+                            [&](const messages::PrincipalInspected& answer) { on_inspected(answer); },
                             [&](const messages::SessionClosed& closed) { on_closed(now, closed); },
                             [&](const messages::CutConfirmed& cut) { on_confirmed(cut.ticket); },
-                            [&](messages::CoreStats& stats) { state.stats = std::move(stats); },
+                            [&](messages::CoreStats& stats) { on_stats(state, std::move(stats)); },
                             [&](const messages::Stopped&) { state.stopped = true; }},
                  report);
     }
@@ -105,6 +137,35 @@ size_t CoreClient::session_count() const {
   return total;
 }
 
+void CoreClient::on_stats(CoreState& state, messages::CoreStats stats) {
+  for (const messages::Refusal& refusal : stats.refusals) note_refusal(refusal);
+  stats.refusals = {};
+  state.stats = std::move(stats);
+}
+
+void CoreClient::on_inspected(const messages::PrincipalInspected& answer) {
+  if (answer.refusal) note_refusal(*answer.refusal);
+  PendingInspection& pending = inspections_.at(answer.ticket);
+  pending.rates.messages_per_second += answer.messages_per_second;
+  pending.rates.bytes_per_second += answer.bytes_per_second;
+  pending.rates.throttled |= answer.throttled;
+  --pending.cores;
+  if (pending.cores > 0) return;
+  const PendingInspection finished = std::move(pending);
+  inspections_.erase(answer.ticket);
+  finished.on_rates(finished.rates);
+}
+
+void CoreClient::note_refusal(const messages::Refusal& refusal) {
+  const Now now = Now::read();
+  const auto age = std::chrono::floor<std::chrono::microseconds>(now.steady - refusal.at);
+  histories_.note(refusal.principal_id, PrincipalHistories::Kind::refusal,
+                  {.unix_ms = (now.unix_us - age.count()) / 1000,
+                   .reason = refusal.code,
+                   .detail = refusal.message,
+                   .subject = refusal.subject});
+}
+
 void CoreClient::on_closed(Instant now, const messages::SessionClosed& closed) {
   const auto entry = sessions_.extract(closed.session);
   PSSP_CHECK(entry);
@@ -112,6 +173,12 @@ void CoreClient::on_closed(Instant now, const messages::SessionClosed& closed) {
   release(info.core);
   by_client_id_.erase({info.principal->client_id, closed.session});
   allowances_.release(info.principal->client_id, now);
+  const uint64_t unix_ms = unix_milliseconds();
+  histories_.note_seen(info.principal->id, unix_ms);
+  if (!stopping_) {
+    histories_.note(info.principal->id, PrincipalHistories::Kind::disconnect,
+                    {unix_ms, closed.reason, closed.detail, info.address});
+  }
   endings_.record(now, stage::kSession, closed.reason, closed.detail,
                   {{"address", std::string_view(info.address)},
                    {"client_id", info.principal->client_id},

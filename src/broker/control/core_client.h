@@ -11,6 +11,7 @@
 #include "broker/control/address_counts.h"
 #include "broker/control/allowances.h"
 #include "broker/control/endings.h"
+#include "broker/control/principal_histories.h"
 #include "broker/messages/core_links.h"
 
 namespace pssp::control {
@@ -23,6 +24,8 @@ struct SessionInfo {
   config::Security security;
   uint32_t core;
   uint64_t connected_unix_ms;
+  config::Protocol protocol;
+  std::pmr::string client_identifier;  // Empty for PSSP.
 };
 
 // The control thread's side of the network cores: it gives them sessions and orders, takes their reports,
@@ -41,6 +44,14 @@ class CoreClient {
     std::string_view address;
     AddressCounts::Place place;
     config::Security security;
+    config::Protocol protocol = config::Protocol::pssp;
+  };
+
+  // What a principal published in the last second, on all cores together.
+  struct Rates {
+    double messages_per_second = 0;
+    double bytes_per_second = 0;
+    bool throttled = false;
   };
 
   CoreClient(messages::CoreLinks& links, Allowances& allowances, Endings& endings);
@@ -55,6 +66,17 @@ class CoreClient {
   // Ends the sessions. Calls `confirmed`, possibly at once, when none of them can publish or receive any
   // more. After stop() it does neither.
   void cut(const messages::Cut& cut, std::function<void()> confirmed = [] {});
+
+  // The same for sessions that stay: `confirmed` comes when all are held to their new grants.
+  void regrant(const messages::Regrant& regrant, std::function<void()> confirmed);
+  // Asks every core. When `on_rates` is called, histories() has the principal's last refusal too. After
+  // stop() it is never called.
+  void inspect(int64_t principal_id, std::function<void(const Rates&)> on_rates);
+
+  // `code` is what the client was told, and `detail` what the log says.
+  void note_failed_login(const auth::Principal& principal, std::string_view code, std::string_view detail,
+                         std::string_view address);
+  PrincipalHistories& histories() { return histories_; }
 
   void stop(const messages::StopCore& order);
   bool has_stopped() const;
@@ -81,6 +103,19 @@ class CoreClient {
     std::function<void()> confirmed;
   };
 
+  struct PendingInspection {
+    size_t cores;  // How many have yet to answer.
+    Rates rates;
+    std::function<void(const Rates&)> on_rates;
+  };
+
+  // Sends each core that has some of the sessions make_order(ticket, those sessions).
+  template <typename MakeOrder>
+  void order_sessions(const std::vector<messages::SessionId>& sessions, MakeOrder make_order,
+                      std::function<void()> confirmed);
+  void on_stats(CoreState& state, messages::CoreStats stats);
+  void on_inspected(const messages::PrincipalInspected& answer);
+  void note_refusal(const messages::Refusal& refusal);
   void on_closed(Instant now, const messages::SessionClosed& closed);
   void on_confirmed(messages::Ticket ticket);
 
@@ -95,6 +130,8 @@ class CoreClient {
   // Each client ID points into the principal that the session's entry holds.
   std::pmr::set<std::pair<std::string_view, messages::SessionId>> by_client_id_{&pool_};
   std::map<messages::Ticket, PendingCut> cuts_;
+  std::map<messages::Ticket, PendingInspection> inspections_;
+  PrincipalHistories histories_;
   messages::Ticket last_ticket_ = 0;
   uint64_t total_logins_ = 0;
   bool stopping_ = false;

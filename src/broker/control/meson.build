@@ -23,6 +23,7 @@ control_lib = static_library(
     'hash_pool.cpp',
     'listening.cpp',
     'peer.cpp',
+    'principal_histories.cpp',
     'reloader.cpp',
     'service_manager.cpp',
     'settings.cpp',

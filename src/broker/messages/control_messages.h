@@ -54,6 +54,15 @@ struct Audit {
   std::string detail;
 };
 
+// When principals were last connected, so that a restart does not forget it. Its result is empty.
+struct SaveLastSeen {
+  struct Sighting {
+    int64_t principal_id;
+    uint64_t unix_ms;
+  };
+  std::vector<Sighting> sightings;
+};
+
 // A management request that has passed the service's allow-list. Answered by Done. The persistence thread
 // audits the first three kinds itself, whatever their outcome.
 struct Manage {
