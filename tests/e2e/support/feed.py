@@ -6,6 +6,7 @@ from typing import Any, Iterable, Optional, Sequence
 from .broker import Broker
 from .client import Client, Subscription
 from .config import shared_grant, unique
+from .mqtt import MqttClient
 from .waiting import DEADLINE_SECONDS, wait_until
 from .wire import Json, Message, Text
 
@@ -31,6 +32,16 @@ class Feed:
 
     def connect(self, **options: Any) -> Client:
         return self.broker.connect(self.owner, **options)
+
+    def mqtt(self, identifier: Optional[str] = None, **options: Any) -> MqttClient:
+        """An MQTT connection of the owner. `options` are those of `Broker.connect_mqtt`."""
+        return self.broker.connect_mqtt(self.owner, identifier, **options)
+
+    def watch_mqtt(self, options: int = 1, **connect_options: Any) -> MqttClient:
+        """A new MQTT connection that has subscribed with these options."""
+        client = self.mqtt(**connect_options)
+        assert client.subscribe(self.filter, options=options) == [options & 3]
+        return client
 
     def publish(self, *bodies: Text, level: str = "a") -> list[int]:
         """Stores the payloads on `<root>/<level>`, and returns their sequences."""
