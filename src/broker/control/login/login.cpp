@@ -319,11 +319,15 @@ void Login::hand_over(uint32_t core, messages::Admitted admitted) {
   session->opened = std::move(opened_);
   session->received = std::move(received_);
   if (log::enabled(log::Level::debug)) log::debug("logged in", identity().set("connection_id", id_));
-  services_.cores.hand_over(std::move(session), core, {address_, std::move(place_), security_});
+  services_.cores.hand_over(std::move(session), core, {address_, std::move(place_), security_, protocol_});
   close();
 }
 
 void Login::refuse(const wire::Error& error, std::string_view detail) {
+  if (principal_) {
+    services_.cores.note_failed_login(*principal_, error.code, detail.empty() ? error.message : detail,
+                                      address_);
+  }
   fail(error, detail);
 }
 
