@@ -1,6 +1,6 @@
 #include "broker/network/mqtt/output.h"
 
-#include "common/mqtt/strings.h"
+#include "common/mqtt/text.h"
 
 namespace pssp::network {
 

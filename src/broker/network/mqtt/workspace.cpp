@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/mqtt/headers.h"
-#include "common/mqtt/strings.h"
+#include "common/mqtt/text.h"
 
 namespace pssp::network {
 
