@@ -62,6 +62,8 @@ struct PublishOptions {
   // If false, publish() returns before the spool's sync, so that a batch can share one. The next publish()
   // that waits, and close(), cover this message too.
   bool wait_for_spool = true;
+  // Makes it the topic's retained value, or with an empty payload clears that.
+  bool retain = false;
 };
 
 struct PublishResult {
@@ -128,6 +130,8 @@ class Client {
   std::vector<PushLeaseStatus> list_push_leases();
 
   bool connected() const;
+  // The protocol's additions that the broker named at the latest connection.
+  std::vector<std::string> features() const;
   // The broker's limit; 0 before the first connection.
   size_t max_payload_bytes() const;
   // The highest ID that is on the broker's disk, or with a spool on this device's.

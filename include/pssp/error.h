@@ -17,7 +17,7 @@ class Error : public std::runtime_error {
     broker_identity,  // pin_mismatch, certificate_rejected, wrong_listener
     authentication,   // The credentials are wrong, or have been changed.
     not_authorized,
-    invalid_request,  // The topic, filter, size or a member is wrong.
+    invalid_request,  // unsupported: it needs a newer broker. Or a topic, size or member is wrong.
     taken_over,       // A newer connection has this subscription or producer ID.
     timeout,          // timeout
     closed,           // closed: close() came first.

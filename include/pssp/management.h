@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "pssp/error.h"
@@ -27,7 +28,10 @@ struct ManagementOptions {
 
 struct DeliveryGrant {
   std::string filter;
-  std::string share_group{};  // Empty for broadcast.
+  std::string share_group{};  // Empty for broadcast, which the next two need.
+  bool narrowable = false;    // Also allows any filter that this one covers.
+  // Nothing that was stored earlier is delivered; 0 for no such bound.
+  uint64_t not_before_unix_ms = 0;
 };
 
 struct ProvisionRequest {
@@ -40,6 +44,17 @@ struct ProvisionRequest {
   std::optional<std::vector<DeliveryGrant>> delivery_grants{};
   bool keep_password = false;
   bool fail_if_exists = false;
+  uint64_t expires_unix_ms = 0;  // The broker then ends its connections and deletes it; 0 for never.
+  bool dry_run = false;          // Makes every check and changes nothing.
+};
+
+// What a change took from a principal.
+struct Removed {
+  std::vector<std::string> publish_topics{};
+  std::vector<std::string> subscribe_topics{};
+  std::vector<DeliveryGrant> delivery_grants{};
+  uint64_t waiting_messages = 0;       // The messages that waited for those grants.
+  bool waiting_messages_exact = true;  // Otherwise that is a lower bound.
 };
 
 struct ProvisionResult {
@@ -47,7 +62,51 @@ struct ProvisionResult {
   std::string username;
   std::string password;  // The only copy; empty if it was kept.
   bool created = false;
+  std::optional<Removed> removed{};
+  std::string previous_username{};  // Each is empty unless it has changed.
+  std::string previous_kind{};
 };
+
+using ProvisionOutcome = std::variant<ProvisionResult, Error>;
+
+struct GrantChanges {
+  std::vector<DeliveryGrant> add{};
+  std::vector<DeliveryGrant> remove{};
+};
+
+// What a principal has after update_grants().
+struct UpdatedGrants {
+  std::vector<std::string> subscribe_topics;
+  std::vector<DeliveryGrant> delivery_grants;
+  std::optional<Removed> removed;
+};
+
+struct PrincipalErasure {
+  uint64_t erasure_id = 0;
+  std::vector<std::string> erased_topics;
+  std::vector<std::string> shared_topics;  // Another principal has these too, so they keep their messages.
+};
+
+struct ErasureStatus {
+  uint64_t erasure_id = 0;
+  std::string state;  // "running", and "done" once the bytes are in none of the broker's files.
+  uint64_t requested_unix_ms = 0;
+  uint64_t finished_unix_ms = 0;  // 0 until then.
+};
+
+struct DeadLetter {
+  uint64_t letter_id = 0;
+  std::string topic;
+  uint64_t sequence = 0;
+  uint64_t bytes = 0;
+  uint64_t attempts = 0;
+  uint64_t dead_unix_ms = 0;
+  std::string reason;  // "timeout", "connection_lost" or "refused"
+  std::string detail;  // The worker's own text.
+};
+
+// Some of a group's dead letters, or all if it is absent.
+using LetterIds = std::optional<std::vector<uint64_t>>;
 
 // Blocking calls on the management plane. It starts no thread, connects when a call needs it, and retries
 // nothing: see Error::retryable(). After `timeout` or `connection_lost` the outcome is unknown. Calls from
@@ -60,9 +119,32 @@ class ManagementClient {
   ManagementClient& operator=(ManagementClient&&) noexcept;
   ~ManagementClient();
 
+  // Creates a principal, or replaces all of one: what the request leaves out is removed.
   ProvisionResult provision(const ProvisionRequest& request);
+  // The same for a fleet, pipelined, with the timeout for each answer. It returns an outcome for each request
+  // instead of throwing: if the connection fails, that is the outcome of all that were not answered.
+  std::vector<ProvisionOutcome> provision_each(const std::vector<ProvisionRequest>& requests);
+  // Ends the principal's connections, and changes nothing but its password.
+  ProvisionResult rotate_password(std::string_view client_id);
+  // Changes only these grants and the filters that they need, and disconnects nobody.
+  UpdatedGrants update_grants(std::string_view client_id, const GrantChanges& changes);
+  // Its permissions, connections and backlog, and what last went wrong for it, as JSON.
+  std::string get_principal(std::string_view client_id);
   // False if there was none.
   bool delete_principal(std::string_view client_id);
+  // Deletes a principal and erases its own topics. Nothing if there was none.
+  std::optional<PrincipalErasure> erase_principal(std::string_view client_id);
+
+  // Returns the erasure's ID once no client can get those messages any more.
+  uint64_t erase_messages(std::string_view filter, std::optional<uint64_t> before_unix_ms = std::nullopt);
+  // By default of this service's latest erasure.
+  ErasureStatus erase_status(std::optional<uint64_t> erasure_id = std::nullopt);
+
+  // Oldest first.
+  std::vector<DeadLetter> list_dead_letters(std::string_view share_group);
+  // The first gives letters to their group again, and the second discards them. Both return their number.
+  uint64_t retry_dead_letters(std::string_view share_group, const LetterIds& letter_ids = std::nullopt);
+  uint64_t drop_dead_letters(std::string_view share_group, const LetterIds& letter_ids = std::nullopt);
 
   // Sends REQUEST `op` with the members of a JSON object, and returns the result as JSON.
   std::string request(std::string_view op, std::string_view members_json = "{}",

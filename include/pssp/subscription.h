@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -69,11 +70,16 @@ class Message {
   unsigned attempt = 0;
   bool redelivered = false;
 
+  // At either QoS: it is one of the retained values with which the subscription began.
+  bool retained = false;
+
   // These do nothing for QoS 0, or once the connection that brought the message is lost: the broker then
   // delivers it again. The first ack(), nack() or release() in a handler decides.
   void ack() const;
   // A failed attempt: it is delivered again after `delay` (an hour at most).
   void nack(std::chrono::milliseconds delay = {}) const;
+  // A dead letter keeps the first 256 bytes of `reason`.
+  void nack(std::chrono::milliseconds delay, std::string_view reason) const;
   // Hands it back untried, which does not count as an attempt.
   void release() const;
   // Restarts a group's acknowledgement timer. The library does that while a handler runs.
@@ -92,8 +98,8 @@ class Message {
 
 // Messages that this subscription will never get.
 struct Gap {
-  // The broker's "retention", "slow_consumer" or "damaged", or "not_resumed" when a reconnect found no
-  // cursor.
+  // The broker's "retention", "erased", "slow_consumer" or "damaged", or "not_resumed" when a reconnect found
+  // no cursor.
   std::string reason;
   uint64_t messages = 0;  // 0 if unknown.
   std::optional<uint64_t> through_offset;
@@ -110,6 +116,17 @@ struct StartPosition {
   static StartPosition earliest() { return {Kind::earliest, 0}; }
   static StartPosition offset(uint64_t offset) { return {Kind::offset, offset}; }
   static StartPosition time(uint64_t unix_milliseconds) { return {Kind::time, unix_milliseconds}; }
+};
+
+// The last message that a subscription wants, inclusive.
+struct EndPosition {
+  enum class Kind { now, offset, time };
+  Kind kind = Kind::now;
+  uint64_t value = 0;
+
+  static EndPosition now() { return {}; }
+  static EndPosition offset(uint64_t offset) { return {Kind::offset, offset}; }
+  static EndPosition time(uint64_t unix_milliseconds) { return {Kind::time, unix_milliseconds}; }
 };
 
 struct SubscribeOptions {
@@ -134,6 +151,16 @@ struct SubscribeOptions {
 
   // Runs on a handler thread, in order with the messages. Without it, gaps go to the client's on_error.
   std::function<void(const Gap&)> on_gap{};
+
+  // Begins with the retained value of each topic, and does so again after a reconnect.
+  bool retained = false;
+  // Runs on a handler thread, once each of those values has been given to a handler.
+  std::function<void()> on_retained_end{};
+
+  // Its cursor is not stored, so a lost connection ends it with connection_lost.
+  bool temporary = false;
+  // It drains once the last message up to here has been given to a handler.
+  std::optional<EndPosition> until{};
 };
 
 // Returning acknowledges the message, and throwing refuses it.

@@ -121,6 +121,9 @@ std::vector<PushLeaseStatus> Client::list_push_leases() {
 bool Client::connected() const {
   return engine_->connected();
 }
+std::vector<std::string> Client::features() const {
+  return engine_->features().names;
+}
 size_t Client::max_payload_bytes() const {
   return engine_->publisher().max_payload_bytes();
 }
@@ -158,7 +161,10 @@ void Message::ack() const {
   if (delivery_id_ != 0) subscription_.engine_->subscriptions().answer(*this, Answer::ack, {});
 }
 void Message::nack(std::chrono::milliseconds delay) const {
-  if (delivery_id_ != 0) subscription_.engine_->subscriptions().answer(*this, Answer::nack, delay);
+  nack(delay, {});
+}
+void Message::nack(std::chrono::milliseconds delay, std::string_view reason) const {
+  if (delivery_id_ != 0) subscription_.engine_->subscriptions().answer(*this, Answer::nack, {delay, reason});
 }
 void Message::release() const {
   if (delivery_id_ != 0) subscription_.engine_->subscriptions().answer(*this, Answer::release, {});

@@ -143,6 +143,8 @@ void Connector::serve(Link& link, std::chrono::seconds keep_alive_period) {
 
 void Connector::on_connected(const SessionTerms& terms) {
   parts_.publisher.on_connected(terms);
+  parts_.subscriptions.on_connected(terms.features);
+  features_ = terms.features;
   is_connected_ = has_ever_connected_ = true;
   failed_attempts_ = 0;
   if (options_.on_connected) parts_.callbacks.add_notice([this] { options_.on_connected(); });
@@ -178,6 +180,7 @@ void Connector::on_frame(const Frame& frame) {
     case FrameType::suback:
     case FrameType::unsuback:
     case FrameType::gap:
+    case FrameType::end:
       parts_.subscriptions.on_control_frame(frame);
       break;
     case FrameType::puback:

@@ -30,6 +30,7 @@ class Connector {
   // With the lock.
   bool is_connected() const { return is_connected_; }
   bool has_ever_connected() const { return has_ever_connected_; }
+  const Features& features() const { return features_; }
 
  private:
   DataSession log_in();
@@ -46,6 +47,7 @@ class Connector {
   const Parts parts_;
   const std::function<void(const Error&)> fail_;
   const Instant created_at_ = Clock::now();
+  Features features_;  // Of the latest session.
   bool is_connected_ = false;
   bool has_ever_connected_ = false;
   unsigned failed_attempts_ = 0;

@@ -89,6 +89,11 @@ bool Engine::connected() const {
   return connector_.is_connected();
 }
 
+Features Engine::features() const {
+  const Lock lock = monitor_.lock();
+  return connector_.features();
+}
+
 void Engine::wait() {
   Lock lock = monitor_.lock();
   monitor_.wait_until(lock, kNever, [&] { return monitor_.ended().has_value(); });

@@ -25,6 +25,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // For the Client's destructor.
   void discard();
   bool connected() const;
+  Features features() const;
   Subscription subscribe(std::string filter, SubscribeOptions options, MessageHandler handler);
   Subscription respond(std::string filter, SubscribeOptions options, CommandHandler handler);
 

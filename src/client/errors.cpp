@@ -35,6 +35,7 @@ Error::Kind Error::kind() const {
       {theirs::kInvalidFilter, Kind::invalid_request},
       {theirs::kFrameTooLarge, Kind::invalid_request},
       {theirs::kUnknownOperation, Kind::invalid_request},
+      {ours::kUnsupported, Kind::invalid_request},
       {theirs::kSubscriptionTakenOver, Kind::taken_over},
       {theirs::kProducerTakenOver, Kind::taken_over},
       {ours::kTimeout, Kind::timeout},
@@ -58,6 +59,10 @@ Error configuration_error(const std::string& message) {
 
 Error invalid_request(const std::string& message) {
   return {std::string(wire::code::kInvalidRequest), message};
+}
+
+Error unsupported(std::string_view feature) {
+  return {code::kUnsupported, concat("the broker lacks the feature \"", feature, "\"; upgrade it")};
 }
 
 Error closed_error() {

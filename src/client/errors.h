@@ -23,11 +23,14 @@ inline constexpr const char* kSpoolFailed = "spool_failed";
 inline constexpr const char* kSpoolFull = "spool_full";
 inline constexpr const char* kSpoolInUse = "spool_in_use";
 inline constexpr const char* kTimeout = "timeout";
+inline constexpr const char* kUnsupported = "unsupported";
 inline constexpr const char* kWrongListener = "wrong_listener";
 }  // namespace code
 
 Error configuration_error(const std::string& message);
 Error invalid_request(const std::string& message);
+// `feature` is a name that the broker's CONNACK lacks.
+Error unsupported(std::string_view feature);
 Error closed_error();
 Error forked_error();
 // The broker sent something that breaks the protocol.

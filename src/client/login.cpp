@@ -74,7 +74,8 @@ SessionTerms read_terms(const json::Object& connack) {
           .max_payload_bytes = connack.integer("maxPayloadBytes"),
           .max_unacked_publishes = connack.integer("maxUnackedPublishes", 1),
           .max_unacked_bytes = connack.integer("maxUnackedBytes"),
-          .last_publish_id = connack.optional_integer("lastPublishId").value_or(0)};
+          .last_publish_id = connack.optional_integer("lastPublishId").value_or(0),
+          .features = {connack.has("features") ? connack.strings("features") : std::vector<std::string>()}};
 }
 
 }  // namespace

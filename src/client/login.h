@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -10,6 +11,13 @@
 // From an address to an authenticated link. Everything here blocks, and throws pssp::Error.
 namespace pssp::client {
 
+// The protocol's additions that a broker has: see wire::feature.
+struct Features {
+  std::vector<std::string> names;
+
+  bool has(std::string_view name) const { return std::find(names.begin(), names.end(), name) != names.end(); }
+};
+
 // What CONNACK says.
 struct SessionTerms {
   std::chrono::seconds keep_alive{};
@@ -17,6 +25,7 @@ struct SessionTerms {
   uint64_t max_unacked_publishes = 0;
   uint64_t max_unacked_bytes = 0;
   uint64_t last_publish_id = 0;
+  Features features{};
 };
 
 struct DataSession {

@@ -1,20 +1,17 @@
 #include "pssp/management.h"
 
+#include <algorithm>
 #include <cstdlib>
-#include <mutex>
 
 #include "client/errors.h"
-#include "client/fork.h"
-#include "client/login.h"
-#include "client/request_frames.h"
+#include "client/management_json.h"
+#include "client/management_session.h"
 #include "common/base/text.h"
 
 namespace pssp {
 namespace {
 
-using client::configuration_error;
-
-constexpr std::chrono::milliseconds kMaxManagementTimeout = std::chrono::hours(24);
+constexpr uint64_t kMaxPageItems = 1000;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -26,52 +23,23 @@ std::optional<uint64_t> number_variable(const char* name, uint64_t max) {
   if (text.empty()) return std::nullopt;
   const std::optional<uint64_t> number = parse_unsigned(text);
   if (!number || *number < 1 || *number > max)
-    throw configuration_error(concat(name, " must be a number from 1 to ", max));
+    throw client::configuration_error(concat(name, " must be a number from 1 to ", max));
   return number;
 }
 
-Address management_address(const ManagementOptions& options) {
-  // An IPv6 address may come with or without its brackets.
-  const std::optional<Address> address =
-      Address::parse(options.host.starts_with('[') ? concat(options.host, ':', options.port)
-                                                   : Address{options.host, options.port}.to_string());
-  if (!address || address->port == 0) throw configuration_error("the management host or port is not valid");
-  return *address;
-}
-
-crypto::ServiceIdentity service_identity(const ManagementOptions& options) {
-  if (options.service_id.empty())
-    throw configuration_error("no service ID is given: set PSSP_MANAGEMENT_SERVICE_ID");
-  if (options.service_id.size() > UINT8_MAX) throw configuration_error("a service ID has at most 255 bytes");
-  if (options.private_key_file.empty()) {
-    throw configuration_error("no service key is given: set PSSP_MANAGEMENT_PRIVATE_KEY_FILE");
-  }
+// Runs a call whose result may not have the shape that it reads.
+template <typename Call>
+auto reading_result(Call call) {
   try {
-    return {options.service_id,
-            crypto::read_private_key_file(crypto::KeyType::ed25519, options.private_key_file)};
-  } catch (const Failure& failure) {
-    throw configuration_error(failure.what());
+    return call();
+  } catch (const json::Error& error) {
+    throw client::protocol_error(error.what());
   }
 }
 
-json::Object provision_members(const ProvisionRequest& request) {
-  json::Object members{{"clientId", request.client_id},
-                       {"username", request.username.empty() ? request.client_id : request.username},
-                       {"kind", request.kind},
-                       {"publishTopics", request.publish_topics},
-                       {"subscribeTopics", request.subscribe_topics}};
-  if (request.delivery_grants) {
-    json::Array grants;
-    for (const DeliveryGrant& grant : *request.delivery_grants) {
-      json::Object entry{{"filter", grant.filter},
-                         {"mode", grant.share_group.empty() ? "broadcast" : "shared"}};
-      if (!grant.share_group.empty()) entry.set("shareGroup", grant.share_group);
-      grants.emplace_back(std::move(entry));
-    }
-    members.set("deliveryGrants", std::move(grants));
-  }
-  if (request.keep_password) members.set("keepPassword", true);
-  if (request.fail_if_exists) members.set("ifExists", "fail");
+json::Object letter_members(std::string_view share_group, const LetterIds& letter_ids) {
+  json::Object members{{"shareGroup", share_group}};
+  if (letter_ids) members.set("letterIds", json::Array(letter_ids->begin(), letter_ids->end()));
   return members;
 }
 
@@ -89,88 +57,12 @@ ManagementOptions ManagementOptions::from_environment() {
     options.pins.push_back(pins.substr(start, end - start));
     start = end + 1;
   }
-  if (const auto timeout = number_variable("PSSP_MANAGEMENT_TIMEOUT_MS", kMaxManagementTimeout.count())) {
+  if (const auto timeout =
+          number_variable("PSSP_MANAGEMENT_TIMEOUT_MS", client::kMaxManagementTimeout.count())) {
     options.timeout = std::chrono::milliseconds(*timeout);
   }
   return options;
 }
-
-class ManagementClient::Session {
- public:
-  explicit Session(const ManagementOptions& options)
-      : address_(management_address(options)),
-        service_(service_identity(options)),
-        pins_(client::parse_pins(options.pins)),
-        timeout_(options.timeout) {
-    if (pins_.empty()) throw configuration_error("no pin is given: set PSSP_MANAGEMENT_BROKER_PUBLIC_KEY");
-  }
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  ~Session() {
-    if (process_.is_current()) hang_up();
-    crypto::wipe(service_.ed25519_private_key);
-  }
-
-  json::Object call(std::string_view op, json::Object members,
-                    std::optional<std::chrono::milliseconds> timeout = {}) {
-    if (!process_.is_current()) throw client::forked_error();
-    const std::lock_guard guard(mutex_);
-    if (close_signal_.wait(Clock::now())) throw client::closed_error();
-    const client::Patience patience{
-        Clock::now() + std::min(timeout.value_or(timeout_), kMaxManagementTimeout), &close_signal_};
-    const ByteBuffer frame = client::request_frame(++last_request_id_, op, std::move(members));
-    // Whatever is thrown from here on drops the link, so that a late answer cannot meet another call.
-    client::Link link = take_link(patience);
-    link.queue(frame.view());
-    client::Response response = await_response(link, op, patience);
-    link_ = std::move(link);
-    return response.take_or_throw();
-  }
-
-  void close() {
-    if (!process_.is_current()) return;
-    close_signal_.raise();
-    const std::lock_guard guard(mutex_);
-    hang_up();
-  }
-
- private:
-  client::Link take_link(client::Patience patience) {
-    std::optional<client::Link> link = std::exchange(link_, std::nullopt);
-    // Between calls the broker speaks only to close the connection.
-    if (link && !link->read() && !link->is_lost() && link->received().empty()) return std::move(*link);
-    return client::connect_management(address_, pins_, service_, patience);
-  }
-
-  client::Response await_response(client::Link& link, std::string_view op, client::Patience patience) const
-      try {
-    while (const std::optional<client::Frame> frame = link.await_frame(patience)) {
-      if (frame->type == wire::FrameType::error) throw client::broker_error(json::parse_object(frame->body));
-      if (frame->type != wire::FrameType::response) continue;
-      client::Response response = client::Response::parse(frame->body);
-      if (response.id == last_request_id_) return response;
-    }
-    throw client::request_timed_out(op);
-  } catch (const json::Error& error) {
-    throw client::protocol_error(error.what());
-  }
-
-  void hang_up() {
-    if (link_) link_->disconnect(Clock::now());
-    link_.reset();
-  }
-
-  const Address address_;
-  crypto::ServiceIdentity service_;
-  const std::vector<crypto::Key> pins_;
-  const std::chrono::milliseconds timeout_;
-  const client::Signal close_signal_;
-
-  const client::OwningProcess process_;
-  std::mutex mutex_;
-  std::optional<client::Link> link_;
-  uint64_t last_request_id_ = 0;
-};
 
 ManagementClient::ManagementClient(const ManagementOptions& options)
     : session_(std::make_unique<Session>(options)) {}
@@ -178,20 +70,102 @@ ManagementClient::ManagementClient(ManagementClient&&) noexcept = default;
 ManagementClient& ManagementClient::operator=(ManagementClient&&) noexcept = default;
 ManagementClient::~ManagementClient() = default;
 
-ProvisionResult ManagementClient::provision(const ProvisionRequest& request) try {
-  const json::Object result = session_->call("provisionPrincipal", provision_members(request));
-  return {.client_id = result.string("clientId"),
-          .username = result.string("username"),
-          .password = result.optional_string("password").value_or(""),
-          .created = result.boolean("created")};
-} catch (const json::Error& error) {
-  throw client::protocol_error(error.what());
+ProvisionResult ManagementClient::provision(const ProvisionRequest& request) {
+  const json::Object result = session_->call("provisionPrincipal", client::provision_members(request));
+  return reading_result([&] { return client::read_provision_result(result); });
 }
 
-bool ManagementClient::delete_principal(std::string_view client_id) try {
-  return session_->call("deletePrincipal", {{"clientId", client_id}}).boolean("deleted");
-} catch (const json::Error& error) {
-  throw client::protocol_error(error.what());
+std::vector<ProvisionOutcome> ManagementClient::provision_each(
+    const std::vector<ProvisionRequest>& requests) {
+  std::vector<json::Object> members(requests.size());
+  std::transform(requests.begin(), requests.end(), members.begin(), client::provision_members);
+  std::vector<client::Response> responses;
+  try {
+    session_->call_each("provisionPrincipal", std::move(members), responses);
+  } catch (const Error& error) {
+    responses.resize(requests.size(), {.outcome = error});
+  }
+  std::vector<ProvisionOutcome> outcomes;
+  for (client::Response& response : responses) {
+    try {
+      outcomes.emplace_back(
+          reading_result([&] { return client::read_provision_result(response.take_or_throw()); }));
+    } catch (const Error& error) {
+      outcomes.emplace_back(error);
+    }
+  }
+  return outcomes;
+}
+
+ProvisionResult ManagementClient::rotate_password(std::string_view client_id) {
+  const json::Object result = session_->call("rotatePassword", {{"clientId", client_id}});
+  return reading_result([&] { return client::read_provision_result(result); });
+}
+
+UpdatedGrants ManagementClient::update_grants(std::string_view client_id, const GrantChanges& changes) {
+  const json::Object result =
+      session_->call("updateGrants", {{"clientId", client_id},
+                                      {"add", client::grants_to_json(changes.add)},
+                                      {"remove", client::grants_to_json(changes.remove)}});
+  return reading_result([&] { return client::read_updated_grants(result); });
+}
+
+std::string ManagementClient::get_principal(std::string_view client_id) {
+  return session_->call("getPrincipal", {{"clientId", client_id}}).dump();
+}
+
+bool ManagementClient::delete_principal(std::string_view client_id) {
+  const json::Object result = session_->call("deletePrincipal", {{"clientId", client_id}});
+  return reading_result([&] { return result.boolean("deleted"); });
+}
+
+std::optional<PrincipalErasure> ManagementClient::erase_principal(std::string_view client_id) {
+  const json::Object result =
+      session_->call("deletePrincipal", {{"clientId", client_id}, {"eraseMessages", true}});
+  return reading_result([&]() -> std::optional<PrincipalErasure> {
+    if (!result.boolean("deleted")) return std::nullopt;
+    return PrincipalErasure{result.integer("erasureId"), result.strings("erasedTopics"),
+                            result.strings("sharedTopics")};
+  });
+}
+
+uint64_t ManagementClient::erase_messages(std::string_view filter, std::optional<uint64_t> before_unix_ms) {
+  const json::Object result =
+      session_->call("eraseMessages", json::Object{{"filter", filter}}.set_if("before", before_unix_ms));
+  return reading_result([&] { return result.integer("erasureId"); });
+}
+
+ErasureStatus ManagementClient::erase_status(std::optional<uint64_t> erasure_id) {
+  const json::Object result = session_->call("eraseStatus", json::Object().set_if("erasureId", erasure_id));
+  return reading_result([&] {
+    return ErasureStatus{result.integer("erasureId"), result.string("state"), result.integer("requestedAt"),
+                         result.optional_integer("finishedAt").value_or(0)};
+  });
+}
+
+std::vector<DeadLetter> ManagementClient::list_dead_letters(std::string_view share_group) {
+  return reading_result([&] {
+    std::vector<DeadLetter> letters;
+    json::Object members{{"shareGroup", share_group}, {"limit", kMaxPageItems}};
+    for (;;) {
+      const json::Object page = session_->call("listDeadLetters", members);
+      for (const json::Value& item : page.array("items")) letters.push_back(client::read_dead_letter(item));
+      if (!page.has("next")) return letters;
+      members.set("after", page.string("next"));
+    }
+  });
+}
+
+uint64_t ManagementClient::retry_dead_letters(std::string_view share_group, const LetterIds& letter_ids) {
+  if (letter_ids && letter_ids->empty()) return 0;
+  const json::Object result = session_->call("retryDeadLetters", letter_members(share_group, letter_ids));
+  return reading_result([&] { return result.integer("retried"); });
+}
+
+uint64_t ManagementClient::drop_dead_letters(std::string_view share_group, const LetterIds& letter_ids) {
+  if (letter_ids && letter_ids->empty()) return 0;
+  const json::Object result = session_->call("dropDeadLetters", letter_members(share_group, letter_ids));
+  return reading_result([&] { return result.integer("dropped"); });
 }
 
 std::string ManagementClient::request(std::string_view op, std::string_view members_json,

@@ -15,6 +15,8 @@ client_lib = static_library(
     'link.cpp',
     'login.cpp',
     'management.cpp',
+    'management_json.cpp',
+    'management_session.cpp',
     'monitor.cpp',
     'publish_queue.cpp',
     'publisher.cpp',

@@ -7,6 +7,13 @@
 #include "common/wire/topic.h"
 
 namespace pssp::client {
+namespace {
+
+bool is_retained(const char* frame) {
+  return (wire::read_frame_header(frame).flags & wire::flag::kRetained) != 0;
+}
+
+}  // namespace
 
 void check_topic(std::string_view topic) {
   if (!wire::is_valid_topic(topic)) {
@@ -20,7 +27,8 @@ Publication::Publication(std::string_view topic, std::string_view payload, const
       payload(payload),
       qos(options.qos),
       publish_id(options.publish_id),
-      expiry_seconds(static_cast<uint32_t>(options.expiry.count())) {
+      expiry_seconds(static_cast<uint32_t>(options.expiry.count())),
+      retain(options.retain) {
   check_topic(topic);
   if (payload.size() > kMaxPayloadBytes) throw payload_too_large(payload.size(), kMaxPayloadBytes);
   if (options.qos != 0 && options.qos != 1) throw invalid_request("qos must be 0 or 1");
@@ -52,7 +60,7 @@ void ReliableQueue::add(const Publication& publication, PublishObserver observer
   const size_t start = frames_.size();
   // The ID is filled in when the frame is first sent, so that it is above the broker's mark of that time.
   wire::append_publish(frames_, wire::kMaxPublishId, publication.expiry_seconds, publication.topic,
-                       publication.headers.view(), publication.payload);
+                       publication.headers.view(), publication.payload, publication.retain);
   entries_.push_back({.publish_id = publication.publish_id,
                       .position = retired_bytes_ + start,
                       .expires_at = publication.expires_at,
@@ -81,6 +89,8 @@ std::optional<Error> ReliableQueue::check_before_sending(const Entry& entry, cha
     // Queued before this limit was known. Sending it would end the connection.
     return payload_too_large(entry.payload_bytes, terms_.max_payload_bytes);
   }
+  if (is_retained(frame) && !terms_.features.has(wire::feature::kRetained))
+    return unsupported(wire::feature::kRetained);
   if (entry.expires_at == kNever) return std::nullopt;
   char* expiry = frame + wire::kFrameHeaderBytes + sizeof entry.publish_id;
   // After storage_full the broker drops everything until the deferred one comes, so that must go regardless.
@@ -198,8 +208,25 @@ void ReliableQueue::retire_settled() {
 }
 
 void LiveQueue::add(const Publication& publication) {
-  wire::append_publish(frames_, 0, 0, publication.topic, publication.headers.view(), publication.payload);
+  wire::append_publish(frames_, 0, 0, publication.topic, publication.headers.view(), publication.payload,
+                       publication.retain);
   ++added_;
+}
+
+size_t LiveQueue::drop_retained() {
+  ByteBuffer kept;
+  size_t dropped = 0;
+  for (std::string_view rest = frames_.view(); !rest.empty();) {
+    const size_t bytes = wire::kFrameHeaderBytes + wire::read_frame_header(rest.data()).body_bytes;
+    if (is_retained(rest.data())) {
+      ++dropped;
+    } else {
+      kept.append(rest.substr(0, bytes));
+    }
+    rest.remove_prefix(bytes);
+  }
+  frames_.swap(kept);
+  return dropped;
 }
 
 void LiveQueue::write(ByteBuffer& out) {

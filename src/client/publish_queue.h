@@ -28,6 +28,7 @@ struct Publication {
   int qos = 1;
   uint64_t publish_id = 0;  // 0 to be numbered when it is first sent.
   uint32_t expiry_seconds = 0;
+  bool retain = false;
   Instant expires_at = kNever;  // Set if the time before the broker has it counts towards the expiry.
 };
 
@@ -126,6 +127,8 @@ class LiveQueue {
   // Returns the value that retired() reaches once all that has been added is read, or lost.
   uint64_t request_confirmation() { return wanted_ = added_; }
 
+  // For a broker that would end the connection over them. Returns how many there were.
+  size_t drop_retained();
   void write(ByteBuffer& out);
   void on_pong(std::string_view body);
   void disconnected() { retired_ = asked_ = written_; }

@@ -59,6 +59,7 @@ uint64_t Publisher::add(Lock& lock, const Publication& publication, PublishObser
   monitor_.throw_if_ended();
   if (max_payload_bytes_ && payload_bytes > *max_payload_bytes_)
     throw payload_too_large(payload_bytes, *max_payload_bytes_);
+  if (publication.retain && !may_retain_) throw unsupported(wire::feature::kRetained);
   if (publication.qos == 0) {
     live_.add(publication);
     monitor_.wake_network();
@@ -148,6 +149,8 @@ void Publisher::on_connected(const SessionTerms& terms) {
   if (spooler_) spooler_->on_connected(terms.last_publish_id);
   is_unreachable_ = false;
   max_payload_bytes_ = terms.max_payload_bytes;
+  may_retain_ = terms.features.has(wire::feature::kRetained);
+  if (!may_retain_ && live_.drop_retained() > 0) note_failure(unsupported(wire::feature::kRetained));
   reliable_.connected(terms);
 }
 

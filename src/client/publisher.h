@@ -62,6 +62,7 @@ class Publisher {
   Callbacks& callbacks_;
   const ClientOptions& options_;
   std::optional<size_t> max_payload_bytes_;  // Of the latest session.
+  bool may_retain_ = true;                   // Likewise, or true before the first.
   ReliableQueue reliable_;
   LiveQueue live_;
   std::unique_ptr<Spooler> spooler_;

@@ -23,6 +23,20 @@ bool is_reliable(const Receiver::Item& item) {
   return message != nullptr && message->qos == 1;
 }
 
+// The broker sends these again to the next SUBSCRIBE, or a QoS 1 message perhaps to another worker.
+bool ends_with_subscription(const Receiver::Item& item) {
+  return is_reliable(item) || std::holds_alternative<EndMarker>(item);
+}
+
+// As much as MSGNACK takes, in whole characters.
+std::string nack_text(std::string_view reason) {
+  std::string text =
+      is_valid_utf8(reason) ? std::string(reason.substr(0, wire::kMaxNackReasonBytes)) : printable(reason);
+  text.resize(std::min(text.size(), wire::kMaxNackReasonBytes));
+  while (!is_valid_utf8(text)) text.pop_back();
+  return text;
+}
+
 size_t memory_bytes(const Message& message) {
   size_t bytes = sizeof message + message.topic.size() + message.payload.size();
   for (const auto& header : message.headers)
@@ -33,7 +47,7 @@ size_t memory_bytes(const Message& message) {
 }  // namespace
 
 Receiver::Receiver(std::string filter, SubscribeOptions options)
-    : filter_(std::move(filter)), options_(std::move(options)) {
+    : filter_(std::move(filter)), options_(std::move(options)), until_(options_.until) {
   if (!wire::is_valid_filter(filter_)) {
     throw Error(std::string(wire::code::kInvalidFilter),
                 concat("\"", printable(filter_, 80), "\" is no filter: a filter is ", wire::kFilterRule));
@@ -46,8 +60,9 @@ Receiver::Receiver(std::string filter, SubscribeOptions options)
   if (options_.concurrency < 1 || options_.concurrency > kMaxConcurrency) {
     throw invalid_request(concat("concurrency must be 1 to ", kMaxConcurrency));
   }
-  if (std::max(options_.from.value, options_.max_inflight_bytes) > json::kMaxInteger) {
-    throw invalid_request("from and max_inflight_bytes must be below 2^53");
+  if (std::max({options_.from.value, until_ ? until_->value : 0, options_.max_inflight_bytes}) >
+      json::kMaxInteger) {
+    throw invalid_request("from, until and max_inflight_bytes must be below 2^53");
   }
 }
 
@@ -61,7 +76,22 @@ json::Object Receiver::subscribe_body() const {
   if (options_.earliest_if_new) body.set("ifNew", "earliest");
   if (options_.max_inflight != 0) body.set("maxInflight", options_.max_inflight);
   if (options_.max_inflight_bytes != 0) body.set("maxInflightBytes", options_.max_inflight_bytes);
+  if (options_.retained) body.set("retained", true);
+  if (options_.temporary) body.set("temporary", true);
+  if (until_) body.set("until", position_value(*until_));
   return body;
+}
+
+std::optional<Error> Receiver::meet(const Features& features) {
+  sends_reasons_ = features.has(wire::feature::kNackReason);
+  for (const auto& [is_needed, name] : {std::pair(options_.retained, wire::feature::kRetained),
+                                        std::pair(until_.has_value(), wire::feature::kUntil),
+                                        std::pair(options_.temporary, wire::feature::kTemporary)}) {
+    if (!is_active() || !is_needed || features.has(name)) continue;
+    abandon(unsupported(name));
+    return error_;
+  }
+  return std::nullopt;
 }
 
 void Receiver::write(ByteBuffer& out, Instant now, uint32_t& last_subscription_id) {
@@ -118,6 +148,8 @@ void Receiver::on_suback(const json::Object& body) {
   const bool resumed = body.boolean_or("resumed", false);
   if (info_ && options_.qos == 1 && !resumed) on_gap({.reason = "not_resumed"});
   info_ = {body.optional_string("shareGroup").value_or(""), resumed};
+  // Or "now" would move with each reconnect.
+  if (const auto offset = body.optional_integer("untilOffset")) until_ = EndPosition::offset(*offset);
   if (const auto timeout = body.optional_integer("ackTimeoutSeconds", 1, UINT32_MAX)) {
     wait_interval_ = Duration(std::chrono::seconds(*timeout)) / 3;
   }
@@ -133,6 +165,7 @@ void Receiver::on_message(const wire::Message& received) {
   };
   if (!wire::for_each_header(received.content.headers, add_header)) throw protocol_error("malformed headers");
   const wire::DeliveryStamp& stamp = received.stamp;
+  message.retained = stamp.retained;
   message.subscription_id_ = id_;
   message.delivery_id_ = stamp.delivery_id;
   if (stamp.delivery_id != 0) {
@@ -162,6 +195,10 @@ void Receiver::on_gap(Gap gap) {
   }
 }
 
+void Receiver::on_end_marker(EndMarker marker) {
+  if (is_active()) inbox_.emplace_back(marker);
+}
+
 void Receiver::on_unsuback() {
   if (phase_told_ == Phase::stopping && forget_ == Forget::pending) forget_ = Forget::over;
   detach();
@@ -173,6 +210,8 @@ void Receiver::retry_at(Instant when) {
 }
 
 void Receiver::disconnected() {
+  if (options_.temporary && info_ && is_active())
+    abandon(Error(code::kConnectionLost, "a temporary cursor ends with its connection"));
   subscribe_at_ = {};
   detach();
 }
@@ -198,8 +237,7 @@ void Receiver::detach() {
   acks_.clear();
   other_answers_.clear();
   wait_interval_.reset();
-  // The broker delivers these again, perhaps to another worker.
-  std::erase_if(inbox_, is_reliable);
+  std::erase_if(inbox_, ends_with_subscription);
 }
 
 Receiver::Item Receiver::take(Instant now) {
@@ -210,6 +248,8 @@ Receiver::Item Receiver::take(Instant now) {
   const Message* message = std::get_if<Message>(&item);
   jobs_.push_back(message != nullptr ? Job{message->subscription_id_, message->delivery_id_} : Job{});
   if (message != nullptr && message->qos == 0) live_bytes_ -= memory_bytes(*message);
+  const EndMarker* marker = std::get_if<EndMarker>(&item);
+  if (marker != nullptr && *marker == EndMarker::until) drain();
   return item;
 }
 
@@ -219,14 +259,14 @@ std::vector<Receiver::Job>::iterator Receiver::find_job(uint32_t subscription_id
   });
 }
 
-void Receiver::finish(const Item& item, std::optional<Answer> implied, std::chrono::milliseconds delay) {
+void Receiver::finish(const Item& item, std::optional<Answer> implied, Refusal refusal) {
   const Message* message = std::get_if<Message>(&item);
-  if (message != nullptr && implied) answer(*message, *implied, delay);
+  if (message != nullptr && implied) answer(*message, *implied, refusal);
   jobs_.erase(message != nullptr ? find_job(message->subscription_id_, message->delivery_id_)
                                  : find_job(0, 0));
 }
 
-void Receiver::answer(const Message& message, Answer answer, std::chrono::milliseconds delay) {
+void Receiver::answer(const Message& message, Answer answer, Refusal refusal) {
   const uint64_t delivery_id = message.delivery_id_;
   if (delivery_id == 0 || message.subscription_id_ != id_) return;
   if (answer == Answer::keep_working) {
@@ -239,16 +279,22 @@ void Receiver::answer(const Message& message, Answer answer, std::chrono::millis
     job->answered = true;
   }
   if (answer != Answer::ack) {
-    const uint8_t flags = answer == Answer::release ? wire::flag::kNotAttempted : 0;
-    const auto delay_ms = static_cast<uint32_t>(std::clamp<int64_t>(delay.count(), 0, wire::kMaxNackDelayMs));
-    char* body = wire::begin_frame(other_answers_, wire::FrameType::msgnack, flags,
-                                   sizeof id_ + sizeof delivery_id + sizeof delay_ms);
-    store_be(store_be(store_be(body, id_), delivery_id), delay_ms);
+    append_nack(delivery_id, answer, refusal);
   } else if (!acks_.empty() && acks_.back().first + acks_.back().count == delivery_id) {
     ++acks_.back().count;
   } else {
     acks_.push_back({delivery_id, 1});
   }
+}
+
+void Receiver::append_nack(uint64_t delivery_id, Answer answer, Refusal refusal) {
+  const uint8_t flags = answer == Answer::release ? wire::flag::kNotAttempted : 0;
+  const auto delay_ms =
+      static_cast<uint32_t>(std::clamp<int64_t>(refusal.delay.count(), 0, wire::kMaxNackDelayMs));
+  const std::string text = sends_reasons_ ? nack_text(refusal.reason) : "";
+  char* body = wire::begin_frame(other_answers_, wire::FrameType::msgnack, flags,
+                                 sizeof id_ + sizeof delivery_id + sizeof delay_ms + text.size());
+  std::copy(text.begin(), text.end(), store_be(store_be(store_be(body, id_), delivery_id), delay_ms));
 }
 
 void Receiver::append_wait(uint64_t delivery_id) {
@@ -263,7 +309,7 @@ void Receiver::drain() {
 
 void Receiver::stop(bool forget) {
   phase_ = Phase::stopping;
-  std::erase_if(inbox_, [](const Item& item) { return std::holds_alternative<Message>(item); });
+  std::erase_if(inbox_, [](const Item& item) { return !std::holds_alternative<Gap>(item); });
   live_bytes_ = 0;
   const bool starts_forgetting = forget && forget_ == Forget::no;
   if (starts_forgetting) forget_ = Forget::pending;

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "client/login.h"
 #include "common/base/clock.h"
 #include "common/wire/frame.h"
 #include "pssp/subscription.h"
@@ -13,13 +14,22 @@ namespace pssp::client {
 
 enum class Answer { ack, nack, release, keep_working };
 
+// What goes with Answer::nack.
+struct Refusal {
+  std::chrono::milliseconds delay{};
+  std::string_view reason{};
+};
+
+// An END. It waits in the inbox, behind the messages that came before it.
+enum class EndMarker { retained, until };
+
 // The state of one subscription across connections. Logic only; the client's lock guards it.
 //
 // Every SUBSCRIBE of a client gets a new ID, and a message remembers the ID that brought it. So an answer
 // to a message of an earlier connection is recognised, and can never settle another message.
 class Receiver {
  public:
-  using Item = std::variant<Message, Gap>;
+  using Item = std::variant<Message, Gap, EndMarker>;
 
   // Throws pssp::Error for a bad filter or option.
   Receiver(std::string filter, SubscribeOptions options);
@@ -35,11 +45,14 @@ class Receiver {
   bool has_finished() const { return !is_active() && id_ == 0 && inbox_.empty() && jobs_.empty(); }
 
   // For the network thread.
+  // Before it subscribes. Returns the error that has ended it, if it needs what the broker lacks.
+  std::optional<Error> meet(const Features& features);
   void write(ByteBuffer& out, Instant now, uint32_t& last_subscription_id);
   Instant next_deadline() const;
   void on_suback(const json::Object& body);
   void on_message(const wire::Message& received);
   void on_gap(Gap gap);
+  void on_end_marker(EndMarker marker);
   void on_unsuback();
   void retry_at(Instant when);
   void disconnected();
@@ -54,8 +67,8 @@ class Receiver {
   bool holds_handlers_back(Instant now) const;
   size_t running() const { return jobs_.size(); }
   Item take(Instant now);
-  void finish(const Item& item, std::optional<Answer> implied, std::chrono::milliseconds delay);
-  void answer(const Message& message, Answer answer, std::chrono::milliseconds delay);
+  void finish(const Item& item, std::optional<Answer> implied, Refusal refusal);
+  void answer(const Message& message, Answer answer, Refusal refusal);
 
   void drain();
   void stop(bool forget);
@@ -69,7 +82,7 @@ class Receiver {
 
   struct Job {
     uint32_t subscription_id = 0;
-    uint64_t delivery_id = 0;  // 0 for a gap or QoS 0.
+    uint64_t delivery_id = 0;  // 0 unless it is a QoS 1 message.
     bool answered = false;
   };
 
@@ -80,6 +93,7 @@ class Receiver {
 
   json::Object subscribe_body() const;
   std::vector<Job>::iterator find_job(uint32_t subscription_id, uint64_t delivery_id);
+  void append_nack(uint64_t delivery_id, Answer answer, Refusal refusal);
   void append_wait(uint64_t delivery_id);
   void write_answers(ByteBuffer& out, Instant now);
   void write_unsubscribe(ByteBuffer& out);
@@ -95,6 +109,8 @@ class Receiver {
   enum class Forget { no, pending, over } forget_ = Forget::no;
   uint32_t id_ = 0;
   Instant subscribe_at_;
+  bool sends_reasons_ = false;        // The broker takes a text with MSGNACK.
+  std::optional<EndPosition> until_;  // The first SUBACK turns it into an offset.
 
   std::deque<Item> inbox_;
   size_t live_bytes_ = 0;  // Of the QoS 0 messages in the inbox.

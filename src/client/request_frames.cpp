@@ -47,6 +47,11 @@ json::Value position_value(const StartPosition& position) {
   return "resume";
 }
 
+json::Value position_value(const EndPosition& position) {
+  if (position.kind == EndPosition::Kind::now) return "now";
+  return json::Object{{position.kind == EndPosition::Kind::offset ? "offset" : "time", position.value}};
+}
+
 Error request_timed_out(std::string_view op) {
   return {code::kTimeout,
           concat("the broker did not answer ", printable(op, 64), " in time; the outcome is unknown")};

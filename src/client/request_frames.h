@@ -26,6 +26,8 @@ struct Response {
 
 // As SUBSCRIBE's `from` and moveCursor's `to` have it.
 json::Value position_value(const StartPosition& position);
+// As SUBSCRIBE's `until` has it.
+json::Value position_value(const EndPosition& position);
 
 Error request_timed_out(std::string_view op);
 

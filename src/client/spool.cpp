@@ -3,6 +3,7 @@
 #include <sqlite3.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "client/errors.h"
@@ -17,6 +18,10 @@ namespace pssp::client {
 namespace {
 
 constexpr uint64_t kSpoolVersion = 1;
+// An older client would misread kRowRetain, so a spool takes this format with its first retained message.
+constexpr uint64_t kSpoolVersionWithFlags = 2;
+constexpr uint64_t kRowHasHeaders = 1;
+constexpr uint64_t kRowRetain = 2;
 constexpr std::string_view kSpoolSchema = R"(
 CREATE TABLE progress(producer_id TEXT NOT NULL, last_id INTEGER NOT NULL,
                       sent_through INTEGER NOT NULL);
@@ -74,9 +79,10 @@ Spool::Spool(std::string directory) : directory_(std::move(directory)) {
   if (version == 0) {
     execute(concat("BEGIN;", kSpoolSchema, "PRAGMA user_version = ", kSpoolVersion,
                    "; INSERT INTO progress VALUES ('", random_producer_id(), "', 0, 0); COMMIT;"));
-  } else if (version != kSpoolVersion) {
-    fail(concat("it has format ", version, ", and this client knows only ", kSpoolVersion));
+  } else if (version > kSpoolVersionWithFlags) {
+    fail(concat("it has format ", version, ", and this client knows none above ", kSpoolVersionWithFlags));
   }
+  has_flags_ = version == kSpoolVersionWithFlags;
   insert_ = prepare("INSERT INTO messages VALUES (?, ?, ?, ?, ?)");
   delete_ = prepare("DELETE FROM messages WHERE id <= ?");
   update_ = prepare("UPDATE progress SET last_id = ?, sent_through = ?, producer_id = ?");
@@ -121,8 +127,9 @@ std::vector<Spool::Row> Spool::read(uint64_t after_id, uint64_t through_id, size
     rows.push_back({.publish_id = integer_column(select, 0),
                     .spooled_unix_ms = integer_column(select, 1),
                     .expiry_seconds = static_cast<uint32_t>(integer_column(select, 2)),
-                    .has_headers = integer_column(select, 3) != 0,
-                    .content = bytes_column(select, 4)});
+                    .has_headers = (integer_column(select, 3) & kRowHasHeaders) != 0,
+                    .content = bytes_column(select, 4),
+                    .retain = (integer_column(select, 3) & kRowRetain) != 0});
     if (!wire::parse_content(rows.back().content, rows.back().has_headers)) fail("a message is damaged");
   }
   sqlite3_reset(select);
@@ -131,10 +138,13 @@ std::vector<Spool::Row> Spool::read(uint64_t after_id, uint64_t through_id, size
 
 void Spool::commit(std::span<const Row> rows, const Progress& progress, uint64_t delete_through_id) {
   execute("BEGIN");
+  if (!has_flags_ && std::any_of(rows.begin(), rows.end(), [](const Row& row) { return row.retain; }))
+    allow_flags();
   bind_integers(delete_.get(), {delete_through_id});
   step(delete_);
   for (const Row& row : rows) {
-    bind_integers(insert_.get(), {row.publish_id, row.spooled_unix_ms, row.expiry_seconds, row.has_headers});
+    const uint64_t flags = (row.has_headers ? kRowHasHeaders : 0) | (row.retain ? kRowRetain : 0);
+    bind_integers(insert_.get(), {row.publish_id, row.spooled_unix_ms, row.expiry_seconds, flags});
     sqlite3_bind_blob64(insert_.get(), 5, row.content.data(), row.content.size(), SQLITE_STATIC);
     step(insert_);
   }
@@ -142,6 +152,12 @@ void Spool::commit(std::span<const Row> rows, const Progress& progress, uint64_t
   sqlite3_bind_text(update_.get(), 3, progress.producer_id.c_str(), -1, SQLITE_STATIC);
   step(update_);
   execute("COMMIT");
+}
+
+void Spool::allow_flags() {
+  execute(concat("ALTER TABLE messages RENAME COLUMN has_headers TO flags; PRAGMA user_version = ",
+                 kSpoolVersionWithFlags));
+  has_flags_ = true;
 }
 
 void Spool::execute(const std::string& sql) {

@@ -34,6 +34,7 @@ class Spool {
     uint32_t expiry_seconds = 0;
     bool has_headers = false;
     std::string content;  // As wire::Content::encoded.
+    bool retain = false;
 
     size_t counted_bytes() const { return content.size() + kMessageOverheadBytes; }
   };
@@ -61,6 +62,7 @@ class Spool {
   using Statement = std::unique_ptr<sqlite3_stmt, Closer>;
 
   void open();
+  void allow_flags();
   void execute(const std::string& sql);
   Statement prepare(const std::string& sql);
   Statement query_one_row(const std::string& sql);
@@ -70,6 +72,7 @@ class Spool {
   [[noreturn]] void fail_with_sqlite_error() const;
 
   std::string directory_;
+  bool has_flags_ = false;  // The file has the format that can mark a message as retained.
   std::unique_ptr<sqlite3, Closer> database_;
   Statement insert_;
   Statement delete_;

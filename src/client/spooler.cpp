@@ -17,6 +17,7 @@ Publication publication_of(const Spool::Row& row, Now now) {
   Publication publication(wire::parse_content(row.content, row.has_headers).value_or(wire::Content{}));
   publication.publish_id = row.publish_id;
   publication.expiry_seconds = row.expiry_seconds;
+  publication.retain = row.retain;
   if (row.expiry_seconds != 0) {
     const std::chrono::milliseconds age(now.unix_ms() - std::min(row.spooled_unix_ms, now.unix_ms()));
     publication.expires_at = now.steady + std::chrono::seconds(row.expiry_seconds) - age;
@@ -48,8 +49,12 @@ uint64_t Spooler::add(const Publication& publication, PublishObserver observer) 
   }
   ByteBuffer content;
   wire::append_content(content, publication.topic, publication.headers.view(), publication.payload);
-  Spool::Row row{publish_id, unix_milliseconds(), publication.expiry_seconds, !publication.headers.empty(),
-                 std::string(content.view())};
+  Spool::Row row{publish_id,
+                 unix_milliseconds(),
+                 publication.expiry_seconds,
+                 !publication.headers.empty(),
+                 std::string(content.view()),
+                 publication.retain};
   if (used_bytes_ + row.counted_bytes() > options_.spool_max_bytes) {
     throw Error(code::kSpoolFull,
                 concat("the spool in ", printable(options_.spool_directory),

@@ -14,6 +14,14 @@ std::chrono::milliseconds delay_after_attempt(const SubscribeOptions& options, u
   return std::min(first * (1 << std::min(std::max(attempt, 1U) - 1, kMaxDoublings)), options.max_retry_delay);
 }
 
+std::string subject_of(const Receiver::Item& item) {
+  const Message* message = std::get_if<Message>(&item);
+  if (message == nullptr)
+    return std::holds_alternative<Gap>(item) ? "a gap" : "the end of the retained values";
+  if (message->qos == 0) return printable(message->topic);
+  return concat(printable(message->topic), " #", message->sequence, " (attempt ", message->attempt, ")");
+}
+
 Error gap_error(const std::string& filter, const Gap& gap) {
   return {code::kGap,
           concat("missed ", gap.messages == 0 ? "an unknown number of" : concat(gap.messages),
@@ -31,8 +39,8 @@ Subscription Subscriptions::start(std::shared_ptr<Engine> engine, std::string fi
                                   SubscribeOptions options, MessageHandler handler) {
   if (!handler) throw invalid_request("a subscription needs a handler");
   // Only the threads hold the user's functions, so what those have captured is freed when it ends.
-  const auto handlers =
-      std::make_shared<const Handlers>(Handlers{std::move(handler), std::exchange(options.on_gap, {})});
+  const auto handlers = std::make_shared<const Handlers>(Handlers{
+      std::move(handler), std::exchange(options.on_gap, {}), std::exchange(options.on_retained_end, {})});
   Subscription subscription;
   subscription.engine_ = std::move(engine);
   subscription.receiver_ = std::make_shared<Receiver>(std::move(filter), std::move(options));
@@ -42,6 +50,8 @@ Subscription Subscriptions::start(std::shared_ptr<Engine> engine, std::string fi
   const Lock lock = monitor_.lock();
   monitor_.throw_if_ended();
   if (closing_) throw closed_error();
+  if (const std::optional<Error> error = features_ ? receiver.meet(*features_) : std::nullopt)
+    throw Error(*error);
   receivers_.push_back(subscription.receiver_);
   try {
     handler_threads_.reserve(handler_threads_.size() + receiver.options().concurrency);
@@ -116,14 +126,15 @@ void Subscriptions::run_handlers(const Subscription& subscription, const Handler
     Message* message = std::get_if<Message>(&item);
     if (message != nullptr) message->subscription_ = subscription;
     thread_message = message;
-    const std::optional<Error> failure = handle(receiver, handlers, item);
+    const std::optional<HandlerFailure> failure = handle(receiver, handlers, item);
     thread_message = nullptr;
 
     lock.lock();
     if (failure) {
-      callbacks_.report(*failure);
-      receiver.finish(item, Answer::nack,
-                      delay_after_attempt(options, message != nullptr ? message->attempt : 0));
+      callbacks_.report(failure->error);
+      receiver.finish(
+          item, Answer::nack,
+          {delay_after_attempt(options, message != nullptr ? message->attempt : 0), failure->reason});
     } else {
       receiver.finish(item, options.manual_ack ? std::nullopt : std::optional(Answer::ack), {});
     }
@@ -132,28 +143,33 @@ void Subscriptions::run_handlers(const Subscription& subscription, const Handler
   }
 }
 
-std::optional<Error> Subscriptions::handle(const Receiver& receiver, const Handlers& handlers,
-                                           const Receiver::Item& item) {
+std::optional<Subscriptions::HandlerFailure> Subscriptions::handle(const Receiver& receiver,
+                                                                   const Handlers& handlers,
+                                                                   const Receiver::Item& item) {
   const Message* message = std::get_if<Message>(&item);
+  const Gap* gap = std::get_if<Gap>(&item);
   std::string reason = "unknown exception";
   try {
     if (message != nullptr) {
       handlers.on_message(*message);
-    } else if (handlers.on_gap) {
-      handlers.on_gap(std::get<Gap>(item));
-    } else {
-      return gap_error(receiver.filter(), std::get<Gap>(item));
+    } else if (gap != nullptr) {
+      if (!handlers.on_gap) return HandlerFailure{gap_error(receiver.filter(), *gap), {}};
+      handlers.on_gap(*gap);
+    } else if (std::get<EndMarker>(item) == EndMarker::retained && handlers.on_retained_end) {
+      handlers.on_retained_end();
     }
     return std::nullopt;
   } catch (const std::exception& error) {
-    reason = printable(error.what());
+    reason = error.what();
   } catch (...) {  // NOLINT(bugprone-empty-catch): `reason` says so.
   }
-  const std::string subject = message == nullptr  ? "a gap"
-                              : message->qos == 0 ? printable(message->topic)
-                                                  : concat(printable(message->topic), " #", message->sequence,
-                                                           " (attempt ", message->attempt, ")");
-  return Error(code::kHandlerFailed, concat("handling ", subject, " failed: ", reason));
+  return HandlerFailure{
+      Error(code::kHandlerFailed, concat("handling ", subject_of(item), " failed: ", printable(reason))),
+      reason};
+}
+
+bool Subscriptions::has_waiting_caller(const Receiver& receiver) const {
+  return !receiver.info() && !options_.start_offline;
 }
 
 bool Subscriptions::handlers_are_idle() const {
@@ -167,16 +183,17 @@ SubscriptionInfo Subscriptions::info(const Receiver& receiver) const {
   return receiver.info().value_or(SubscriptionInfo{});
 }
 
-void Subscriptions::answer(const Message& message, Answer answer, std::chrono::milliseconds delay) {
+void Subscriptions::answer(const Message& message, Answer answer, Refusal refusal) {
   const Lock lock = monitor_.lock();
-  message.subscription_.receiver_->answer(message, answer, delay);
+  message.subscription_.receiver_->answer(message, answer, refusal);
   monitor_.wake_network();
 }
 
 void Subscriptions::refuse_own_message() {
   if (!monitor_.is_own_thread() || thread_message == nullptr) return;
   answer(*thread_message, Answer::nack,
-         delay_after_attempt(thread_receiver->options(), thread_message->attempt));
+         {delay_after_attempt(thread_receiver->options(), thread_message->attempt),
+          "the handler ended its client"});
 }
 
 void Subscriptions::drain(Receiver& receiver, std::chrono::milliseconds timeout) {
@@ -234,6 +251,14 @@ void Subscriptions::wake_waiters() {
   monitor_.wake_callers();
 }
 
+void Subscriptions::on_connected(const Features& features) {
+  features_ = features;
+  for (const auto& receiver : receivers_) {
+    const std::optional<Error> error = receiver->meet(features);
+    if (error && !has_waiting_caller(*receiver)) callbacks_.report(*error);
+  }
+}
+
 Instant Subscriptions::write(ByteBuffer& out, Instant now) {
   Instant deadline = kNever;
   awaits_write_ = false;
@@ -274,6 +299,9 @@ void Subscriptions::on_control_frame(const Frame& frame) {
     receiver->on_suback(body);
   } else if (frame.type == wire::FrameType::unsuback) {
     receiver->on_unsuback();
+  } else if (frame.type == wire::FrameType::end) {
+    if (body.string("of") == "retained") receiver->on_end_marker(EndMarker::retained);
+    if (body.string("of") == "until") receiver->on_end_marker(EndMarker::until);
   } else {
     receiver->on_gap({printable(body.string("reason"), 64), body.integer("messages"),
                       body.optional_integer("throughOffset")});
@@ -285,7 +313,7 @@ void Subscriptions::on_refused(uint64_t subscription_id, const Error& error, Ins
   if (receiver == nullptr) return;
   by_id_.erase(subscription_id);
   const std::optional<std::chrono::milliseconds> retry_after = error.retry_after();
-  if (retry_after || receiver->info() || options_.start_offline) callbacks_.report(error);
+  if (retry_after || !has_waiting_caller(*receiver)) callbacks_.report(error);
   if (retry_after) {
     receiver->retry_at(now + *retry_after);
   } else {
@@ -295,8 +323,14 @@ void Subscriptions::on_refused(uint64_t subscription_id, const Error& error, Ins
 }
 
 void Subscriptions::on_disconnected() {
+  features_.reset();
   by_id_.clear();
-  for (const auto& receiver : receivers_) receiver->disconnected();
+  for (const auto& receiver : receivers_) {
+    const bool was_active = receiver->is_active();
+    receiver->disconnected();
+    const std::optional<Error>& error = receiver->error();
+    if (was_active && error) callbacks_.report(*error);
+  }
 }
 
 }  // namespace pssp::client

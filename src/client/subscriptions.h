@@ -27,7 +27,7 @@ class Subscriptions {
                      MessageHandler handler);
   static const std::shared_ptr<Receiver>& receiver_of(const Subscription& handle) { return handle.receiver_; }
   SubscriptionInfo info(const Receiver& receiver) const;
-  void answer(const Message& message, Answer answer, std::chrono::milliseconds delay);
+  void answer(const Message& message, Answer answer, Refusal refusal);
   void drain(Receiver& receiver, std::chrono::milliseconds timeout);
   void unsubscribe(Receiver& receiver, bool forget);
   void wait(const Receiver& receiver);
@@ -41,13 +41,14 @@ class Subscriptions {
   void abandon_all(const Error& reason);
 
   // The network thread, with the lock.
+  void on_connected(const Features& features);
   // Returns when there will be more to write, if nothing else happens.
   Instant write(ByteBuffer& out, Instant now);
   // Whether on_written() must follow, once what write() gave out has been offered to the socket.
   bool awaits_write() const { return awaits_write_; }
   void on_written(Instant now);
   void on_message(const Frame& frame);
-  // SUBACK, UNSUBACK or GAP.
+  // SUBACK, UNSUBACK, GAP or END.
   void on_control_frame(const Frame& frame);
   void on_refused(uint64_t subscription_id, const Error& error, Instant now);
   void on_disconnected();
@@ -58,6 +59,12 @@ class Subscriptions {
   struct Handlers {
     MessageHandler on_message;
     std::function<void(const Gap&)> on_gap;
+    std::function<void()> on_retained_end;
+  };
+
+  struct HandlerFailure {
+    Error error;         // For on_error.
+    std::string reason;  // For the broker.
   };
 
   struct HandlerThread {
@@ -67,12 +74,14 @@ class Subscriptions {
 
   // Without the lock.
   void run_handlers(const Subscription& subscription, const Handlers& handlers);
-  static std::optional<Error> handle(const Receiver& receiver, const Handlers& handlers,
-                                     const Receiver::Item& item);
+  static std::optional<HandlerFailure> handle(const Receiver& receiver, const Handlers& handlers,
+                                              const Receiver::Item& item);
   void join_finished_handlers();
 
   // With the lock.
   Receiver* find(uint64_t subscription_id) const;
+  // Whether subscribe() is still there to throw the receiver's error.
+  bool has_waiting_caller(const Receiver& receiver) const;
   bool handlers_are_idle() const;
 
   static inline thread_local const Receiver* thread_receiver = nullptr;
@@ -81,6 +90,7 @@ class Subscriptions {
   Monitor& monitor_;
   Callbacks& callbacks_;
   const ClientOptions& options_;
+  std::optional<Features> features_;  // While it is connected.
   bool closing_ = false;
   bool awaits_write_ = false;
   std::vector<std::shared_ptr<Receiver>> receivers_;
