@@ -5,7 +5,9 @@
 #include <thread>
 
 #include "cli/arguments.h"
+#include "cli/principal_text.h"
 #include "cli/report.h"
+#include "client/management_json.h"
 #include "client/request_frames.h"
 #include "common/base/text.h"
 
@@ -14,15 +16,8 @@ namespace {
 
 constexpr uint64_t kMaxPageItems = 1000;
 
-// As the flags of `provision` write them.
 std::string grants_cell(const json::Object& principal, const json::Value&) {
-  json::Array grants;
-  for (const json::Value& value : principal.array("deliveryGrants")) {
-    const json::Object& grant = as_object(value);
-    const std::optional<std::string> group = grant.optional_string("shareGroup");
-    grants.emplace_back(group ? concat(*group, '=', grant.string("filter")) : grant.string("filter"));
-  }
-  return cell_text(grants);
+  return describe_grants(client::read_grants(principal.array("deliveryGrants")));
 }
 
 std::string backlog_cell(const json::Object& cursor, const json::Value& backlog) {
@@ -43,6 +38,7 @@ constexpr auto kPrincipalColumns = std::to_array<Column>({
     {"PUBLISH", "publishTopics"},
     {"SUBSCRIBE", "subscribeTopics"},
     {"GRANTS", "deliveryGrants", grants_cell},
+    {"EXPIRES", "expiresAt", time_cell},
 });
 
 constexpr auto kConnectionColumns = std::to_array<Column>({
@@ -52,6 +48,8 @@ constexpr auto kConnectionColumns = std::to_array<Column>({
     {"SECURITY", "security"},
     {"CORE", "core"},
     {"AGE", "connectedAt", age_cell},
+    {"PROTOCOL", "protocol"},
+    {"IDENTIFIER", "clientIdentifier"},
 });
 
 constexpr auto kCursorColumns = std::to_array<Column>({
@@ -87,13 +85,36 @@ constexpr auto kTraceColumns = std::to_array<Column>({
     {"AT", "inflightAt", holder_cell},
 });
 
-json::Object without_empty(std::initializer_list<std::pair<const char*, std::string>> filters) {
-  json::Object members;
-  for (const auto& [name, value] : filters) {
-    if (!value.empty()) members.set(name, value);
+constexpr auto kTopicColumns = std::to_array<Column>({
+    {"TOPIC", "topic"},
+    {"MESSAGES", "messages"},
+    {"BYTES", "bytes", bytes_cell},
+    {"FIRST", "firstAt", time_cell},
+    {"LAST", "lastAt", time_cell},
+});
+
+constexpr auto kDeadLetterColumns = std::to_array<Column>({
+    {"LETTER", "letterId"},
+    {"TOPIC", "topic"},
+    {"SEQUENCE", "sequence"},
+    {"BYTES", "bytes", bytes_cell},
+    {"ATTEMPTS", "attempts"},
+    {"AGE", "deadAt", age_cell},
+    {"REASON", "reason"},
+    {"DETAIL", "detail"},
+});
+
+// The pauses between two questions about work that takes a while.
+class Polling {
+ public:
+  void pause() {
+    std::this_thread::sleep_for(pause_);
+    pause_ = std::min(2 * pause_, std::chrono::milliseconds(1000));
   }
-  return members;
-}
+
+ private:
+  std::chrono::milliseconds pause_{25};
+};
 
 }  // namespace
 
@@ -101,11 +122,12 @@ json::Object Admin::call(std::string_view op, const json::Object& members) {
   return json::parse_object(broker_.request(op, members.dump()));
 }
 
-json::Object Admin::fetch(std::string_view op, json::Object members, const Paging& paging) {
-  const uint64_t limit = paging.limit == 0 ? UINT64_MAX : paging.limit;
+json::Object Admin::fetch(std::string_view op, const Listing& listing) {
+  const uint64_t limit = listing.limit == 0 ? UINT64_MAX : listing.limit;
+  json::Object members = listing.filters;
   json::Object result;
   json::Array items;
-  std::string after = paging.after;
+  std::string after = listing.after;
   do {
     if (!after.empty()) members.set("after", after);
     const json::Object page = call(op, members.set("limit", std::min(limit - items.size(), kMaxPageItems)));
@@ -136,25 +158,59 @@ void Admin::print_done(const json::Object& result, std::string_view member, std:
   print_result(result, result.boolean(member) ? concat(verb, ' ', subject) : concat("There is no ", subject));
 }
 
-void Admin::principals(const Paging& paging) {
-  print_items(fetch("listPrincipals", {}, paging), kPrincipalColumns);
+void Admin::print_letter_count(std::string_view member, std::string_view verb, uint64_t count,
+                               const LetterIds& letter_ids) const {
+  print_result(json::Object().set(member, count), concat(verb, ' ', count_of(count, "dead letter")));
+  if (letter_ids && count < letter_ids->size()) say("the group does not have the others");
 }
 
-void Admin::connections(const Paging& paging, const std::string& client_id) {
-  print_items(fetch("listConnections", without_empty({{"clientId", client_id}}), paging), kConnectionColumns);
+void Admin::show(const std::string& client_id) {
+  const json::Object principal = json::parse_object(broker_.get_principal(client_id));
+  if (as_json_) {
+    console::print(principal.dump());
+    return;
+  }
+  console::print(
+      console::join(console::format_fields(describe_principal(principal), console::output_width()), "\n"));
+  const auto print_part = [&](const char* member, const char* count_member, std::span<const Column> columns) {
+    const json::Array& items = principal.array(member);
+    if (items.empty()) return;
+    console::print("");
+    console::print_table(make_table(columns, items));
+    const uint64_t count = principal.integer(count_member);
+    if (count > items.size()) console::print(concat("and ", count - items.size(), " more"));
+  };
+  print_part("connections", "connectionCount", kConnectionColumns);
+  print_part("cursors", "cursorCount", kCursorColumns);
 }
 
-void Admin::cursors(const Paging& paging, const std::string& client_id, const std::string& group) {
-  print_items(fetch("listCursors", without_empty({{"clientId", client_id}, {"shareGroup", group}}), paging),
-              kCursorColumns);
+void Admin::principals(const Listing& listing) {
+  print_items(fetch("listPrincipals", listing), kPrincipalColumns);
 }
 
-void Admin::audit(const Paging& paging) {
-  print_items(fetch("listAudit", {}, paging), kAuditColumns);
+void Admin::connections(const Listing& listing) {
+  print_items(fetch("listConnections", listing), kConnectionColumns);
 }
 
-void Admin::trace(const Paging& paging, const std::string& topic, uint64_t sequence) {
-  const json::Object result = fetch("trace", {{"topic", topic}, {"sequence", sequence}}, paging);
+void Admin::cursors(const Listing& listing) {
+  print_items(fetch("listCursors", listing), kCursorColumns);
+}
+
+void Admin::topics(const Listing& listing) {
+  print_items(fetch("listTopics", listing), kTopicColumns);
+}
+
+void Admin::dead_letters(const Listing& listing) {
+  print_items(fetch("listDeadLetters", listing), kDeadLetterColumns);
+}
+
+void Admin::audit(const Listing& listing) {
+  print_items(fetch("listAudit", listing), kAuditColumns);
+}
+
+void Admin::trace(Listing listing, const std::string& topic, uint64_t sequence) {
+  listing.filters = {{"topic", topic}, {"sequence", sequence}};
+  const json::Object result = fetch("trace", listing);
   std::string summary =
       concat(topic, " #", sequence, result.boolean("retained") ? " is retained" : " is no longer retained");
   if (const auto offset = result.optional_integer("offset")) summary += concat(", offset ", *offset);
@@ -164,9 +220,69 @@ void Admin::trace(const Paging& paging, const std::string& topic, uint64_t seque
   if (!as_json_) print_items(result, kTraceColumns);
 }
 
+void Admin::update_grants(const std::string& client_id, const GrantChanges& changes) {
+  if (changes.add.empty() && changes.remove.empty())
+    throw Failure("name a grant, with --broadcast or --shared");
+  const json::Object result = call("updateGrants", {{"clientId", client_id},
+                                                    {"add", client::grants_to_json(changes.add)},
+                                                    {"remove", client::grants_to_json(changes.remove)}});
+  if (as_json_) {
+    console::print(result.dump());
+    return;
+  }
+  const UpdatedGrants updated = client::read_updated_grants(result);
+  if (!changes.remove.empty() && !updated.removed) say("it had no such grant");
+  for (const std::string& line : describe_removed(updated.removed.value_or(Removed{}), "Removed"))
+    console::print(line);
+  console::print(concat("Grants of ", printable(client_id), ": ", describe_grants(updated.delivery_grants)));
+}
+
 void Admin::delete_principal(const std::string& client_id) {
   print_done({{"deleted", broker_.delete_principal(client_id)}}, "deleted", "Deleted",
              "principal " + client_id);
+}
+
+void Admin::erase_principal(const std::string& client_id) {
+  const json::Object result = call("deletePrincipal", {{"clientId", client_id}, {"eraseMessages", true}});
+  print_done(result, "deleted", "Deleted", "principal " + client_id);
+  if (as_json_ || !result.boolean("deleted")) return;
+  console::print(concat("Erasure ", result.integer("erasureId"),
+                        " has its presence and these topics: ", cell_text(result.array("erasedTopics"))));
+  if (const json::Array& shared = result.array("sharedTopics"); !shared.empty())
+    console::print("Not erased, since another principal has them too: " + cell_text(shared));
+}
+
+void Admin::erase(const std::string& filter, std::optional<uint64_t> before_unix_ms, bool wait) {
+  const uint64_t erasure_id = broker_.erase_messages(filter, before_unix_ms);
+  const std::string text = concat("Erasure ", erasure_id, ": no client can get those messages any more");
+  if (wait) {
+    say(text);
+    erase_status(erasure_id, wait);
+  } else {
+    print_result({{"erasureId", erasure_id}}, text);
+  }
+}
+
+void Admin::erase_status(uint64_t erasure_id, bool wait) {
+  json::Object status =
+      call("eraseStatus", erasure_id == 0 ? json::Object() : json::Object{{"erasureId", erasure_id}});
+  erasure_id = status.integer("erasureId");
+  for (Polling polling; wait && status.string("state") != "done";) {
+    polling.pause();
+    status = call("eraseStatus", {{"erasureId", erasure_id}});
+  }
+  print_result(status, concat("Erasure ", erasure_id,
+                              status.string("state") == "done"
+                                  ? " is done: the bytes are in none of the broker's files"
+                                  : " is running: the bytes may still be in the broker's files"));
+}
+
+void Admin::retry_dead_letters(const std::string& group, const LetterIds& letter_ids) {
+  print_letter_count("retried", "Retried", broker_.retry_dead_letters(group, letter_ids), letter_ids);
+}
+
+void Admin::drop_dead_letters(const std::string& group, const LetterIds& letter_ids) {
+  print_letter_count("dropped", "Dropped", broker_.drop_dead_letters(group, letter_ids), letter_ids);
 }
 
 void Admin::close_connection(const std::string& connection_id) {
@@ -186,16 +302,16 @@ void Admin::delete_cursor(uint64_t cursor_id) {
 }
 
 void Admin::backup(const std::string& name, bool wait) {
-  const json::Object started = call("startBackup", without_empty({{"name", name}}));
+  const json::Object started =
+      call("startBackup", name.empty() ? json::Object() : json::Object{{"name", name}});
   const std::string& file = started.string("file");
   if (!wait) {
     print_result(started, "Started the backup " + file);
     return;
   }
-  constexpr std::chrono::milliseconds kLongestPause{1000};
   uint64_t shown_percent = UINT64_MAX;
-  for (std::chrono::milliseconds pause{25};; pause = std::min(2 * pause, kLongestPause)) {
-    std::this_thread::sleep_for(pause);
+  for (Polling polling;;) {
+    polling.pause();
     const json::Object status = call("backupStatus");
     const std::string& state = status.string("state");
     if (state == "failed") {

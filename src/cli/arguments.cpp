@@ -4,14 +4,19 @@
 #include <ctime>
 
 #include "cli/report.h"
+#include "common/base/clock.h"
 #include "common/base/failure.h"
 #include "common/base/file.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/console/console.h"
 
 namespace pssp::cli {
 namespace {
+
+constexpr std::string_view kTimeForms =
+    "time:UNIX_MILLISECONDS, a UTC time such as 2024-05-01T12:00:00Z or a length such as 1h";
 
 std::optional<uint64_t> number_after(std::string_view prefix, std::string_view text) {
   if (!text.starts_with(prefix)) return std::nullopt;
@@ -25,6 +30,20 @@ std::optional<uint64_t> parse_utc_time(const std::string& text) {
   const uint64_t unix_ms = static_cast<uint64_t>(std::max<time_t>(timegm(&parts), 0)) * 1000;
   // timegm() would turn 30 February into a day of March.
   return console::format_time(unix_ms) == text ? std::optional(unix_ms) : std::nullopt;
+}
+
+std::optional<uint64_t> read_time(const std::string& text, Tense tense) {
+  if (const auto time = number_after("time:", text)) return time;
+  if (const auto time = parse_utc_time(text)) return time;
+  const auto length = text == "now" ? std::chrono::microseconds(0) : parse_duration(text);
+  if (!length) return std::nullopt;
+  const uint64_t now = unix_milliseconds();
+  const uint64_t length_ms = *length / std::chrono::milliseconds(1);
+  return tense == Tense::past ? now - std::min(now, length_ms) : std::min(now + length_ms, json::kMaxInteger);
+}
+
+std::optional<uint64_t> read_offset(std::string_view text) {
+  return number_after(text.starts_with("offset:") ? "offset:" : "", text);
 }
 
 }  // namespace
@@ -50,18 +69,27 @@ Headers parse_headers(const std::vector<std::string>& texts) {
   return headers;
 }
 
+uint64_t parse_time(const std::string& text, Tense tense) {
+  if (const auto time = read_time(text, tense)) return *time;
+  throw Failure(concat("\"", printable(text, 60), "\" is no time: use now, ", kTimeForms));
+}
+
 StartPosition parse_position(const std::string& text) {
   if (text == "resume") return StartPosition::resume();
   if (text == "latest") return StartPosition::latest();
   if (text == "earliest") return StartPosition::earliest();
-  if (const auto offset = number_after("", text)) return StartPosition::offset(*offset);
-  if (const auto offset = number_after("offset:", text)) return StartPosition::offset(*offset);
-  if (const auto time = number_after("time:", text)) return StartPosition::time(*time);
-  if (const auto time = parse_utc_time(text)) return StartPosition::time(*time);
+  if (const auto offset = read_offset(text)) return StartPosition::offset(*offset);
+  if (const auto time = read_time(text, Tense::past)) return StartPosition::time(*time);
   throw Failure(
-      concat("\"", printable(text, 60),
-             "\" is no position: use latest, earliest, offset:N, time:UNIX_MILLISECONDS or a time such as "
-             "2024-05-01T12:00:00Z"));
+      concat("\"", printable(text, 60), "\" is no position: use latest, earliest, offset:N, ", kTimeForms));
+}
+
+EndPosition parse_end_position(const std::string& text) {
+  // The broker's present, which this machine's clock may be ahead of or behind.
+  if (text == "now") return EndPosition::now();
+  if (const auto offset = read_offset(text)) return EndPosition::offset(*offset);
+  if (const auto time = read_time(text, Tense::past)) return EndPosition::time(*time);
+  throw Failure(concat("\"", printable(text, 60), "\" is no end: use now, offset:N, ", kTimeForms));
 }
 
 }  // namespace pssp::cli

@@ -6,6 +6,7 @@
 #include "cli/message_output.h"
 #include "cli/report.h"
 #include "common/base/failure.h"
+#include "common/console/console.h"
 
 namespace pssp::cli {
 
@@ -20,7 +21,7 @@ void call(const CallFlags& flags) {
   Client client(load_profile(flags.profile), client_options);
   const std::string payload =
       flags.file.empty() ? flags.message.value_or("") : read_payload(flags.file, client.max_payload_bytes());
-  write_output(format_message(client.call(flags.topic, payload, options), flags.format));
+  console::write(format_message(client.call(flags.topic, payload, options), flags.format));
 }
 
 }  // namespace pssp::cli

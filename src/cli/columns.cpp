@@ -62,6 +62,10 @@ std::string format_bytes(uint64_t bytes) {
   return concat(tenths / 10, '.', tenths % 10, kUnits[unit]);
 }
 
+std::string count_of(uint64_t count, std::string_view noun) {
+  return concat(count, ' ', noun, count == 1 ? "" : "s");
+}
+
 const json::Object& as_object(const json::Value& value) {
   if (value.if_object() == nullptr)
     throw json::Error("the broker's answer lists something that is no object");

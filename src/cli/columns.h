@@ -26,6 +26,9 @@ std::string bytes_cell(const json::Object& item, const json::Value& bytes);
 std::string format_duration(uint64_t milliseconds);
 std::string format_bytes(uint64_t bytes);
 
+// Such as "1 message" and "2 messages".
+std::string count_of(uint64_t count, std::string_view noun);
+
 // Throws json::Error for anything else.
 const json::Object& as_object(const json::Value& value);
 

@@ -30,19 +30,6 @@ void require_output() {
   if ((fcntl(STDOUT_FILENO, F_GETFL) & O_ACCMODE) == O_RDONLY) throw Failure("standard output is closed");
 }
 
-void write_output(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(STDOUT_FILENO, bytes.data(), bytes.size());
-    if (written >= 0) {
-      bytes.remove_prefix(written);
-    } else if (errno == EAGAIN) {
-      client::poll_until(kNever, STDOUT_FILENO, POLLOUT, nullptr);
-    } else if (errno != EINTR) {
-      throw_system_failure("cannot write standard output");
-    }
-  }
-}
-
 // With no event asked for, poll() reports only errors and hang-ups.
 bool output_is_abandoned() {
   return client::poll_until(Clock::now(), STDOUT_FILENO, 0, nullptr).descriptor;

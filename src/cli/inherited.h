@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string_view>
-
 #include "client/link.h"
 
 // The descriptors and signal settings that the command inherits, which may be anything.
@@ -12,8 +10,6 @@ void tame_inherited_state();
 
 // Throws a Failure if standard output is closed, or not open for writing.
 void require_output();
-// Writes all of it, also to a non-blocking descriptor. Throws a Failure.
-void write_output(std::string_view bytes);
 
 // Whether standard output is a pipe or terminal with nobody at its other end.
 bool output_is_abandoned();

@@ -34,6 +34,7 @@ std::vector<std::string> job_environment(const Message& message) {
       concat("PSSP_SEQUENCE=", message.sequence),
       concat("PSSP_ATTEMPT=", message.attempt),
       concat("PSSP_REDELIVERED=", message.redelivered ? 1 : 0),
+      concat("PSSP_RETAINED=", message.retained ? 1 : 0),
       concat("PSSP_HEADERS=", headers_to_json(message.headers).dump()),
   };
   std::vector<std::string> environment = own;

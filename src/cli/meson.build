@@ -1,4 +1,4 @@
-cli_deps = [client_dep, console_dep, cli11_dep]
+cli_deps = [client_dep, console_dep, cli11_dep, csv_dep]
 cli_lib = static_library(
   'cli',
   files(
@@ -6,16 +6,23 @@ cli_lib = static_library(
     'arguments.cpp',
     'call.cpp',
     'columns.cpp',
+    'fleet_file.cpp',
+    'import.cpp',
     'inherited.cpp',
     'input.cpp',
     'job.cpp',
+    'keyboard.cpp',
     'message_output.cpp',
+    'password_file.cpp',
+    'principal_text.cpp',
     'provision.cpp',
     'pub.cpp',
     'report.cpp',
     'sender.cpp',
+    'spreadsheet.cpp',
     'stop_signals.cpp',
     'sub.cpp',
+    'text_file.cpp',
     'top.cpp',
   ),
   dependencies: cli_deps,

@@ -13,6 +13,7 @@ json::Object message_to_json(const Message& message) {
     object.set("offset", message.offset).set("sequence", message.sequence).set("storedAt", stored.count());
     object.set("attempt", message.attempt).set("redelivered", message.redelivered);
   }
+  if (message.retained) object.set("retained", true);
   object.set("headers", headers_to_json(message.headers));
   if (is_valid_utf8(message.payload)) {
     object.set("payload", message.payload);

@@ -15,12 +15,12 @@ inline void add_pair_session_flags(CLI::App& command, pairing::commands::Session
   add_repeatable(command, "--relay", options.relays, "URL", relay_help);
   command.add_option("--relay-ca", options.relay_ca_file, "Certificates to trust for wss://")
       ->type_name("FILE");
-  add_number(command, "--timeout", options.timeout_seconds, 1, 3600,
-             "Seconds for the whole pairing (default 120)");
-  add_number(command, "--step-timeout", options.step_timeout_seconds, 1, 3600,
-             "Seconds for the payload, and for its receipt (default 30)");
-  add_number(command, "--connect-timeout", options.connect_timeout_seconds, 1, 3600,
-             "Seconds to reach a relay (default 10)");
+  add_seconds(command, "--timeout", options.timeout_seconds, 1, 3600,
+              "Seconds for the whole pairing (default 120)");
+  add_seconds(command, "--step-timeout", options.step_timeout_seconds, 1, 3600,
+              "Seconds for the payload, and for its receipt (default 30)");
+  add_seconds(command, "--connect-timeout", options.connect_timeout_seconds, 1, 3600,
+              "Seconds to reach a relay (default 10)");
 }
 
 inline void add_pair_send(CLI::App& pair) {
@@ -41,8 +41,8 @@ inline void add_pair_send(CLI::App& pair) {
           ->type_name("CLIENT_ID");
   add_pair_session_flags(send, options.session,
                          "A ws:// or wss:// relay that both devices reach; up to three");
-  add_number(send, "--relay-message-bytes", options.relay_message_bytes, 512, 131072,
-             "The relay's size limit (default 4096)");
+  add_size(send, "--relay-message-bytes", options.relay_message_bytes, 512, 131072,
+           "The relay's size limit (default 4096)");
   send.add_option("--png", options.png_path, "Write the QR code here until pairing ends")->type_name("FILE");
   send.add_flag_callback("--no-qr", [&options] { options.draw_qr_code = false; }, "Print only the URI");
 

@@ -5,9 +5,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 
 #include "cli/arguments.h"
+#include "cli/principal_text.h"
+#include "client/management_json.h"
 #include "common/base/failure.h"
 #include "common/base/file.h"
 #include "common/base/json.h"
@@ -36,18 +39,84 @@ void check_writable(const std::string& path) {
   }
 }
 
-void print_provisioned(const ProvisionResult& result, bool as_json, bool with_password) {
+// What a command has done to a principal.
+struct Change {
+  ProvisionResult result;
+  std::string headline;
+  bool is_dry_run = false;
+};
+
+// MQTT has no field for the client ID, so its User Name carries both.
+std::string mqtt_user_name(const ProvisionResult& result) {
+  return concat(result.client_id, '/', result.username);
+}
+
+json::Object change_to_json(const ProvisionResult& result, bool for_mqtt) {
+  json::Object object{{"clientId", result.client_id}, {"username", result.username}};
+  if (for_mqtt) object.set("mqttUserName", mqtt_user_name(result));
+  if (!result.password.empty()) object.set("password", result.password);
+  object.set("created", result.created);
+  if (result.removed) object.set("removed", client::to_json(*result.removed));
+  if (!result.previous_username.empty()) object.set("previousUsername", result.previous_username);
+  if (!result.previous_kind.empty()) object.set("previousKind", result.previous_kind);
+  return object;
+}
+
+void print_losses(const Change& change) {
+  const ProvisionResult& result = change.result;
+  const char* verb = change.is_dry_run ? "Would replace" : "Replaced";
+  if (!result.previous_username.empty()) {
+    console::print(concat(verb, " the username ", printable(result.previous_username), " with ",
+                          printable(result.username)));
+  }
+  if (!result.previous_kind.empty())
+    console::print(concat(verb, " the kind ", printable(result.previous_kind)));
+  if (!result.removed) return;
+  for (const std::string& line :
+       describe_removed(*result.removed, change.is_dry_run ? "Would remove" : "Removed"))
+    console::print(line);
+  say("provision replaces all of a principal; rotate-password, grant and revoke change one thing");
+}
+
+void print_change(const Change& change, const CredentialFlags& output, bool as_json, bool with_password) {
+  const ProvisionResult& result = change.result;
   if (as_json) {
-    json::Object object{{"clientId", result.client_id}, {"username", result.username}};
-    if (!result.password.empty()) object.set("password", result.password);
-    console::print(object.set("created", result.created).dump());
+    console::print(change_to_json(result, output.mqtt).dump());
     return;
   }
-  console::print(concat(result.created ? "Created " : "Updated ", printable(result.client_id)));
-  if (with_password && !result.password.empty()) {
+  console::print(concat(change.headline, ' ', printable(result.client_id)));
+  print_losses(change);
+  const bool shows_password = with_password && !result.password.empty();
+  if (output.mqtt) {
+    console::print(concat("MQTT Client Identifier: ", printable(result.client_id)));
+    console::print(concat("MQTT User Name: ", printable(mqtt_user_name(result))));
+  } else if (shows_password) {
     console::print(concat("Username: ", printable(result.username)));
-    console::print(concat("Password (shown once): ", printable(result.password)));
   }
+  if (shows_password) console::print(concat("Password (shown once): ", printable(result.password)));
+}
+
+// Makes the change, and prints its password or writes it to a profile.
+void hand_over(const std::function<Change()>& make_change, const CredentialFlags& output, bool as_json) {
+  if (output.profile_out.empty()) {
+    print_change(make_change(), output, as_json, /*with_password=*/true);
+    return;
+  }
+
+  Profile profile = output.endpoint.resolve();
+  check_writable(output.profile_out);
+  const Change change = make_change();
+  profile.client_id = change.result.client_id;
+  profile.username = change.result.username;
+  profile.password = change.result.password;
+  try {
+    profile.save(output.profile_out);
+  } catch (const Error&) {
+    print_change(change, output, as_json, /*with_password=*/true);
+    throw;
+  }
+  print_change(change, output, as_json, /*with_password=*/false);
+  if (!as_json) console::print(concat("Wrote its profile to ", printable(output.profile_out)));
 }
 
 }  // namespace
@@ -63,20 +132,37 @@ ManagementOptions ManagementFlags::resolve() const {
   return options;
 }
 
+std::vector<DeliveryGrant> GrantFlags::to_grants() const {
+  const uint64_t not_before_ms = not_before.empty() ? 0 : parse_time(not_before, Tense::past);
+  if (!not_before.empty() && broadcast.empty() && narrowable.empty())
+    throw Failure("--not-before needs a broadcast grant");
+  std::vector<DeliveryGrant> grants;
+  grants.reserve(broadcast.size() + narrowable.size() + shared.size());
+  for (const std::string& filter : broadcast)
+    grants.push_back({.filter = filter, .not_before_unix_ms = not_before_ms});
+  for (const std::string& filter : narrowable)
+    grants.push_back({.filter = filter, .narrowable = true, .not_before_unix_ms = not_before_ms});
+  for (const std::string& text : shared) {
+    const size_t equals = text.find('=');
+    if (equals == 0 || equals == std::string::npos) throw Failure("--shared takes GROUP=FILTER");
+    grants.push_back({.filter = text.substr(equals + 1), .share_group = text.substr(0, equals)});
+  }
+  return grants;
+}
+
 ProvisionRequest PrincipalFlags::to_request() const {
   ProvisionRequest request{.client_id = client_id,
                            .username = username,
                            .kind = kind,
                            .publish_topics = publish,
                            .subscribe_topics = subscribe};
-  std::vector<DeliveryGrant> grants(broadcast.size());
-  std::transform(broadcast.begin(), broadcast.end(), grants.begin(),
-                 [](const std::string& filter) { return DeliveryGrant{filter}; });
-  for (const std::string& text : shared) {
-    const size_t equals = text.find('=');
-    if (equals == 0 || equals == std::string::npos) throw Failure("--shared takes GROUP=FILTER");
-    grants.push_back({.filter = text.substr(equals + 1), .share_group = text.substr(0, equals)});
-  }
+  // To the library 0 is never, so the start of 1970 must stay a time that has passed.
+  if (!expires.empty()) request.expires_unix_ms = std::max<uint64_t>(parse_time(expires, Tense::future), 1);
+  GrantFlags named = static_cast<const GrantFlags&>(*this);
+  // The broker's default grants have no bound, so with one they are spelt out.
+  if (!not_before.empty() && broadcast.empty() && narrowable.empty() && shared.empty())
+    named.broadcast = subscribe;
+  std::vector<DeliveryGrant> grants = named.to_grants();
   std::vector<std::string>& filters = request.subscribe_topics;
   for (const DeliveryGrant& grant : grants) {
     const auto covers_it = [&](const std::string& filter) {
@@ -112,25 +198,19 @@ void provision(ManagementClient& broker, const ProvisionFlags& flags, bool as_js
   ProvisionRequest request = flags.principal.to_request();
   request.keep_password = flags.keep_password;
   request.fail_if_exists = flags.fail_if_exists;
-  if (flags.profile_out.empty()) {
-    print_provisioned(broker.provision(request), as_json, /*with_password=*/true);
-    return;
-  }
+  request.dry_run = flags.dry_run;
+  const auto make_change = [&] {
+    const ProvisionResult result = broker.provision(request);
+    if (flags.dry_run) return Change{result, result.created ? "Would create" : "Would update", true};
+    return Change{result, result.created ? "Created" : "Updated"};
+  };
+  hand_over(make_change, flags.output, as_json);
+}
 
-  Profile profile = flags.endpoint.resolve();
-  check_writable(flags.profile_out);
-  const ProvisionResult result = broker.provision(request);
-  profile.client_id = result.client_id;
-  profile.username = result.username;
-  profile.password = result.password;
-  try {
-    profile.save(flags.profile_out);
-  } catch (const Error&) {
-    print_provisioned(result, as_json, /*with_password=*/true);
-    throw;
-  }
-  print_provisioned(result, as_json, /*with_password=*/false);
-  if (!as_json) console::print(concat("Wrote its profile to ", printable(flags.profile_out)));
+void rotate_password(ManagementClient& broker, const std::string& client_id, const CredentialFlags& output,
+                     bool as_json) {
+  hand_over([&] { return Change{broker.rotate_password(client_id), "Rotated the password of"}; }, output,
+            as_json);
 }
 
 }  // namespace pssp::cli

@@ -21,14 +21,22 @@ struct ManagementFlags {
   ManagementOptions resolve() const;
 };
 
-struct PrincipalFlags {
+struct GrantFlags {
+  std::vector<std::string> broadcast;
+  std::vector<std::string> narrowable;
+  std::vector<std::string> shared;  // GROUP=FILTER
+  std::string not_before;           // For the broadcast grants; empty for no such bound.
+
+  std::vector<DeliveryGrant> to_grants() const;
+};
+
+struct PrincipalFlags : GrantFlags {
   std::string client_id;
   std::string kind;
   std::string username;
   std::vector<std::string> publish;
   std::vector<std::string> subscribe;
-  std::vector<std::string> broadcast;
-  std::vector<std::string> shared;  // GROUP=FILTER
+  std::string expires;  // Empty for never.
 
   ProvisionRequest to_request() const;
 };
@@ -46,14 +54,23 @@ struct EndpointFlags {
   Profile resolve() const;
 };
 
-struct ProvisionFlags {
-  PrincipalFlags principal;
+// How a new password is handed over.
+struct CredentialFlags {
   EndpointFlags endpoint;
   std::string profile_out;
+  bool mqtt = false;
+};
+
+struct ProvisionFlags {
+  PrincipalFlags principal;
+  CredentialFlags output;
   bool keep_password = false;
   bool fail_if_exists = false;
+  bool dry_run = false;
 };
 
 void provision(ManagementClient& broker, const ProvisionFlags& flags, bool as_json);
+void rotate_password(ManagementClient& broker, const std::string& client_id, const CredentialFlags& output,
+                     bool as_json);
 
 }  // namespace pssp::cli

@@ -1,6 +1,7 @@
 #include "cli/pub.h"
 
 #include "cli/arguments.h"
+#include "cli/columns.h"
 #include "cli/inherited.h"
 #include "cli/input.h"
 #include "cli/report.h"
@@ -20,14 +21,15 @@ PublishOptions publish_options(const PubFlags& flags) {
                          .expiry = std::chrono::seconds(flags.expiry_seconds),
                          .timeout = Sender::kProgressInterval,
                          .publish_id = flags.publish_id,
-                         .wait_for_spool = false};  // close() waits, so lines share their syncs.
+                         .wait_for_spool = false,  // close() waits, so lines share their syncs.
+                         .retain = flags.retain};
   // A bad topic or header is reported before connecting, and even if no line ever comes.
   const client::Publication checked(flags.topic, {}, options);
   return options;
 }
 
 std::string count_of_messages(uint64_t count) {
-  return concat(count, count == 1 ? " message" : " messages");
+  return count_of(count, "message");
 }
 
 std::string describe_spool(const Client& client) {
@@ -123,7 +125,8 @@ class PubCommand {
 
   void print_result(const PublishResult& result) try {
     if (result.error) throw Error(*result.error);
-    write_output(json::Object{{"sequence", result.sequence}, {"duplicate", result.duplicate}}.dump() + '\n');
+    console::write(json::Object{{"sequence", result.sequence}, {"duplicate", result.duplicate}}.dump() +
+                   '\n');
   } catch (const std::exception& error) {
     if (!failure_) failure_ = describe(error);
     sender_.fail();

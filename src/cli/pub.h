@@ -19,6 +19,7 @@ struct PubFlags {
   std::vector<std::string> headers;  // NAME=VALUE
   uint32_t expiry_seconds = 0;
   uint64_t publish_id = 0;  // Of the first message; 0 to leave the numbering to the client.
+  bool retain = false;
   bool json = false;
 };
 

@@ -20,6 +20,7 @@ constexpr auto kAdvice = std::to_array<std::pair<std::string_view, std::string_v
     {wire::code::kSubscriptionTakenOver, "give each subscriber its own --worker-id"},
     {wire::code::kManagementAuthenticationFailed,
      "check that the service ID is listed and enabled, and that the private key is that service's"},
+    {wire::code::kUnknownOperation, "the broker is older than this command"},
     {wire::code::kManagementClockSkew, "check the clocks of both machines"},
     {wire::code::kManagementNotAuthorized, "check the service's entry in [[management.allowed_services]]"},
 });

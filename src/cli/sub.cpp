@@ -6,8 +6,10 @@
 #include <condition_variable>
 #include <future>
 #include <mutex>
+#include <set>
 
 #include "cli/arguments.h"
+#include "cli/columns.h"
 #include "cli/inherited.h"
 #include "cli/job.h"
 #include "cli/message_output.h"
@@ -37,7 +39,15 @@ SubscribeOptions subscribe_options(const SubFlags& flags) {
                            .share_group = flags.group,
                            .from = parse_position(flags.from),
                            .earliest_if_new = flags.earliest_if_new,
-                           .concurrency = flags.jobs};
+                           .concurrency = flags.jobs,
+                           .retained = flags.retained,
+                           .on_retained_end = [] { say("those were the retained values"); }};
+  if (!flags.until.empty()) {
+    options.until = parse_end_position(flags.until);
+    options.temporary = flags.worker_id.empty();
+    // Nothing lies between the next message and an end that is not in the future.
+    options.earliest_if_new = true;
+  }
   if (!flags.exec.empty()) {
     options.max_inflight = flags.jobs;
   } else if (flags.count < kGroupWindow) {
@@ -80,6 +90,40 @@ class Quota {
   uint64_t running_ = 0;
 };
 
+// How far a subscription that has an end has come. Any thread may call it.
+class Stretch {
+ public:
+  void note(uint64_t offset, bool succeeded) {
+    const std::lock_guard lock(mutex_);
+    if (succeeded) {
+      failed_.erase(offset);
+      next_offset_ = std::max(next_offset_, offset + 1);
+    } else {
+      failed_.insert(offset);
+    }
+  }
+
+  // Empty if no job's latest attempt has failed.
+  std::string describe_failures() {
+    const std::lock_guard lock(mutex_);
+    if (failed_.empty()) return {};
+    return concat("the command failed on ", count_of(failed_.size(), "message"), ", the first at offset ",
+                  *failed_.begin());
+  }
+
+  std::string describe_rest() {
+    const std::lock_guard lock(mutex_);
+    if (next_offset_ == 0) return "run this again";
+    return concat("continue with --from offset:",
+                  failed_.empty() ? next_offset_ : std::min(next_offset_, *failed_.begin()));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<uint64_t> failed_;
+  uint64_t next_offset_ = 0;
+};
+
 class Subscriber {
  public:
   explicit Subscriber(const SubFlags& flags)
@@ -93,7 +137,8 @@ class Subscriber {
     const Subscription subscription =
         client_.subscribe(flags_.filter, options_, [this](const Message& message) { handle(message); });
     const std::string group = subscription.info().share_group;
-    say(concat("subscribed to ", flags_.filter, flags_.qos == 1 ? concat(" as ", options_.worker_id) : "",
+    say(concat("subscribed to ", flags_.filter,
+               flags_.qos == 1 && !options_.temporary ? concat(" as ", options_.worker_id) : "",
                group.empty() ? "" : concat(" in group ", printable(group))));
 
     std::future<void> ended = std::async(std::launch::async, [&] { wait_for_end(subscription); });
@@ -105,10 +150,16 @@ class Subscriber {
     } else {
       subscription.drain(std::chrono::milliseconds::max());
     }
-    ended.get();
+    try {
+      ended.get();
+    } catch (const Error& error) {
+      if (!options_.temporary || error.kind() != Error::Kind::connection) throw;
+      throw Failure(concat(describe(error), "; ", stretch_.describe_rest()));
+    }
     client_.close();
     if (output_failure_) std::rethrow_exception(output_failure_);
     if (has_lost_reader && !quota_.is_used_up()) throw Failure("nobody reads standard output any more");
+    if (const std::string failures = stretch_.describe_failures(); !failures.empty()) throw Failure(failures);
   }
 
  private:
@@ -139,6 +190,7 @@ class Subscriber {
       process(message);
     } catch (const std::exception&) {
       quota_.end(false);
+      if (options_.until) stretch_.note(message.offset, false);
       if (flags_.exec.empty()) {
         // The next message would fail too.
         output_failure_ = std::current_exception();
@@ -150,12 +202,13 @@ class Subscriber {
       message.release();
       return;
     }
+    if (options_.until) stretch_.note(message.offset, true);
     if (quota_.end(true)) stop(message.subscription());
   }
 
   void process(const Message& message) {
     if (flags_.exec.empty()) {
-      write_output(format_message(message, flags_.format));
+      console::write(format_message(message, flags_.format));
     } else if (!flags_.reply) {
       run_job(flags_.exec, message);
     } else {
@@ -173,6 +226,7 @@ class Subscriber {
   const SubFlags& flags_;
   const SubscribeOptions options_;
   Quota quota_;
+  Stretch stretch_;
   std::exception_ptr output_failure_;  // The one handler thread's, until the client is closed.
   Client client_;
 };

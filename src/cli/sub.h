@@ -12,6 +12,8 @@ struct SubFlags {
   std::string worker_id;
   std::string group;
   std::string from = "resume";
+  std::string until;  // Empty for no end.
+  bool retained = false;
   bool earliest_if_new = false;
   bool forget = false;
   std::string format = "text";
@@ -21,7 +23,7 @@ struct SubFlags {
   bool reply = false;
 };
 
-// Returns after `count` messages, or on SIGINT or SIGTERM once what has arrived is handled.
+// Returns after `count` messages, at `until`, or on SIGINT or SIGTERM once what has arrived is handled.
 void sub(const SubFlags& flags);
 
 }  // namespace pssp::cli

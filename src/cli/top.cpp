@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <thread>
 
 #include "cli/columns.h"
+#include "cli/keyboard.h"
 #include "cli/report.h"
-#include "common/base/file.h"
+#include "cli/stop_signals.h"
 #include "common/base/text.h"
 
 namespace pssp::cli {
@@ -23,6 +23,9 @@ constexpr auto kGroupColumns = std::to_array<Column>({
     {"INFLIGHT", "inflight"},
     {"BACKLOG", "backlog"},
     {"OLDEST", "oldestUnackedAt", age_cell},
+    {"DEAD", "deadLetters"},
+    {"LOST", "lost"},
+    {"DISPATCH", "dispatch"},
 });
 
 constexpr auto kSlowestColumns = std::to_array<Column>({
@@ -78,6 +81,23 @@ console::Table core_table(const json::Array& before, const json::Array& now, uin
   return table;
 }
 
+std::string describe_log(const json::Object& storage) {
+  const uint64_t bytes = storage.integer("bytes");
+  const uint64_t max_bytes = storage.optional_integer("maxBytes").value_or(0);
+  std::string text = "log " + format_bytes(bytes);
+  if (max_bytes != 0) text += concat(" of ", format_bytes(max_bytes), " (", 100 * bytes / max_bytes, "%)");
+  return storage.boolean("full") ? text + " FULL" : text;
+}
+
+std::string describe_keeping(const json::Object& storage) {
+  std::string text = concat("lost to retention ", storage.integer("lostToRetention"));
+  if (const uint64_t damaged = storage.integer("lostToDamage")) text += concat(", to damage ", damaged);
+  text += concat("   dead letters ", storage.integer("deadLetters"), "   retained values ",
+                 storage.integer("retainedValues"));
+  if (const uint64_t erasures = storage.integer("erasuresPending")) text += concat("   erasing ", erasures);
+  return text;
+}
+
 // A terminal is redrawn in place, cut to its size. Anything else gets one screen after another.
 void show_screen(std::vector<std::string> lines) {
   winsize size{};
@@ -87,24 +107,24 @@ void show_screen(std::vector<std::string> lines) {
   }
   if (size.ws_row > 1 && lines.size() >= size.ws_row) lines.resize(size.ws_row - 1);
   // Home and no wrapping; erase to the end of each line; erase below and wrap again.
-  write_all(STDOUT_FILENO,
-            concat("\x1b[H\x1b[?7l", console::join(lines, "\x1b[K\n"), "\x1b[K\n\x1b[J\x1b[?7h"),
-            "standard output");
+  console::write(concat("\x1b[H\x1b[?7l", console::join(lines, "\x1b[K\n"), "\x1b[K\n\x1b[J\x1b[?7h"));
 }
 
 }  // namespace
 
-std::vector<std::string> render_top(const json::Object& previous, const json::Object& current) {
+std::vector<std::string> render_top(const json::Object& previous, const json::Object& current,
+                                    size_t max_width) {
   const uint64_t uptime_ms = current.integer("uptimeMs");
   const bool follows = previous.optional_integer("uptimeMs").value_or(UINT64_MAX) <= uptime_ms;
   const uint64_t elapsed_ms = uptime_ms - (follows ? previous.integer("uptimeMs") : 0);
   const json::Object& storage = current.object("storage");
   const Rates stored(follows ? &previous.object("storage") : nullptr, storage, elapsed_ms);
 
-  std::vector<std::string> lines{
-      concat("up ", format_duration(uptime_ms), "   log ", format_bytes(storage.integer("bytes")),
-             storage.boolean("full") ? " FULL" : "", "   stored ", stored.per_second("messagesStored"),
-             "/s in ", stored.per_second("commits"), " commits/s")};
+  std::vector<std::string> lines{concat("up ", format_duration(uptime_ms), "   ", describe_log(storage),
+                                        "   stored ", stored.per_second("messagesStored"), "/s in ",
+                                        stored.per_second("commits"), " commits/s")};
+  // An older broker does not count these.
+  if (storage.has("lostToRetention")) lines.push_back(describe_keeping(storage));
   for (const console::Table& table :
        {core_table(follows ? previous.array("cores") : json::Array(), current.array("cores"), elapsed_ms),
         make_table(kGroupColumns, current.array("groups")),
@@ -112,21 +132,25 @@ std::vector<std::string> render_top(const json::Object& previous, const json::Ob
         make_table(publisher_columns("THROTTLED"), optional_array(current, "throttled")),
         make_table(kSlowestColumns, current.array("slowest"))}) {
     lines.emplace_back();
-    for (std::string& line : console::format_table(table)) lines.push_back(std::move(line));
+    for (std::string& line : console::format_table(table, max_width)) lines.push_back(std::move(line));
   }
   return lines;
 }
 
 void top(const ManagementOptions& options, const TopFlags& flags) {
   ManagementClient broker(options);
+  // Closing ends a request that a broker leaves unanswered.
+  const QuitKey quit_key([&] { broker.close(); });
   json::Object previous;
   for (uint64_t shown = 0; flags.count == 0 || shown < flags.count; ++shown) {
-    if (shown > 0) std::this_thread::sleep_for(std::chrono::milliseconds(flags.interval_ms));
+    if (shown > 0 && stop_request().wait(Clock::now() + std::chrono::milliseconds(flags.interval_ms))) return;
+    quit_key.take_terminal();
     try {
       json::Object current = json::parse_object(broker.request("stats"));
-      show_screen(render_top(previous, current));
+      show_screen(render_top(previous, current, console::output_width()));
       previous = std::move(current);
     } catch (const Error& error) {
+      if (error.kind() == Error::Kind::closed) return;
       // Once it has worked, it sits out a restart.
       if (shown == 0 || !(error.retryable() || error.kind() == Error::Kind::timeout)) throw;
       show_screen({describe(error)});

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/base/json.h"
+#include "common/console/table.h"
 #include "pssp/management.h"
 
 namespace pssp::cli {
@@ -16,7 +17,8 @@ struct TopFlags {
 
 // One screen from two results of `stats`. Rates cover the time between them, or the broker's whole life if
 // `previous` is empty or from before a restart.
-std::vector<std::string> render_top(const json::Object& previous, const json::Object& current);
+std::vector<std::string> render_top(const json::Object& previous, const json::Object& current,
+                                    size_t max_width = console::kAnyWidth);
 
 void top(const ManagementOptions& options, const TopFlags& flags);
 

@@ -1,45 +1,55 @@
 #include "common/console/console.h"
 
+#include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
-#include <cstdio>
 #include <ctime>
 
-#include "common/base/file.h"
+#include "common/base/failure.h"
 #include "common/base/text.h"
 
 namespace pssp::console {
+namespace {
+
+// False on an error, which is in errno.
+bool write_to(int stream, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(stream, bytes.data(), bytes.size());
+    if (written >= 0) {
+      bytes.remove_prefix(written);
+    } else if (errno == EAGAIN) {
+      pollfd room{.fd = stream, .events = POLLOUT};
+      poll(&room, 1, -1);
+    } else if (errno != EINTR) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+void write(std::string_view bytes) {
+  if (!write_to(STDOUT_FILENO, bytes)) throw_system_failure("cannot write to standard output");
+}
 
 void print(std::string_view line) {
-  write_all(STDOUT_FILENO, concat(line, '\n'), "standard output");
+  write(concat(line, '\n'));
 }
 
 void remark(std::string_view line) {
-  std::fputs(concat(line, '\n').c_str(), stderr);
+  write_to(STDERR_FILENO, concat(line, '\n'));
 }
 
-std::vector<std::string> format_table(const Table& rows) {
-  // Characters, not bytes: UTF-8's continuation bytes take no column.
-  const auto width = [](const std::string& cell) -> size_t {
-    return std::count_if(cell.begin(), cell.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
-  };
-  std::vector<size_t> widths(rows.front().size());
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width(row[i]));
-  }
-  std::vector<std::string> lines;
-  for (const auto& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) line += row[i] + std::string(widths[i] + 2 - width(row[i]), ' ');
-    lines.push_back(line.substr(0, line.find_last_not_of(' ') + 1));
-  }
-  return lines;
+size_t output_width() {
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : kAnyWidth;
 }
 
 void print_table(const Table& rows) {
-  print(join(format_table(rows), "\n"));
+  print(join(format_table(rows, output_width()), "\n"));
 }
 
 std::string format_time(uint64_t unix_ms) {

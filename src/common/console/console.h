@@ -5,16 +5,20 @@
 #include <string_view>
 #include <vector>
 
-// Output of the command-line programs. Results go to standard output, and remarks to standard error.
+#include "common/console/table.h"
+
+// Output of the command-line programs. Results go to standard output, and remarks to standard error. Either
+// may be non-blocking, and is then waited for.
 namespace pssp::console {
 
-// Each adds the newline. print() throws a Failure if the output is lost.
+// write() and print() throw a Failure if the output is lost. print() and remark() add the newline.
+void write(std::string_view bytes);
 void print(std::string_view line);
 void remark(std::string_view line);
 
-// The first row is the heading. Cells must be printable.
-using Table = std::vector<std::vector<std::string>>;
-std::vector<std::string> format_table(const Table& rows);
+// The columns of the terminal that standard output is, or else kAnyWidth.
+size_t output_width();
+// Fitted to that.
 void print_table(const Table& rows);
 
 // Such as 2024-05-01T12:00:00Z.
