@@ -1,0 +1,206 @@
+#include "broker/network/mqtt/session.h"
+#include "common/base/text.h"
+#include "unit/broker/network/rig.h"
+
+namespace pssp::network::test {
+namespace {
+
+using mqtt::PacketType;
+using mqtt::Version;
+
+std::string mqtt_packet(PacketType type, std::string_view body, uint8_t flags = 0) {
+  ByteBuffer out;
+  mqtt::write_fixed_header(out.extend(1 + mqtt::varint_bytes(body.size())), type,
+                           flags | mqtt::fixed_flags(type), body.size());
+  out.append(body);
+  return std::string(out.view());
+}
+
+std::string mqtt_string(std::string_view text) {
+  return fields(static_cast<uint16_t>(text.size())) + std::string(text);
+}
+
+// The packets below are those of 5.0. `properties` is shorter than 128 bytes.
+std::string mqtt_publish(std::string_view topic, std::string_view payload, std::string_view properties = {},
+                         uint8_t flags = 0) {
+  return mqtt_packet(PacketType::publish,
+                     concat(mqtt_string(topic), static_cast<char>(properties.size()), properties, payload),
+                     flags);
+}
+
+std::string mqtt_subscribe(std::string_view filter, char qos = 0) {
+  return mqtt_packet(PacketType::subscribe,
+                     concat(fields(uint16_t{1}, uint8_t{0}), mqtt_string(filter), qos));
+}
+
+std::string topic_alias(uint16_t number) {
+  return fields(uint8_t{0x23}, number);
+}
+
+// An MQTT 5.0 client on a core of a rig, whose turns it takes by hand.
+class MqttClient final : SessionHost {
+ public:
+  explicit MqttClient(Rig& rig, size_t core = 0)
+      : rig_(rig),
+        core_(rig.cores[core]),
+        session(terms_for(++rig.last_session), {.recipient = {Version::v5}, .origin = rig.last_session},
+                core_.parts, *this, rig.now) {
+    session.greet(mqtt_packet(PacketType::connack, fields(uint16_t{0}, uint8_t{0})));
+  }
+  MqttClient(const MqttClient&) = delete;
+  MqttClient& operator=(const MqttClient&) = delete;
+  ~MqttClient() { session.abandon(wire::make_error(wire::code::kShuttingDown, "")); }
+
+  template <typename What>
+  void tell(What what) {
+    session.on_event({session.id(), std::move(what)}, {}, rig_.now);
+    session.advance(rig_.now);
+  }
+
+  void begin() {
+    tell(messages::MqttBegun{false, std::make_unique<std::vector<messages::MqttSubscription>>()});
+    REQUIRE(take_output().size() == 5);
+  }
+
+  void subscribe(std::string_view filter, char qos = 0) {
+    send(mqtt_subscribe(filter, qos));
+    tell(messages::MqttSubscribed{});
+    rig_.settle();
+    REQUIRE(take_output().size() == 6);
+  }
+
+  void send(std::string_view bytes) {
+    core_.parts.work.begin_stage();
+    session.input().append(bytes);
+    session.on_input(rig_.now);
+  }
+
+  std::string take_output() {
+    session.complete_output();
+    std::string output;
+    if (session.holds_output()) return output;
+    SendQueue& queue = session.send_queue();
+    queue.take_due_bytes();
+    queue.take(queue.unsealed_bytes(), [&](std::string_view part) { output += part; });
+    queue.on_sealed(output.size(), output.size());
+    session.on_sent(output.size(), rig_.now);
+    return output;
+  }
+
+ private:
+  void attend() override {}
+  void on_ended(std::string_view /*reason*/, std::string /*detail*/) override {}
+
+  Rig& rig_;
+  ManualCore& core_;
+
+ public:
+  MqttSession session;
+};
+
+TEST_CASE("MQTT: nothing is read or timed before the persistence thread has begun the session") {
+  Rig rig;
+  MqttClient client(rig);
+  client.send("");
+  CHECK(client.session.wants_input());
+  CHECK(client.session.deadline() == kNever);
+  client.send(mqtt_packet(PacketType::pingreq, ""));
+  CHECK_FALSE(client.session.wants_input());
+  CHECK(client.take_output().empty());
+
+  client.tell(messages::MqttBegun{true, std::make_unique<std::vector<messages::MqttSubscription>>()});
+  CHECK(client.take_output() == mqtt_packet(PacketType::connack, fields(uint16_t{0x100}, uint8_t{0})) +
+                                    mqtt_packet(PacketType::pingresp, ""));
+}
+
+TEST_CASE("MQTT: a session that is cut before it has begun is refused with CONNACK") {
+  Rig rig;
+  MqttClient client(rig);
+  client.session.cut(wire::make_error(wire::code::kServerBusy, ""));
+  CHECK(client.take_output() == mqtt_packet(PacketType::connack, fields(uint16_t{0x89}, uint8_t{0})));
+}
+
+TEST_CASE("MQTT: CONNACK waits until every core routes to the resumed subscriptions") {
+  Rig rig(2);
+  MqttClient client(rig);
+  auto resumed = std::make_unique<std::vector<messages::MqttSubscription>>();
+  resumed->push_back({.id = 1, .text = "news/#", .filter = "news/#"});
+  client.tell(messages::MqttBegun{true, std::move(resumed)});
+  CHECK(client.take_output().empty());
+  rig.settle();
+  CHECK(client.take_output().size() == 5);
+}
+
+TEST_CASE("MQTT: packets mean the same wherever the stream is cut") {
+  const std::string stream = mqtt_publish("news/a", "1") + mqtt_publish("news/b", "2", topic_alias(1)) +
+                             mqtt_publish("news/a", std::string(200, '3')) +
+                             mqtt_publish("", "4", topic_alias(1));
+  const std::string expected = mqtt_publish("news/a", "1") + mqtt_publish("news/b", "2") +
+                               mqtt_publish("news/a", std::string(200, '3')) + mqtt_publish("news/b", "4");
+  Rig rig;
+  MqttClient client(rig);
+  client.begin();
+  client.subscribe("news/#");
+  for (size_t cut = 0; cut <= stream.size(); ++cut) {
+    client.send(stream.substr(0, cut));
+    client.send(stream.substr(cut));
+    REQUIRE(client.take_output() == expected);
+  }
+}
+
+TEST_CASE("MQTT: a message that is put together where the last one was is judged and sent as itself") {
+  Rig rig;
+  MqttClient client(rig);
+  client.begin();
+  client.subscribe("jobs/#", 1);
+  const std::string first(20 * kKiB, '1');
+  const std::string second(20 * kKiB, '2');
+  client.send(mqtt_publish("jobs/a", first, topic_alias(1)) + mqtt_publish("", second, topic_alias(1)) +
+              mqtt_publish("JOBS/a", first, topic_alias(1)));
+  CHECK(client.take_output() == mqtt_publish("jobs/a", first) + mqtt_publish("jobs/a", second));
+  CHECK(rig.cores[0].parts.counters.refused == 1);
+}
+
+TEST_CASE(
+    "MQTT: the first retained QoS 0 message waits until the other cores have sent on the earlier ones") {
+  Rig rig(2);
+  Client& far = rig.subscriber("news/#", 1);
+  MqttClient client(rig);
+  client.begin();
+  client.send(mqtt_publish("news/a", "routed") +
+              mqtt_publish("news/a", "value", {}, mqtt::publish_flag::kRetain) +
+              mqtt_publish("news/a", "follows"));
+  ManualCore& core = rig.cores[0];
+  core.turn();
+  core.answer_all();
+  CHECK(core.publishes.empty());
+
+  rig.cores[1].turn();
+  CHECK(far.frames.size() == 1);
+  core.turn();
+  core.answer_all();
+  REQUIRE(core.publishes.size() == 2);
+  CHECK(core.publishes[0].retain);
+  CHECK(core.publishes[1].kind == messages::PublishKind::live);
+}
+
+TEST_CASE("MQTT: a run is encoded once for each version, however many subscriptions take it") {
+  Rig rig;
+  SessionParts& parts = rig.cores[0].parts;
+  MessageRun run(parts.memory);
+  run.begin(1, {});
+  const std::string content = mqtt_string("news/a") + "payload";
+  for (int count = 0; count < 100; ++count) run.add(content, false);
+
+  // Each encoding is paid for, so this many of them would spend a stage's budget.
+  parts.work.begin_stage();
+  for (size_t taken = 0; taken < WorkBudget::kStageBytes / WorkBudget::kFrameCost / 100; ++taken) {
+    CHECK(parts.mqtt.encode(run, Version::v3_1_1, 0).bytes.size() == 100 * (content.size() + 2));
+    CHECK(parts.mqtt.encode(run, Version::v5, 0).bytes.size() == 100 * (content.size() + 3));
+  }
+  CHECK_FALSE(parts.work.is_spent());
+  CHECK(parts.mqtt.encode(run, Version::v5, 7).bytes.size() == 100 * (content.size() + 5));
+}
+
+}  // namespace
+}  // namespace pssp::network::test
