@@ -21,6 +21,7 @@ def test_connack_states_the_defaults(broker, security):
         "maxPayloadBytes": 1 << 20,
         "maxUnackedPublishes": 8192,
         "maxUnackedBytes": 8 << 20,
+        "features": ["retained", "nackReason", "temporary", "until"],
     }
     assert not client.pending(Type.READY)
 
