@@ -28,8 +28,8 @@ struct ManagementOptions {
 
 struct DeliveryGrant {
   std::string filter;
-  std::string share_group{};  // Empty for broadcast, which the next two need.
-  bool narrowable = false;    // Also allows any filter that this one covers.
+  std::string share_group{};  // Empty for broadcast.
+  bool narrowable = false;    // Broadcast: also allows any filter that this one covers.
   // Nothing that was stored earlier is delivered; 0 for no such bound.
   uint64_t not_before_unix_ms = 0;
 };
@@ -95,14 +95,24 @@ struct ErasureStatus {
 };
 
 struct DeadLetter {
-  uint64_t letter_id = 0;
+  uint64_t id = 0;
+  std::string share_group;
+  std::string filter;
   std::string topic;
   uint64_t sequence = 0;
+  uint64_t offset = 0;
   uint64_t bytes = 0;
+  uint64_t stored_unix_ms = 0;
+  uint64_t died_unix_ms = 0;
   uint64_t attempts = 0;
-  uint64_t dead_unix_ms = 0;
-  std::string reason;  // "timeout", "connection_lost" or "refused"
-  std::string detail;  // The worker's own text.
+  std::string reason;    // Such as "refused", "timeout" or "connection_lost".
+  std::string detail;    // The worker's own text.
+  bool expired = false;  // It is past its own expiry, so a retry leaves it where it is.
+};
+
+struct RetriedLetters {
+  uint64_t retried = 0;
+  uint64_t expired = 0;
 };
 
 // Some of a group's dead letters, or all if it is absent.
@@ -140,10 +150,11 @@ class ManagementClient {
   // By default of this service's latest erasure.
   ErasureStatus erase_status(std::optional<uint64_t> erasure_id = std::nullopt);
 
-  // Oldest first.
-  std::vector<DeadLetter> list_dead_letters(std::string_view share_group);
-  // The first gives letters to their group again, and the second discards them. Both return their number.
-  uint64_t retry_dead_letters(std::string_view share_group, const LetterIds& letter_ids = std::nullopt);
+  // Of one group or of all, oldest first.
+  std::vector<DeadLetter> list_dead_letters(std::string_view share_group = {});
+  // Gives letters to their group again.
+  RetriedLetters retry_dead_letters(std::string_view share_group, const LetterIds& letter_ids = std::nullopt);
+  // Discards letters, and returns their number.
   uint64_t drop_dead_letters(std::string_view share_group, const LetterIds& letter_ids = std::nullopt);
 
   // Sends REQUEST `op` with the members of a JSON object, and returns the result as JSON.

@@ -30,6 +30,17 @@ std::string holder_cell(const json::Object&, const json::Value& value) {
                           holder.string("connectionId"), ")"));
 }
 
+std::string reason_cell(const json::Object& letter, const json::Value& reason) {
+  return concat(cell_text(reason), letter.boolean_or("expired", false) ? " (expired)" : "");
+}
+
+std::string letter_cell(const json::Object&, const json::Value& value) {
+  const json::Object& letter = as_object(value);
+  const std::string detail = letter.optional_string("detail").value_or("");
+  return printable(
+      concat(letter.integer("id"), " (", letter.string("reason"), detail.empty() ? "" : ": ", detail, ")"));
+}
+
 constexpr auto kPrincipalColumns = std::to_array<Column>({
     {"CLIENT", "clientId"},
     {"USERNAME", "username"},
@@ -83,6 +94,7 @@ constexpr auto kTraceColumns = std::to_array<Column>({
     {"STATE", "state"},
     {"ATTEMPT", "attempt"},
     {"AT", "inflightAt", holder_cell},
+    {"LETTER", "deadLetter", letter_cell},
 });
 
 constexpr auto kTopicColumns = std::to_array<Column>({
@@ -94,13 +106,14 @@ constexpr auto kTopicColumns = std::to_array<Column>({
 });
 
 constexpr auto kDeadLetterColumns = std::to_array<Column>({
-    {"LETTER", "letterId"},
+    {"LETTER", "id"},
+    {"GROUP", "shareGroup"},
     {"TOPIC", "topic"},
     {"SEQUENCE", "sequence"},
     {"BYTES", "bytes", bytes_cell},
     {"ATTEMPTS", "attempts"},
-    {"AGE", "deadAt", age_cell},
-    {"REASON", "reason"},
+    {"AGE", "diedAt", age_cell},
+    {"REASON", "reason", reason_cell},
     {"DETAIL", "detail"},
 });
 
@@ -156,12 +169,6 @@ void Admin::print_result(const json::Object& result, std::string_view text) cons
 void Admin::print_done(const json::Object& result, std::string_view member, std::string_view verb,
                        std::string_view subject) const {
   print_result(result, result.boolean(member) ? concat(verb, ' ', subject) : concat("There is no ", subject));
-}
-
-void Admin::print_letter_count(std::string_view member, std::string_view verb, uint64_t count,
-                               const LetterIds& letter_ids) const {
-  print_result(json::Object().set(member, count), concat(verb, ' ', count_of(count, "dead letter")));
-  if (letter_ids && count < letter_ids->size()) say("the group does not have the others");
 }
 
 void Admin::show(const std::string& client_id) {
@@ -278,11 +285,15 @@ void Admin::erase_status(uint64_t erasure_id, bool wait) {
 }
 
 void Admin::retry_dead_letters(const std::string& group, const LetterIds& letter_ids) {
-  print_letter_count("retried", "Retried", broker_.retry_dead_letters(group, letter_ids), letter_ids);
+  const auto [retried, expired] = broker_.retry_dead_letters(group, letter_ids);
+  print_result({{"retried", retried}, {"expired", expired}},
+               concat("Retried ", count_of(retried, "dead letter"),
+                      expired > 0 ? concat(", and left ", expired, " that had expired") : ""));
 }
 
 void Admin::drop_dead_letters(const std::string& group, const LetterIds& letter_ids) {
-  print_letter_count("dropped", "Dropped", broker_.drop_dead_letters(group, letter_ids), letter_ids);
+  const uint64_t dropped = broker_.drop_dead_letters(group, letter_ids);
+  print_result({{"dropped", dropped}}, "Dropped " + count_of(dropped, "dead letter"));
 }
 
 void Admin::close_connection(const std::string& connection_id) {

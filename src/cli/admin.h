@@ -52,8 +52,6 @@ class Admin {
   json::Object fetch(std::string_view op, const Listing& listing);
   void print_items(const json::Object& result, std::span<const Column> columns) const;
   void print_result(const json::Object& result, std::string_view text) const;
-  void print_letter_count(std::string_view member, std::string_view verb, uint64_t count,
-                          const LetterIds& letter_ids) const;
   // `member` says whether there was anything to act on.
   void print_done(const json::Object& result, std::string_view member, std::string_view verb,
                   std::string_view subject) const;

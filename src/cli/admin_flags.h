@@ -144,9 +144,8 @@ class AdminCommands {
 
   void add_dead_letters(CLI::App& admin) {
     CLI::App& dead = *admin.add_subcommand("dead", "Deal with a group's dead letters")->require_subcommand(1);
-    add_filter(*add_listing(dead, "list", "List them, oldest first", &Admin::dead_letters), "group",
-               "shareGroup", "The group")
-        ->required();
+    CLI::App* list = add_listing(dead, "list", "List them, oldest first", &Admin::dead_letters);
+    add_filter(*list, "group", "shareGroup", "Only this group's");
 
     CLI::App* retry = add_command(dead, "retry", "Give them to their group again", [this](Admin& session) {
       session.retry_dead_letters(group_, letter_ids_);

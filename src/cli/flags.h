@@ -108,7 +108,7 @@ inline void add_grant_flags(CLI::App& command, GrantFlags& flags) {
                  "The same, also for any filter within it");
   add_repeatable(command, "--shared", flags.shared, "GROUP=FILTER", "Grant a share of a group's messages");
   add_text(command, "--not-before", flags.not_before, "TIME",
-           "Its broadcast grants reach nothing stored earlier: now, or a UTC time");
+           "These grants reach nothing stored earlier: now, or a UTC time");
 }
 
 inline void add_principal_flags(CLI::App& command, PrincipalFlags& flags) {

@@ -134,19 +134,16 @@ ManagementOptions ManagementFlags::resolve() const {
 
 std::vector<DeliveryGrant> GrantFlags::to_grants() const {
   const uint64_t not_before_ms = not_before.empty() ? 0 : parse_time(not_before, Tense::past);
-  if (!not_before.empty() && broadcast.empty() && narrowable.empty())
-    throw Failure("--not-before needs a broadcast grant");
   std::vector<DeliveryGrant> grants;
   grants.reserve(broadcast.size() + narrowable.size() + shared.size());
-  for (const std::string& filter : broadcast)
-    grants.push_back({.filter = filter, .not_before_unix_ms = not_before_ms});
-  for (const std::string& filter : narrowable)
-    grants.push_back({.filter = filter, .narrowable = true, .not_before_unix_ms = not_before_ms});
+  for (const std::string& filter : broadcast) grants.push_back({.filter = filter});
+  for (const std::string& filter : narrowable) grants.push_back({.filter = filter, .narrowable = true});
   for (const std::string& text : shared) {
     const size_t equals = text.find('=');
     if (equals == 0 || equals == std::string::npos) throw Failure("--shared takes GROUP=FILTER");
     grants.push_back({.filter = text.substr(equals + 1), .share_group = text.substr(0, equals)});
   }
+  for (DeliveryGrant& grant : grants) grant.not_before_unix_ms = not_before_ms;
   return grants;
 }
 

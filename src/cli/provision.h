@@ -25,7 +25,7 @@ struct GrantFlags {
   std::vector<std::string> broadcast;
   std::vector<std::string> narrowable;
   std::vector<std::string> shared;  // GROUP=FILTER
-  std::string not_before;           // For the broadcast grants; empty for no such bound.
+  std::string not_before;           // For each of them; empty for no such bound.
 
   std::vector<DeliveryGrant> to_grants() const;
 };

@@ -91,6 +91,7 @@ std::string describe_log(const json::Object& storage) {
 
 std::string describe_keeping(const json::Object& storage) {
   std::string text = concat("lost to retention ", storage.integer("lostToRetention"));
+  if (const uint64_t erased = storage.integer("lostToErasure")) text += concat(", to erasure ", erased);
   if (const uint64_t damaged = storage.integer("lostToDamage")) text += concat(", to damage ", damaged);
   text += concat("   dead letters ", storage.integer("deadLetters"), "   retained values ",
                  storage.integer("retainedValues"));

@@ -39,7 +39,7 @@ auto reading_result(Call call) {
 
 json::Object letter_members(std::string_view share_group, const LetterIds& letter_ids) {
   json::Object members{{"shareGroup", share_group}};
-  if (letter_ids) members.set("letterIds", json::Array(letter_ids->begin(), letter_ids->end()));
+  if (letter_ids) members.set("ids", json::Array(letter_ids->begin(), letter_ids->end()));
   return members;
 }
 
@@ -146,7 +146,8 @@ ErasureStatus ManagementClient::erase_status(std::optional<uint64_t> erasure_id)
 std::vector<DeadLetter> ManagementClient::list_dead_letters(std::string_view share_group) {
   return reading_result([&] {
     std::vector<DeadLetter> letters;
-    json::Object members{{"shareGroup", share_group}, {"limit", kMaxPageItems}};
+    json::Object members{{"limit", kMaxPageItems}};
+    if (!share_group.empty()) members.set("shareGroup", share_group);
     for (;;) {
       const json::Object page = session_->call("listDeadLetters", members);
       for (const json::Value& item : page.array("items")) letters.push_back(client::read_dead_letter(item));
@@ -156,10 +157,11 @@ std::vector<DeadLetter> ManagementClient::list_dead_letters(std::string_view sha
   });
 }
 
-uint64_t ManagementClient::retry_dead_letters(std::string_view share_group, const LetterIds& letter_ids) {
-  if (letter_ids && letter_ids->empty()) return 0;
+RetriedLetters ManagementClient::retry_dead_letters(std::string_view share_group,
+                                                    const LetterIds& letter_ids) {
+  if (letter_ids && letter_ids->empty()) return {};
   const json::Object result = session_->call("retryDeadLetters", letter_members(share_group, letter_ids));
-  return reading_result([&] { return result.integer("retried"); });
+  return reading_result([&] { return RetriedLetters{result.integer("retried"), result.integer("expired")}; });
 }
 
 uint64_t ManagementClient::drop_dead_letters(std::string_view share_group, const LetterIds& letter_ids) {

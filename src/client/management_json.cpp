@@ -86,14 +86,19 @@ UpdatedGrants read_updated_grants(const json::Object& result) {
 
 DeadLetter read_dead_letter(const json::Value& item) {
   const json::Object& letter = element_as_object(item, "a dead letter");
-  return {.letter_id = letter.integer("letterId"),
+  return {.id = letter.integer("id"),
+          .share_group = letter.string("shareGroup"),
+          .filter = letter.string("filter"),
           .topic = letter.string("topic"),
           .sequence = letter.integer("sequence"),
+          .offset = letter.integer("offset"),
           .bytes = letter.integer("bytes"),
+          .stored_unix_ms = letter.integer("storedAt"),
+          .died_unix_ms = letter.integer("diedAt"),
           .attempts = letter.integer("attempts"),
-          .dead_unix_ms = letter.integer("deadAt"),
           .reason = letter.string("reason"),
-          .detail = letter.optional_string("detail").value_or("")};
+          .detail = letter.optional_string("detail").value_or(""),
+          .expired = letter.boolean_or("expired", false)};
 }
 
 }  // namespace pssp::client

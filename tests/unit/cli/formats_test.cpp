@@ -1,11 +1,13 @@
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <ostream>
 
 #include "cli/arguments.h"
 #include "cli/columns.h"
 #include "cli/message_output.h"
 #include "cli/top.h"
+#include "common/base/clock.h"
 #include "common/console/console.h"
 
 namespace pssp::cli {
@@ -20,6 +22,31 @@ TEST_CASE("positions") {
        {"", "-1", "offset:", "9007199254740992", "2024-02-30T00:00:00Z", "2024-05-01T12:00:00"}) {
     CHECK_THROWS_WITH(parse_position(bad), doctest::Contains("is no position"));
   }
+}
+
+TEST_CASE("a length of time counts from the present") {
+  const uint64_t before = unix_milliseconds();
+  const uint64_t hour_ago = parse_position("1h").value;
+  const uint64_t in_ten_minutes = parse_time("10m", Tense::future);
+  const uint64_t after = unix_milliseconds();
+  CHECK(std::clamp(hour_ago + 3'600'000, before, after) == hour_ago + 3'600'000);
+  CHECK(std::clamp(in_ten_minutes - 600'000, before, after) == in_ten_minutes - 600'000);
+  CHECK(parse_end_position("now").kind == EndPosition::Kind::now);
+  CHECK(parse_end_position("offset:7").kind == EndPosition::Kind::offset);
+  CHECK_THROWS_WITH(parse_end_position("latest"), doctest::Contains("is no end"));
+}
+
+TEST_CASE("a column that does not fit moves beneath its row") {
+  const console::Table rows{{"ID", "TOPICS", "NAME", "N"},
+                            {"a", "first/topic,second/topic,third", "音频", "1"},
+                            {"b", "-", "x", "2"}};
+  CHECK(console::format_table(rows).size() == 3);
+  CHECK(console::join(console::format_table(rows, 30), "\n") ==
+        "ID  NAME  N\n"
+        "a   音频  1\n"
+        "  TOPICS  first/topic,\n"
+        "          second/topic,third\n"
+        "b   x     2");
 }
 
 TEST_CASE("sizes and ages") {

@@ -1,1 +1,1 @@
-unit_tests += {'cli': {'sources': files('formats_test.cpp'), 'dependencies': [cli_dep]}}
+unit_tests += {'cli': {'sources': files('fleet_file_test.cpp', 'formats_test.cpp'), 'dependencies': [cli_dep]}}

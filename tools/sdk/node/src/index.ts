@@ -29,6 +29,7 @@ export type {
   PrincipalStatus,
   ProvisionRequest,
   Removed,
+  RetriedLetters,
   UpdatedGrants,
 } from "./management-types";
 export { type Gap, Message, type NackOptions } from "./message";

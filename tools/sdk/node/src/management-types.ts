@@ -1,16 +1,18 @@
 // The members and results of the management operations: see docs/management.md.
 // A time in a request is a Date or Unix milliseconds, and in a result it is Unix milliseconds.
 
-export type DeliveryGrant<Time = Date | number> =
+export type DeliveryGrant<Time = Date | number> = {
+  filter: string;
+  /** Nothing that was stored earlier is delivered. */
+  notBefore?: Time;
+} & (
   | {
-      filter: string;
       mode: "broadcast";
       /** Also allows any filter that this one covers. */
       narrowable?: boolean;
-      /** Nothing that was stored earlier is delivered. */
-      notBefore?: Time;
     }
-  | { filter: string; mode: "shared"; shareGroup: string };
+  | { mode: "shared"; shareGroup: string }
+);
 
 export interface ProvisionRequest {
   clientId: string;
@@ -112,14 +114,25 @@ export interface ErasureStatus {
 }
 
 export interface DeadLetter {
-  letterId: number;
+  id: number;
+  shareGroup: string;
+  filter: string;
   topic: string;
   sequence: number;
+  offset: number;
   bytes: number;
+  storedAt: number;
+  diedAt: number;
   attempts: number;
-  deadAt: number;
-  /** `timeout`, `connection_lost` or `refused`. */
+  /** Such as `refused`, `timeout` or `connection_lost`. */
   reason: string;
   /** The worker's own text. */
   detail?: string;
+  /** It is past its own expiry, so a retry leaves it where it is. */
+  expired?: boolean;
+}
+
+export interface RetriedLetters {
+  retried: number;
+  expired: number;
 }

@@ -11,6 +11,7 @@ import type {
   PrincipalErasure,
   PrincipalStatus,
   ProvisionRequest,
+  RetriedLetters,
   UpdatedGrants,
 } from "./management-types";
 import { Deferred } from "./queues";
@@ -32,9 +33,7 @@ function unixMs(time?: Date | number): number | undefined {
 }
 
 function grantsToJson(grants?: readonly DeliveryGrant[]): object[] | undefined {
-  return grants?.map((grant) =>
-    "notBefore" in grant ? { ...grant, notBefore: unixMs(grant.notBefore) } : grant,
-  );
+  return grants?.map((grant) => ({ ...grant, notBefore: unixMs(grant.notBefore) }));
 }
 
 /** Runs each request on a connection of its own, so there is nothing to open or close. */
@@ -107,22 +106,22 @@ export class Management {
     return this.#call("eraseStatus", { erasureId });
   }
 
-  /** Yields a group's dead letters, oldest first. */
-  listDeadLetters(shareGroup: string): AsyncGenerator<DeadLetter, void> {
+  /** Yields the dead letters of one group or of all, oldest first. */
+  listDeadLetters(shareGroup?: string): AsyncGenerator<DeadLetter, void> {
     const letters: AsyncGenerator<unknown, void> = this.items("listDeadLetters", { shareGroup });
     return letters as AsyncGenerator<DeadLetter, void>;
   }
 
-  /** Gives the group these letters again, or without `letterIds` all. Resolves to their number. */
-  async retryDeadLetters(shareGroup: string, letterIds?: readonly number[]): Promise<number> {
-    if (letterIds?.length === 0) return 0;
-    return (await this.request("retryDeadLetters", { shareGroup, letterIds })).retried as number;
+  /** Gives the group these letters again, or without `ids` all. */
+  async retryDeadLetters(shareGroup: string, ids?: readonly number[]): Promise<RetriedLetters> {
+    if (ids?.length === 0) return { retried: 0, expired: 0 };
+    return this.#call("retryDeadLetters", { shareGroup, ids });
   }
 
-  /** Discards these letters, or without `letterIds` all. Resolves to their number. */
-  async dropDeadLetters(shareGroup: string, letterIds?: readonly number[]): Promise<number> {
-    if (letterIds?.length === 0) return 0;
-    return (await this.request("dropDeadLetters", { shareGroup, letterIds })).dropped as number;
+  /** Discards these letters, or without `ids` all. Resolves to their number. */
+  async dropDeadLetters(shareGroup: string, ids?: readonly number[]): Promise<number> {
+    if (ids?.length === 0) return 0;
+    return (await this.request("dropDeadLetters", { shareGroup, ids })).dropped as number;
   }
 
   /** Yields the items of every page of a paged operation. */

@@ -7,7 +7,7 @@ from .errors import (AuthenticationError, CallFailedError, ClosedError, Configur
                      SpoolError, TakenOverError, UntrustedBrokerError)
 from .management import Management
 from .management_types import (Credentials, DeadLetter, ErasureStatus, Grant, PrincipalErasure, Removed,
-                               UpdatedGrants)
+                               RetriedLetters, UpdatedGrants)
 from .message import Gap, Message, Receipt
 from .push import PushInfo, PushLease, PushLeaseStatus
 from .settings import ManagementSettings, Profile
@@ -17,5 +17,6 @@ __all__ = [
     "Credentials", "DeadLetter", "ErasureStatus", "Gap", "Grant", "InvalidRequestError", "Management",
     "ManagementSettings", "Message", "NetworkError", "NotAuthorizedError", "PrincipalErasure", "Profile",
     "ProtocolError", "PsspError", "PushInfo", "PushLease", "PushLeaseStatus", "Receipt", "Removed",
-    "SpoolError", "Subscription", "TakenOverError", "UntrustedBrokerError", "UpdatedGrants", "blocking",
+    "RetriedLetters", "SpoolError", "Subscription", "TakenOverError", "UntrustedBrokerError",
+    "UpdatedGrants", "blocking",
 ]

@@ -18,7 +18,7 @@ from ._sigterm import drain_on_sigterm
 from ._subscription import LoopMessage, SubscriptionBase
 from .errors import PsspError
 from .management_types import (Credentials, DeadLetter, ErasureStatus, Grant, Kind, PrincipalErasure,
-                               UpdatedGrants)
+                               RetriedLetters, UpdatedGrants)
 from .message import Gap, Message, Receipt
 from .push import PushInfo, PushLease, PushLeaseStatus
 from .settings import ManagementSettings
@@ -241,14 +241,14 @@ class Management:
     def erase_status(self, erasure_id: int | None = None) -> ErasureStatus:
         return self._run(lambda client: client.erase_status(erasure_id))
 
-    def list_dead_letters(self, group: str) -> list[DeadLetter]:
+    def list_dead_letters(self, group: str | None = None) -> list[DeadLetter]:
         return self._run(lambda client: _collect(client.list_dead_letters(group)))
 
-    def retry_dead_letters(self, group: str, letter_ids: Sequence[int] | None = None) -> int:
-        return self._run(lambda client: client.retry_dead_letters(group, letter_ids))
+    def retry_dead_letters(self, group: str, ids: Sequence[int] | None = None) -> RetriedLetters:
+        return self._run(lambda client: client.retry_dead_letters(group, ids))
 
-    def drop_dead_letters(self, group: str, letter_ids: Sequence[int] | None = None) -> int:
-        return self._run(lambda client: client.drop_dead_letters(group, letter_ids))
+    def drop_dead_letters(self, group: str, ids: Sequence[int] | None = None) -> int:
+        return self._run(lambda client: client.drop_dead_letters(group, ids))
 
     def items(self, op: str, members: Mapping[str, object] | None = None) -> list[Json]:
         return self._run(lambda client: _collect(client.items(op, members)))

@@ -9,7 +9,7 @@ from ._link import Link
 from ._requests import Json, encode_request, result_of, wait_to_retry
 from .errors import NetworkError, PsspError
 from .management_types import (Credentials, DeadLetter, ErasureStatus, Grant, Kind, PrincipalErasure,
-                               UpdatedGrants)
+                               RetriedLetters, UpdatedGrants)
 from .settings import ManagementSettings
 
 __all__ = ["Credentials", "Grant", "Kind", "Management"]
@@ -76,18 +76,19 @@ class Management:
         """By default of this service's latest erasure."""
         return ErasureStatus.from_json(await self.request("eraseStatus", {"erasureId": erasure_id}))
 
-    async def list_dead_letters(self, group: str) -> AsyncIterator[DeadLetter]:
-        """Yields a group's dead letters, oldest first."""
+    async def list_dead_letters(self, group: str | None = None) -> AsyncIterator[DeadLetter]:
+        """Yields the dead letters of one group or of all, oldest first."""
         async for item in self.items("listDeadLetters", {"shareGroup": group}):
             yield DeadLetter.from_json(item)
 
-    async def retry_dead_letters(self, group: str, letter_ids: Sequence[int] | None = None) -> int:
-        """Gives the group these letters again, or without `letter_ids` all. Returns their number."""
-        return await self._settle_dead_letters("retryDeadLetters", "retried", group, letter_ids)
+    async def retry_dead_letters(self, group: str, ids: Sequence[int] | None = None) -> RetriedLetters:
+        """Gives the group these letters again, or without `ids` all."""
+        result = await self._act_on_letters("retryDeadLetters", group, ids)
+        return RetriedLetters(result.get("retried", 0), result.get("expired", 0))
 
-    async def drop_dead_letters(self, group: str, letter_ids: Sequence[int] | None = None) -> int:
-        """Discards these letters, or without `letter_ids` all. Returns their number."""
-        return await self._settle_dead_letters("dropDeadLetters", "dropped", group, letter_ids)
+    async def drop_dead_letters(self, group: str, ids: Sequence[int] | None = None) -> int:
+        """Discards these letters, or without `ids` all. Returns their number."""
+        return int((await self._act_on_letters("dropDeadLetters", group, ids)).get("dropped", 0))
 
     async def items(self, op: str,
                     members: Mapping[str, object] | None = None) -> AsyncIterator[Json]:
@@ -122,12 +123,10 @@ class Management:
             # A retry's failure would claim that nothing took effect.
             raise in_doubt or error from None
 
-    async def _settle_dead_letters(self, op: str, count_member: str, group: str,
-                                   letter_ids: Sequence[int] | None) -> int:
-        if letter_ids is not None and not letter_ids:
-            return 0
-        members = {"shareGroup": group, "letterIds": letter_ids and list(letter_ids)}
-        return int((await self.request(op, members))[count_member])
+    async def _act_on_letters(self, op: str, group: str, ids: Sequence[int] | None) -> Json:
+        if ids is not None and not ids:
+            return {}
+        return await self.request(op, {"shareGroup": group, "ids": ids and list(ids)})
 
     async def _attempt(self, frame: bytes, deadline: float) -> Json:
         link = Link()

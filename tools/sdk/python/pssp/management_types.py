@@ -122,18 +122,29 @@ class ErasureStatus:
 
 @dataclass(frozen=True)
 class DeadLetter:
-    """`reason` is "timeout", "connection_lost" or "refused", and `detail` the worker's own text."""
-
-    letter_id: int
+    id: int
+    group: str
+    filter: str
     topic: str
     sequence: int
+    offset: int
     bytes: int
+    stored_at: datetime
+    died_at: datetime
     attempts: int
-    dead_at: datetime
-    reason: str
-    detail: str
+    reason: str  # Such as "refused", "timeout" or "connection_lost".
+    detail: str  # The worker's own text.
+    expired: bool  # It is past its own expiry, so a retry leaves it where it is.
 
     @staticmethod
     def from_json(item: Json) -> "DeadLetter":
-        return DeadLetter(item["letterId"], item["topic"], item["sequence"], item["bytes"],
-                          item["attempts"], _time(item["deadAt"]), item["reason"], item.get("detail", ""))
+        return DeadLetter(item["id"], item["shareGroup"], item["filter"], item["topic"], item["sequence"],
+                          item["offset"], item["bytes"], _time(item["storedAt"]), _time(item["diedAt"]),
+                          item["attempts"], item["reason"], item.get("detail", ""),
+                          item.get("expired", False))
+
+
+@dataclass(frozen=True)
+class RetriedLetters:
+    retried: int
+    expired: int
