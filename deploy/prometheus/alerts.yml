@@ -95,3 +95,50 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Log lines were dropped, because standard error did not take them."
+
+      - alert: PsspDeadLettersWaiting
+        expr: pssp_group_dead_letters > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} has had dead letters for an hour."
+
+      - alert: PsspDeadLettersGivenUp
+        expr: increase(pssp_dead_letters_given_up_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Dead letters were removed before anybody had dealt with them."
+
+      - alert: PsspThrottling
+        expr: sum without (core) (rate(pssp_core_throttles_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Rate limits keep holding publishers back."
+
+      - alert: PsspBackupOverdue
+        expr: time() - pssp_backup_last_success_time_seconds > 2 * (pssp_backup_interval_seconds > 0)
+        for: 30m
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker at {{ $labels.instance }} has made no good backup for two intervals."
+
+      - alert: PsspBackupFailed
+        expr: increase(pssp_backups_failed_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A backup failed, or lacks damaged messages."
+
+      - alert: PsspCertificateExpiring
+        expr: pssp_certificate_expiry_time_seconds - time() < 14 * 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of listener {{ $labels.listener }} has less than 14 days left."
+
+      - alert: PsspRetainedNearLimit
+        expr: pssp_retained_bytes / pssp_retained_limit_bytes > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Retained values take over 90% of their room."

@@ -179,3 +179,89 @@ tests:
         exp_alerts:
           - exp_labels: {severity: "warning"}
             exp_annotations: {summary: "Publishes to new topics were refused, because a limit on topics is reached."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'pssp_group_dead_letters{group="stuck"}', values: 0x9 4x80}
+      - {series: 'pssp_group_dead_letters{group="mended"}', values: 0x9 4x20 0x60}
+    alert_rule_test:
+      - {alertname: PsspDeadLettersWaiting, eval_time: 60m}
+      - alertname: PsspDeadLettersWaiting
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: "warning", group: "stuck"}
+            exp_annotations: {summary: "Group stuck has had dead letters for an hour."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'pssp_dead_letters_given_up_total', values: 0x9 0+1x20}
+    alert_rule_test:
+      - {alertname: PsspDeadLettersGivenUp, eval_time: 9m}
+      - alertname: PsspDeadLettersGivenUp
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: "critical"}
+            exp_annotations: {summary: "Dead letters were removed before anybody had dealt with them."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'pssp_core_throttles_total{core="0"}', values: 0x9 0+60x30}
+      - {series: 'pssp_core_throttles_total{core="1"}', values: 7x40}
+    alert_rule_test:
+      - {alertname: PsspThrottling, eval_time: 20m}
+      - alertname: PsspThrottling
+        eval_time: 39m
+        exp_alerts:
+          - exp_labels: {severity: "warning"}
+            exp_annotations: {summary: "Rate limits keep holding publishers back."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'pssp_backup_last_success_time_seconds{instance="late"}', values: 0+60x9 540x80}
+      - {series: 'pssp_backup_interval_seconds{instance="late"}', values: 300x90}
+      - {series: 'pssp_backup_last_success_time_seconds{instance="prompt"}', values: 0+60x90}
+      - {series: 'pssp_backup_interval_seconds{instance="prompt"}', values: 300x90}
+      - {series: 'pssp_backup_last_success_time_seconds{instance="unscheduled"}', values: 0x90}
+      - {series: 'pssp_backup_interval_seconds{instance="unscheduled"}', values: 0x90}
+    alert_rule_test:
+      - {alertname: PsspBackupOverdue, eval_time: 45m}
+      - alertname: PsspBackupOverdue
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: "critical", instance: "late"}
+            exp_annotations: {summary: "The broker at late has made no good backup for two intervals."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'pssp_backups_failed_total', values: 0x9 1x20}
+    alert_rule_test:
+      - {alertname: PsspBackupFailed, eval_time: 9m}
+      - alertname: PsspBackupFailed
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: "warning"}
+            exp_annotations: {summary: "A backup failed, or lacks damaged messages."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'pssp_certificate_expiry_time_seconds{listener="1"}', values: 1210200x30}
+      - {series: 'pssp_certificate_expiry_time_seconds{listener="2"}', values: 7776000x30}
+    alert_rule_test:
+      - {alertname: PsspCertificateExpiring, eval_time: 9m}
+      - alertname: PsspCertificateExpiring
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: "warning", listener: "1"}
+            exp_annotations: {summary: "The certificate of listener 1 has less than 14 days left."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'pssp_retained_bytes', values: 50x9 95x20}
+      - {series: 'pssp_retained_limit_bytes', values: 100x30}
+    alert_rule_test:
+      - {alertname: PsspRetainedNearLimit, eval_time: 9m}
+      - alertname: PsspRetainedNearLimit
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: "warning"}
+            exp_annotations: {summary: "Retained values take over 90% of their room."}

@@ -33,14 +33,7 @@ std::optional<wire::Error> check_filters(std::string_view member, std::span<cons
 }
 
 std::optional<wire::Error> check_grant(const PrincipalSpec& spec, const Grant& grant) {
-  if (auto refusal = check_filters("deliveryGrants", {&grant.filter, 1})) return refusal;
-  if (grant.is_shared()) {
-    if (auto refusal = check_name("shareGroup", grant.share_group)) return refusal;
-    if (grant.narrowable) {
-      return wire::make_error(wire::code::kInvalidRequest,
-                              "only a broadcast grant can be narrowable, since a group has one filter");
-    }
-  }
+  if (auto refusal = grant.validate("deliveryGrants")) return refusal;
   const auto differs = [&](const Grant& other) { return other.has_same_key(grant) && other != grant; };
   if (std::any_of(spec.grants.begin(), spec.grants.end(), differs)) {
     return wire::make_error(wire::code::kInvalidRequest,
@@ -89,6 +82,16 @@ const Grant* find_broadcast_grant(const std::vector<Grant>& grants, std::string_
 }
 
 }  // namespace
+
+std::optional<wire::Error> Grant::validate(std::string_view member) const {
+  if (auto refusal = check_filters(member, {&filter, 1})) return refusal;
+  if (!is_shared()) return std::nullopt;
+  if (narrowable) {
+    return wire::make_error(wire::code::kInvalidRequest,
+                            "only a broadcast grant can be narrowable, since a group has one filter");
+  }
+  return check_name("shareGroup", share_group);
+}
 
 json::Object Grant::to_json() const {
   json::Object object{{"filter", filter}, {"mode", is_shared() ? "shared" : "broadcast"}};
@@ -179,17 +182,44 @@ wire::OrError<std::string> PrincipalSpec::authorize(const wire::Subscribe& reque
   return candidates.front()->share_group;
 }
 
+void PrincipalSpec::change_grants(const std::vector<Grant>& add, const std::vector<Grant>& remove) {
+  const auto take_away = [this](const Grant& unwanted) {
+    return std::erase_if(grants, [&](const Grant& grant) { return grant.has_same_key(unwanted); }) > 0;
+  };
+  std::vector<std::string> released;
+  for (const Grant& grant : remove) {
+    if (take_away(grant)) released.push_back(grant.filter);
+  }
+  for (const std::string& filter : released) {
+    if (std::erase(subscribe_filters, filter) == 0) continue;
+    const auto needs_it = [&](const Grant& grant) {
+      return wire::covers(filter, grant.filter) && !may_subscribe(grant.filter);
+    };
+    if (std::any_of(grants.begin(), grants.end(), needs_it)) subscribe_filters.push_back(filter);
+  }
+  for (const Grant& grant : add) {
+    take_away(grant);
+    grants.push_back(grant);
+    if (!may_subscribe(grant.filter)) subscribe_filters.push_back(grant.filter);
+  }
+}
+
 json::Object PrincipalSpec::to_json() const {
-  json::Array grant_list;
-  for (const Grant& grant : grants) grant_list.emplace_back(grant.to_json());
   json::Object object{{"clientId", client_id},
                       {"username", username},
                       {"kind", to_string(kind)},
                       {"publishTopics", publish_filters},
                       {"subscribeTopics", subscribe_filters},
-                      {"deliveryGrants", std::move(grant_list)}};
+                      {"deliveryGrants", auth::to_json(grants)}};
   if (expires_unix_ms != 0) object.set("expiresAt", expires_unix_ms);
   return object;
+}
+
+json::Array to_json(const std::vector<Grant>& grants) {
+  json::Array list;
+  list.reserve(grants.size());
+  for (const Grant& grant : grants) list.emplace_back(grant.to_json());
+  return list;
 }
 
 std::vector<Grant> broadcast_grants(const std::vector<std::string>& filters) {

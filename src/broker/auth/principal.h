@@ -26,6 +26,8 @@ struct Grant {
   bool has_same_key(const Grant& other) const {
     return filter == other.filter && share_group == other.share_group;
   }
+  // The refusal for a bad filter or group, or a narrowable shared grant. `member` is the list that has it.
+  [[nodiscard]] std::optional<wire::Error> validate(std::string_view member) const;
   json::Object to_json() const;
   auto operator<=>(const Grant&) const = default;
 };
@@ -63,9 +65,15 @@ struct PrincipalSpec {
   // Decides every subscription, in any protocol. Returns the group that it joins, or "" for broadcast.
   wire::OrError<std::string> authorize(const wire::Subscribe& request) const;
 
+  // Takes away the grants in `remove`, and puts in those in `add`, each with the subscribe filter that it
+  // needs.
+  void change_grants(const std::vector<Grant>& add, const std::vector<Grant>& remove);
+
   // The spec as a JSON object, with the member names of provisionPrincipal.
   json::Object to_json() const;
 };
+
+json::Array to_json(const std::vector<Grant>& grants);
 
 // A broadcast grant for each filter.
 std::vector<Grant> broadcast_grants(const std::vector<std::string>& filters);

@@ -15,6 +15,7 @@
 #include <set>
 
 #include "broker/commands/input.h"
+#include "broker/commands/log_growth.h"
 #include "broker/commands/machine.h"
 #include "broker/persistence/recovery/source.h"
 #include "broker/persistence/store/disk.h"
@@ -183,6 +184,37 @@ void report_disk(const std::string& directory, const config::Retention& retentio
   }
 }
 
+std::string with_one_decimal(double number) {
+  const auto tenths = std::llround(number * 10);
+  return concat(tenths / 10, '.', tenths % 10);
+}
+
+void report_growth(const std::string& sqlite_path, const config::Retention& retention, uint64_t used_bytes) {
+  const std::string folder = store::log_folder_of(sqlite_path);
+  const std::optional<LogGrowth> growth = measure_log_growth(folder, unix_microseconds());
+  if (!growth) return report("growth", "no messages yet, so no estimate of how many days the disk holds");
+  const double hours = std::chrono::duration<double, std::ratio<3600>>(growth->measured_over).count();
+  report("growth", concat(with_one_decimal(growth->bytes_per_day / kMiB), " MiB a day, over the last ",
+                          hours < 1 ? concat(growth->measured_over.count() / 60, " min")
+                                    : with_one_decimal(hours) + " h"));
+  std::error_code unknown;
+  const uint64_t free_bytes = std::filesystem::space(folder, unknown).available;
+  if (unknown) return;
+  const auto days_in = [&](uint64_t bytes) { return static_cast<double>(bytes) / growth->bytes_per_day; };
+  const double disk_days = days_in(free_bytes + used_bytes);
+  const double log_days = days_in(retention.max_bytes);
+  report("the disk holds", concat(with_one_decimal(disk_days), " days at this rate, of which ",
+                                  with_one_decimal(days_in(free_bytes)), " are free"));
+  report("the log holds", concat(with_one_decimal(log_days), " days, within retention.max_bytes"));
+  const double kept_days = std::chrono::duration<double, std::ratio<86'400>>(retention.longest_age()).count();
+  if (disk_days < std::min(log_days, kept_days)) {
+    advise("the disk will fill up before retention removes anything; lower retention.max_bytes");
+  } else if (log_days < kept_days) {
+    advise(concat("messages may be removed for room before their age limit of ", with_one_decimal(kept_days),
+                  " days"));
+  }
+}
+
 bool allows_direct_io(const std::string& directory) {
   const UniqueFd file = make_nameless_file(directory);
   store::Blocks block(store::kBlockBytes);
@@ -227,6 +259,7 @@ void report_storage(const std::string& sqlite_path, const config::Retention& ret
   const uint64_t used_bytes = report_log_folder(sqlite_path);
   const std::string directory = parent_directory(recovery::follow_links(sqlite_path));
   report_disk(directory, retention, used_bytes);
+  report_growth(sqlite_path, retention, used_bytes);
   try {
     const bool is_direct = allows_direct_io(directory);
     report("direct I/O", is_direct ? "yes" : "no");

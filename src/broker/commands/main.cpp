@@ -52,6 +52,12 @@ class CommandLine {
         ->add_option("--management-port", init_.management_port,
                      "The management listener's port (default 6690)")
         ->check(CLI::Range(1, 65535));
+    command->add_option("--mqtt-port", init_.mqtt_port, "Also listen for MQTT on this loopback port")
+        ->check(CLI::Range(1, 65535));
+    command
+        ->add_option("--mqtt-websocket-port", init_.mqtt_websocket_port,
+                     "Also listen for MQTT over WebSocket on this loopback port")
+        ->check(CLI::Range(1, 65535));
     command
         ->add_option("--data-directory", init_.data_directory, "Another folder for the database and backups")
         ->type_name("DIR");

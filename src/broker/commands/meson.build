@@ -7,6 +7,7 @@ commands_lib = static_library(
     'init.cpp',
     'input.cpp',
     'key_commands.cpp',
+    'log_growth.cpp',
     'machine.cpp',
     'offline_commands.cpp',
     'profile_output.cpp',

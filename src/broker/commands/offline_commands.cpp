@@ -8,6 +8,7 @@
 
 #include "broker/auth/password.h"
 #include "broker/commands/input.h"
+#include "broker/persistence/listings.h"
 #include "broker/persistence/offline.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
@@ -95,10 +96,6 @@ auth::Principal require_principal(OfflineStore& store, const std::string& client
   std::optional<auth::Principal> principal = store.find(client_id);
   if (!principal) throw_no_such_principal(client_id);
   return std::move(*principal);
-}
-
-json::Object principal_to_json(const auth::Principal& principal) {
-  return principal.to_json().set("createdAt", principal.created_unix_ms);
 }
 
 // Streams one JSON array, an element a line.
@@ -189,7 +186,7 @@ void list_principals(const OfflineOptions& options) {
   if (options.json) {
     ArrayPrinter array;
     store.for_each_principal(
-        [&](const auth::Principal& principal) { array.add(principal_to_json(principal)); });
+        [&](const auth::Principal& principal) { array.add(persistence::describe_principal(principal)); });
     array.finish();
     return;
   }
@@ -206,7 +203,7 @@ void show_principal(const OfflineOptions& options) {
   OfflineStore store(config, audit_actor());
   const auth::Principal principal = require_principal(store, options.client_id);
   if (options.json) {
-    console::print(principal_to_json(principal).dump());
+    console::print(persistence::describe_principal(principal).dump());
     return;
   }
   console::Table rows = {
@@ -215,12 +212,17 @@ void show_principal(const OfflineOptions& options) {
       {"kind:", std::string(auth::to_string(principal.kind))},
       {"created:", console::format_time(principal.created_unix_ms)},
   };
+  if (principal.expires_unix_ms != 0)
+    rows.push_back({"expires:", console::format_time(principal.expires_unix_ms)});
   for (const std::string& filter : principal.publish_filters) rows.push_back({"publish:", printable(filter)});
   for (const std::string& filter : principal.subscribe_filters)
     rows.push_back({"subscribe:", printable(filter)});
   for (const auth::Grant& grant : principal.grants) {
-    rows.push_back({grant.is_shared() ? "shared:" : "broadcast:",
-                    printable(concat(grant.share_group, grant.is_shared() ? "=" : "", grant.filter))});
+    std::string text = printable(concat(grant.share_group, grant.is_shared() ? "=" : "", grant.filter));
+    if (grant.narrowable) text += ", narrowable";
+    if (grant.not_before_unix_ms != 0)
+      text += ", not before " + console::format_time(grant.not_before_unix_ms);
+    rows.push_back({grant.is_shared() ? "shared:" : "broadcast:", std::move(text)});
   }
   console::print_table(rows);
 }

@@ -43,6 +43,7 @@ struct Listener {
   std::optional<Key> next_static_private_key;  // Its public key is pinned in profiles ahead of a rotation.
   std::string certificate_file;
   std::string private_key_file;
+  uint64_t certificate_expires_unix_seconds = 0;
   Protocol protocol = Protocol::pssp;  // Any other has `tls` or `plaintext`.
 
   bool operator==(const Listener&) const = default;
@@ -98,7 +99,7 @@ struct Retention {
   std::vector<RetentionRule> rules;
   uint32_t dead_letters_per_group = 100'000;
   uint64_t dead_letter_max_bytes = 1024 * kMiB;  // Of all groups together.
-  uint64_t retained_max_bytes = 256 * kMiB;      // Of all retained values together.
+  uint64_t retained_max_bytes = 64 * kMiB;       // Of all retained values together.
 
   // The first rule that matches, or null. It tries each in turn, so a hot path keeps the answer.
   const RetentionRule* rule_for(std::string_view topic) const {

@@ -4,6 +4,7 @@
 #include <openssl/x509v3.h>
 
 #include <algorithm>
+#include <ctime>
 
 #include "common/base/file.h"
 #include "common/base/text.h"
@@ -104,6 +105,8 @@ void KeyReader::read_certificate(const toml::Table& table, Listener& listener) {
           concat("the certificate does not name ", listener.advertised_address.host,
                  ", so clients that connect to it will refuse the broker; advertise one of its names")));
     }
+    if (tm expiry{}; ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &expiry) == 1)
+      listener.certificate_expires_unix_seconds = std::max<time_t>(timegm(&expiry), 0);
     if (X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0) {
       warnings_.push_back(
           table.describe("certificate_file", "has expired, so clients will refuse it; renew it"));

@@ -55,6 +55,7 @@ bool Controller::turn() {
   management_.poll();
   metrics_.poll();
   data_.poll();
+  if (!stop_error_) storage_.save_sightings(now);
   cores_.flush();
   storage_.flush();
   return !stop_error_ || !advance_stop();
@@ -115,7 +116,10 @@ void Controller::begin_stop(const wire::Error& error) {
 bool Controller::advance_stop() {
   if (!cores_.has_stopped() || storage_.is_admitting()) return false;
   if (storage_works_) {
-    if (!storage_told_to_stop_) storage_.tell(messages::Stop{});
+    if (!storage_told_to_stop_) {
+      storage_.save_all_sightings();
+      storage_.tell(messages::Stop{});
+    }
     storage_told_to_stop_ = true;
     if (storage_.has_unsent()) return false;
   }

@@ -61,8 +61,34 @@ std::optional<std::string> StorageClient::poll(Instant now) {
 }
 
 void StorageClient::on_done(messages::Done done) {
-  cores_.cut(done.cut, [on_done = take_callback(managed_, done.ticket),
-                        outcome = std::move(done.outcome)]() mutable { on_done(std::move(outcome)); });
+  const messages::Cut cut = std::move(done.cut);
+  const messages::Regrant regrant = std::move(done.regrant);
+  if (done.ticket == messages::kNoTicket) return cores_.cut(cut);
+  OnDone callback = take_callback(managed_, done.ticket);
+  auto confirmed = [callback = std::move(callback), done = std::move(done)]() mutable {
+    callback(std::move(done));
+  };
+  if (regrant.sessions.empty()) {
+    cores_.cut(cut, std::move(confirmed));
+  } else {
+    cores_.regrant(regrant, std::move(confirmed));
+  }
+}
+
+void StorageClient::save_sightings(Instant now) {
+  PrincipalHistories& histories = cores_.histories();
+  if (now < next_sightings_ || !histories.has_unsaved_sightings()) return;
+  next_sightings_ = kNever;
+  manage("", histories.take_unsaved_sightings(kSightingsPerBatch), [this](const messages::Done&) {
+    const bool has_more = cores_.histories().has_unsaved_sightings();
+    next_sightings_ = Clock::now() + (has_more ? kPauseBetweenSightings : kSightingsInterval);
+  });
+}
+
+void StorageClient::save_all_sightings() {
+  PrincipalHistories& histories = cores_.histories();
+  while (histories.has_unsaved_sightings())
+    manage("", histories.take_unsaved_sightings(8 * kSightingsPerBatch), [](const messages::Done&) {});
 }
 
 void StorageClient::refuse_admissions() {

@@ -64,11 +64,13 @@ struct SaveLastSeen {
 };
 
 // A management request that has passed the service's allow-list. Answered by Done. The persistence thread
-// audits the first three kinds itself, whatever their outcome.
+// audits the kinds before WakeOperation itself, whatever their outcome.
 struct Manage {
   Ticket ticket;
   std::string actor;  // The service_id.
-  std::variant<Provision, DeletePrincipal, StorageOperation, WakeOperation, Audit> action;
+  std::variant<Provision, RotatePassword, UpdateGrants, DeletePrincipal, GetPrincipal, StorageOperation,
+               WakeOperation, Audit, SaveLastSeen>
+      action;
 };
 
 struct Reconfigure {
@@ -120,11 +122,11 @@ inline constexpr Ticket kNoTicket = 0;
 // The RESPONSE goes out once the cores have confirmed `cut` or `regrant`. At most one of them has sessions.
 struct Done {
   Ticket ticket;
-  // Provision: {clientId, username, created}, to which the control thread adds the password unless it was
-  // kept. DeletePrincipal: {deleted}.
+  // The control thread adds a new password to it, and to GetPrincipal's what it knows of the connections.
   wire::Outcome outcome;
   Cut cut;
   Regrant regrant;
+  PrincipalPtr found;  // GetPrincipal's principal.
 };
 
 // Nothing more will be stored or acknowledged, and the thread has returned. The broker ends its sessions with

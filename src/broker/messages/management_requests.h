@@ -29,8 +29,8 @@ struct Page {
 
 // ---- Changes to principals
 
-// Says why a service may not replace or delete a stored principal, or nothing if it may. It is called on the
-// persistence thread, so that the principal cannot change between the check and the write.
+// Says why a service may not see, change or delete a stored principal, or nothing if it may. It is called on
+// the persistence thread, so that the principal cannot change between the check and the write.
 using StoredPrincipalCheck = std::function<std::optional<wire::Error>(const auth::Principal&)>;
 
 struct Provision {
@@ -42,6 +42,27 @@ struct Provision {
   bool keep_password = false;
   bool fail_if_exists = false;
   StoredPrincipalCheck may_touch;
+  bool dry_run = false;
+};
+
+struct RotatePassword {
+  static constexpr OperationInfo kInfo{"rotatePassword", config::permission::kProvision, "clientId"};
+  std::string audit_target() const { return client_id; }
+
+  std::string client_id;
+  std::string password_hash;
+  StoredPrincipalCheck may_touch;
+};
+
+struct UpdateGrants {
+  static constexpr OperationInfo kInfo{"updateGrants", config::permission::kProvision, "clientId"};
+  std::string audit_target() const { return client_id; }
+
+  std::string client_id;
+  // Each grant is valid, and no two in the lists have the same filter and group.
+  std::vector<auth::Grant> add;
+  std::vector<auth::Grant> remove;
+  StoredPrincipalCheck may_touch;
 };
 
 struct DeletePrincipal {
@@ -50,15 +71,30 @@ struct DeletePrincipal {
 
   std::string client_id;
   StoredPrincipalCheck may_touch;
+  bool erase_messages = false;
+  // Says why the service may not erase one of the principal's topics, or nothing if it may.
+  std::function<std::optional<wire::Error>(std::string_view topic)> may_erase;
 };
 
 // ---- Operations on what else is stored
+
+// A service that manages principals may also ask, about those within its entry.
+struct GetPrincipal {
+  static constexpr OperationInfo kInfo{"getPrincipal", config::permission::kInspect, "clientId"};
+  std::string audit_target() const { return client_id; }
+
+  std::string client_id;
+  StoredPrincipalCheck may_touch;
+};
 
 struct ListPrincipals {
   static constexpr OperationInfo kInfo{"listPrincipals", config::permission::kInspect, ""};
   static std::string audit_target() { return {}; }
 
   Page page;
+  std::string client_id_pattern = "*";
+  std::optional<auth::Kind> kind;
+  std::string share_group;  // Empty for any group, or none.
 };
 
 struct ListCursors {
@@ -75,6 +111,13 @@ struct ListAudit {
   static std::string audit_target() { return {}; }
 
   Page page;
+  // Patterns, in which `*` is a wildcard.
+  std::optional<std::string> actor;
+  std::optional<std::string> action;
+  std::optional<std::string> target;
+  std::optional<std::string> outcome;
+  uint64_t since_unix_ms = 0;
+  uint64_t before_unix_ms = UINT64_MAX;
 };
 
 struct Trace {
@@ -160,7 +203,8 @@ struct DropDeadLetters : ChosenDeadLetters {
 };
 
 using StorageOperation = std::variant<ListPrincipals, ListCursors, ListAudit, Trace, MoveCursor, DeleteCursor,
-                                      StartBackup, BackupStatus>;
+                                      StartBackup, BackupStatus, ListTopics, EraseMessages, EraseStatus,
+                                      ListDeadLetters, RetryDeadLetters, DropDeadLetters>;
 
 // ---- A push gateway's operations (docs/push.md). They come by the thousand and change no permission, so
 // they are not audited.
@@ -224,7 +268,8 @@ struct CloseConnection {
   uint64_t connection_id = 0;
 };
 
-using ManagementRequest = std::variant<Provision, DeletePrincipal, StorageOperation, WakeOperation, Stats,
-                                       ListConnections, CloseConnection>;
+using ManagementRequest =
+    std::variant<Provision, RotatePassword, UpdateGrants, DeletePrincipal, GetPrincipal, StorageOperation,
+                 WakeOperation, Stats, ListConnections, CloseConnection>;
 
 }  // namespace pssp::messages

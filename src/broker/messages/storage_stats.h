@@ -45,7 +45,8 @@ struct StorageStats {
   uint64_t dead_letter_bytes = 0;
   uint64_t retained_values = 0;
   uint64_t retained_bytes = 0;
-  uint64_t erasures_pending = 0;  // Their bytes may still be in a file.
+  uint64_t erasures_pending = 0;     // Their bytes may still be in a file.
+  uint64_t last_backup_unix_ms = 0;  // When the last good one was finished. 0 if none is known.
 
   // Totals since the start.
   uint64_t messages_stored = 0;
@@ -62,6 +63,7 @@ struct StorageStats {
   uint64_t lost_to_erasure = 0;
   uint64_t rejected = 0;  // Deliveries that an MQTT client refused for good, or could not be sent.
   uint64_t dead_letters_given_up = 0;  // To their age or a limit, before anybody had dealt with them.
+  uint64_t backups_failed = 0;
   uint64_t commits = 0;
   uint64_t busy_microseconds = 0;
   Histogram<10> commit_microseconds{{100, 250, 500, 1000, 2500, 5000, 10'000, 50'000, 250'000, 1'000'000}};

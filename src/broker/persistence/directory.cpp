@@ -1,8 +1,9 @@
 #include "broker/persistence/directory.h"
 
 #include <algorithm>
-#include "broker/persistence/refusals.h"
 
+#include "broker/persistence/erase_operations.h"
+#include "broker/persistence/refusals.h"
 #include "common/base/text.h"
 
 namespace pssp::persistence {
@@ -10,26 +11,100 @@ namespace {
 
 // The most that one principal can add to the database.
 constexpr size_t kMaxPrincipalBytes = kMiB;
-
-store::CursorKey group_key_of(const auth::Grant& grant) {
-  return {store::CursorKey::kGroup, grant.filter, grant.share_group};
-}
+// A service's clock may be this far ahead when it shakes hands, and so may its idea of "now".
+constexpr uint64_t kMaxNotBeforeLeadMs = 30'000;
+constexpr uint64_t kExpiryRetryMs = 1000;
+// The wall clock may be set forward meanwhile, so the wait for an expiry is taken in steps.
+constexpr uint64_t kLongestExpiryWaitMs = 1000;
 
 std::optional<wire::Error> check_touchable(const std::optional<auth::Principal>& stored,
                                            const messages::StoredPrincipalCheck& may_touch) {
   return stored && may_touch ? may_touch(*stored) : std::nullopt;
 }
 
+std::optional<wire::Error> check_not_before(const std::vector<auth::Grant>& grants, Now now) {
+  for (const auth::Grant& grant : grants) {
+    if (grant.not_before_unix_ms <= now.unix_ms() + kMaxNotBeforeLeadMs) continue;
+    return wire::make_error(wire::code::kInvalidRequest, concat("the notBefore of ", grant.filter,
+                                                                " is in the future; the broker's time is ",
+                                                                now.unix_ms(), ", in Unix milliseconds"));
+  }
+  return std::nullopt;
+}
+
+std::optional<wire::Error> check_provision(const messages::Provision& request,
+                                           const std::optional<auth::Principal>& before, Now now) {
+  if (request.spec.has_expired(now.unix_ms())) {
+    return wire::make_error(
+        wire::code::kInvalidRequest,
+        concat("expiresAt is in the past; the broker's time is ", now.unix_ms(), ", in Unix milliseconds"));
+  }
+  if (auto refusal = check_not_before(request.spec.grants, now)) return refusal;
+  if (auto refusal = check_touchable(before, request.may_touch)) return refusal;
+  if (!before || !request.fail_if_exists) return std::nullopt;
+  return wire::make_error(wire::code::kAlreadyExists,
+                          concat("the principal ", before->client_id, " already exists"));
+}
+
+template <typename T, typename IsSame = std::equal_to<>>
+std::vector<T> missing_from(const std::vector<T>& after, std::vector<T> before, IsSame is_same = {}) {
+  std::erase_if(before, [&](const T& old) {
+    return std::any_of(after.begin(), after.end(), [&](const T& kept) { return is_same(old, kept); });
+  });
+  return before;
+}
+
+// Adds `removed` to the result, if `after` has lost anything.
+void describe_losses(const auth::PrincipalSpec& before, const auth::PrincipalSpec& after,
+                     const delivery::RevokedCursors& revoked, json::Object& result) {
+  const auto publish_filters = missing_from(after.publish_filters, before.publish_filters);
+  const auto subscribe_filters = missing_from(after.subscribe_filters, before.subscribe_filters);
+  const auto grants = missing_from(after.grants, before.grants, std::mem_fn(&auth::Grant::has_same_key));
+  if (publish_filters.empty() && subscribe_filters.empty() && grants.empty() && revoked.cursors == 0) return;
+  result.set("removed", json::Object{{"publishTopics", publish_filters},
+                                     {"subscribeTopics", subscribe_filters},
+                                     {"deliveryGrants", auth::to_json(grants)},
+                                     {"waitingMessages", revoked.waiting_messages},
+                                     {"waitingMessagesExact", revoked.is_exact}});
+}
+
+json::Object describe_provision(const std::optional<auth::Principal>& before,
+                                const auth::PrincipalSpec& after, const delivery::RevokedCursors& revoked) {
+  json::Object result{{"clientId", after.client_id}, {"username", after.username}, {"created", !before}};
+  if (!before) return result;
+  describe_losses(*before, after, revoked, result);
+  if (before->username != after.username) result.set("previousUsername", before->username);
+  if (before->kind != after.kind) result.set("previousKind", auth::to_string(before->kind));
+  return result;
+}
+
+wire::Error credentials_error(std::string why) {
+  return wire::make_error(wire::code::kCredentialsChanged, std::move(why));
+}
+
 }  // namespace
 
-messages::Done Directory::provision(const messages::Provision& request, store::AuditEntry entry, Now now) {
+Directory::Directory(store::Store& store, delivery::CursorSet& cursors, delivery::Exchange& exchange,
+                     Sessions& sessions, push::Notifier* push)
+    : store_(store),
+      cursors_{store, cursors, exchange},
+      sessions_(sessions),
+      push_(push),
+      next_expiry_unix_ms_(store.principals.first_expiry_unix_ms()) {}
+
+wire::OrError<auth::Principal> Directory::require(const std::string& client_id,
+                                                  const messages::StoredPrincipalCheck& may_touch) {
+  std::optional<auth::Principal> stored = store_.principals.find(client_id);
+  if (!stored) return wire::make_error(wire::code::kNotFound, concat("there is no principal ", client_id));
+  if (auto refusal = check_touchable(stored, may_touch)) return std::move(*refusal);
+  return std::move(*stored);
+}
+
+messages::Done Directory::run(const messages::Provision& request, store::AuditEntry entry, Now now) {
   const auth::PrincipalSpec& spec = request.spec;
   const std::optional<auth::Principal> before = store_.principals.find(spec.client_id);
-  if (auto refusal = check_touchable(before, request.may_touch)) return {.outcome = std::move(*refusal)};
-  if (before && request.fail_if_exists) {
-    return {.outcome = wire::make_error(wire::code::kAlreadyExists,
-                                        concat("the principal ", spec.client_id, " already exists"))};
-  }
+  const auth::Principal* replaced = before ? &*before : nullptr;
+  if (auto refusal = check_provision(request, before, now)) return {.outcome = std::move(*refusal)};
   // Rotating a leaked password may use the reserve, as deleting does.
   if (!before && !store_.database.make_room(kMaxPrincipalBytes)) return {.outcome = disk_full_error()};
 
@@ -37,19 +112,21 @@ messages::Done Directory::provision(const messages::Provision& request, store::A
   auth::Principal wanted{spec, 0, request.password_hash, store_.log.end(), now.unix_ms()};
   if (before) wanted.id = before->id;
   if (keeps_password) wanted.password_hash = before->password_hash;
+  if (request.dry_run)
+    return {.outcome =
+                describe_provision(before, spec, delivery::preview_grants(cursors_, replaced, &wanted))};
 
-  messages::Done done{.outcome = json::Object{
-                          {"clientId", spec.client_id}, {"username", spec.username}, {"created", !before}}};
+  messages::Done done{};
   const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
     transaction.after_commit([&] {
       wire::Error error =
           keeps_password ? wire::make_error(wire::code::kPermissionsChanged, "the permissions were changed")
-                         : wire::make_error(wire::code::kCredentialsChanged, "the password was changed");
+                         : credentials_error("the password was changed");
       done.cut = sessions_.cut_all(spec.client_id, std::move(error), now);
     });
-    const auth::Principal after = store_.principals.write(wanted);
-    if (before) drop_cursors(transaction, *before, &after, now);
-    add_cursors(transaction, before ? &*before : nullptr, after, now);
+    const auth::Principal after = write(transaction, wanted);
+    done.outcome = describe_provision(before, spec,
+                                      delivery::follow_grants(cursors_, transaction, replaced, &after, now));
     entry.detail = concat(!before          ? "created "
                           : keeps_password ? "changed "
                                            : "rotated ",
@@ -60,57 +137,143 @@ messages::Done Directory::provision(const messages::Provision& request, store::A
   return done;
 }
 
-messages::Done Directory::erase(const messages::DeletePrincipal& request, store::AuditEntry entry, Now now) {
-  const std::optional<auth::Principal> before = store_.principals.find(request.client_id);
-  if (auto refusal = check_touchable(before, request.may_touch)) return {.outcome = std::move(*refusal)};
-  messages::Done done{.outcome = json::Object{{"deleted", before.has_value()}}};
+messages::Done Directory::run(const messages::RotatePassword& request, store::AuditEntry entry, Now now) {
+  wire::OrError<auth::Principal> found = require(request.client_id, request.may_touch);
+  if (auto* refusal = std::get_if<wire::Error>(&found)) return {.outcome = std::move(*refusal)};
+  auto& principal = std::get<auth::Principal>(found);
+  principal.password_hash = request.password_hash;
+  entry.detail = "rotated";
   const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
-    if (before) {
-      transaction.after_commit([&] {
-        done.cut = sessions_.cut_all(
-            request.client_id, wire::make_error(wire::code::kCredentialsChanged, "the principal was deleted"),
-            now);
-      });
-      store_.principals.erase(before->id);
-      drop_cursors(transaction, *before, nullptr, now);
-    }
-    entry.detail = before ? "deleted" : "there was none";
+    write(transaction, principal);
     store_.audit.add(entry);
   });
   if (!is_committed) return {.outcome = disk_full_error()};
-  if (before && push_ != nullptr) push_->forget_principal(before->id);
+  return {.outcome = json::Object{{"clientId", principal.client_id}, {"username", principal.username}},
+          .cut = sessions_.cut_all(principal.client_id, credentials_error("the password was changed"), now)};
+}
+
+messages::Done Directory::run(const messages::UpdateGrants& request, store::AuditEntry entry, Now now) {
+  if (auto refusal = check_not_before(request.add, now)) return {.outcome = std::move(*refusal)};
+  wire::OrError<auth::Principal> found = require(request.client_id, request.may_touch);
+  if (auto* refusal = std::get_if<wire::Error>(&found)) return {.outcome = std::move(*refusal)};
+  const auto& before = std::get<auth::Principal>(found);
+  auth::Principal after = before;
+  after.change_grants(request.add, request.remove);
+  if (auto refusal = after.validate()) return {.outcome = std::move(*refusal)};
+  // Taking a grant away may use the reserve.
+  if (after.grants.size() > before.grants.size() && !store_.database.make_room(kMaxPrincipalBytes))
+    return {.outcome = disk_full_error()};
+
+  messages::Done done{};
+  entry.detail =
+      json::Object{{"add", auth::to_json(request.add)}, {"remove", auth::to_json(request.remove)}}.dump();
+  const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
+    transaction.after_commit([&] { done.regrant = sessions_.regrant(after); });
+    after = write(transaction, after);
+    json::Object result{{"clientId", after.client_id},
+                        {"subscribeTopics", after.subscribe_filters},
+                        {"deliveryGrants", auth::to_json(after.grants)}};
+    describe_losses(before, after, delivery::follow_grants(cursors_, transaction, &before, &after, now),
+                    result);
+    done.outcome = std::move(result);
+    store_.audit.add(entry);
+  });
+  if (!is_committed) return {.outcome = disk_full_error()};
   return done;
 }
 
-void Directory::add_cursors(store::Transaction& transaction, const auth::Principal* before,
-                            const auth::Principal& after, Now now) {
-  for (const auth::Grant& grant : after.grants) {
-    if (!grant.is_shared()) {
-      const bool is_new = before == nullptr || !before->has_broadcast_grant(grant.filter);
-      if (is_new && after.kind == auth::Kind::device) {
-        cursors_.create(transaction, store::CursorKey::waiting_for_device(after.id, grant.filter),
-                        store_.log.end(), now.unix_ms());
-      }
-    } else if (delivery::Cursor* group = cursors_.find(group_key_of(grant))) {
-      if (group->idle_since_unix_ms != 0) cursors_.change(transaction, *group, {.idle_since_unix_ms = 0});
-    } else {
-      cursors_.create(transaction, group_key_of(grant), store_.log.end(), 0);
+messages::Done Directory::run(const messages::DeletePrincipal& request, store::AuditEntry entry, Now now) {
+  const std::optional<auth::Principal> before = store_.principals.find(request.client_id);
+  if (auto refusal = check_touchable(before, request.may_touch)) return {.outcome = std::move(*refusal)};
+  const bool erases_messages = before && request.erase_messages;
+  const wire::OrError<ConcreteTopics> topics =
+      erases_messages ? plan_erasure(store_, request, *before) : ConcreteTopics();
+  if (const auto* refusal = std::get_if<wire::Error>(&topics)) return {.outcome = *refusal};
+
+  messages::Done done{};
+  json::Object result{{"deleted", before.has_value()}};
+  entry.detail = before ? "deleted" : "there was none";
+  const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
+    if (before) {
+      transaction.after_commit([&] {
+        done.cut = sessions_.cut_all(request.client_id, credentials_error("the principal was deleted"), now);
+      });
+      erase(transaction, *before, now);
     }
-  }
+    if (erases_messages) {
+      const auto& [own, shared] = std::get<ConcreteTopics>(topics);
+      result.set("erasureId", erase_own_messages(transaction, request.client_id, own, entry.actor, now));
+      result.set("erasedTopics", own).set("sharedTopics", shared);
+      entry.detail = result.dump();
+    }
+    store_.audit.add(entry);
+  });
+  if (!is_committed) return {.outcome = disk_full_error()};
+  done.outcome = std::move(result);
+  return done;
 }
 
-void Directory::drop_cursors(store::Transaction& transaction, const auth::Principal& before,
-                             const auth::Principal* after, Now now) {
-  for (delivery::Cursor* cursor : cursors_.of_principal(before.id)) {
-    if (after == nullptr || !after->has_broadcast_grant(cursor->key().filter)) {
-      exchange_.erase(transaction, *cursor, now);
+// On a full disk they are forgotten, since the reserve is for what matters more.
+void Directory::save(const messages::SaveLastSeen& request) {
+  if (!store_.database.make_room(kMaxPrincipalBytes)) return;
+  std::ignore = store_.committer.commit([&](store::Transaction& /*transaction*/) {
+    for (const auto& [id, unix_ms] : request.sightings) store_.principals.set_last_seen(id, unix_ms);
+  });
+}
+
+messages::Cut Directory::expire(Now now, store::Budget& budget) {
+  messages::Cut cut{{}, credentials_error("the principal has expired")};
+  const auto cut_sessions = [&](const std::string& client_id) {
+    const messages::Cut own = sessions_.cut_all(client_id, cut.error, now);
+    cut.sessions.insert(cut.sessions.end(), own.sessions.begin(), own.sessions.end());
+  };
+  while (next_expiry(now) <= now.steady && !budget.is_spent()) {
+    budget.spend(store::cost::kTransaction);
+    for (const std::string& client_id : store_.principals.expired_client_ids(now.unix_ms(), 1)) {
+      cut_sessions(client_id);
+      const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
+        erase(transaction, store_.principals.find(client_id).value(), now);
+        store_.audit.add({0, now.unix_ms(), "broker", "expirePrincipal", client_id, "ok", "deleted"});
+      });
+      if (is_committed) continue;
+      // None of them can log in again, so only their rows have to wait for room.
+      for (const std::string& each : store_.principals.expired_client_ids(now.unix_ms(), INT64_MAX))
+        cut_sessions(each);
+      next_expiry_unix_ms_ = now.unix_ms() + kExpiryRetryMs;
+      return cut;
     }
+    next_expiry_unix_ms_ = store_.principals.first_expiry_unix_ms();
   }
-  for (const auth::Grant& grant : before.grants) {
-    delivery::Cursor* group = grant.is_shared() ? cursors_.find(group_key_of(grant)) : nullptr;
-    if (group != nullptr && !store_.principals.is_granted(grant))
-      cursors_.change(transaction, *group, {.idle_since_unix_ms = now.unix_ms()});
+  return cut;
+}
+
+Instant Directory::next_expiry(Now now) const {
+  if (next_expiry_unix_ms_ == 0) return kNever;
+  const uint64_t wait_ms = next_expiry_unix_ms_ - std::min(next_expiry_unix_ms_, now.unix_ms());
+  return now.steady + std::chrono::milliseconds(std::min(wait_ms, kLongestExpiryWaitMs));
+}
+
+auth::Principal Directory::write(store::Transaction& transaction, const auth::Principal& principal) {
+  if (const uint64_t unix_ms = principal.expires_unix_ms; unix_ms != 0) {
+    transaction.after_commit([this, unix_ms] {
+      if (next_expiry_unix_ms_ == 0 || unix_ms < next_expiry_unix_ms_) next_expiry_unix_ms_ = unix_ms;
+    });
   }
+  return store_.principals.write(principal);
+}
+
+void Directory::erase(store::Transaction& transaction, const auth::Principal& principal, Now now) {
+  store_.principals.erase(principal.id);
+  delivery::follow_grants(cursors_, transaction, &principal, nullptr, now);
+  transaction.after_commit([this, id = principal.id] {
+    if (push_ != nullptr) push_->forget_principal(id);
+  });
+}
+
+uint64_t Directory::erase_own_messages(store::Transaction& transaction, const std::string& client_id,
+                                       std::vector<std::string> topics, std::string_view actor, Now now) {
+  topics.push_back("$presence/" + client_id);
+  return store_.erase(transaction, std::move(topics), std::nullopt, actor, now);
 }
 
 }  // namespace pssp::persistence

@@ -17,6 +17,7 @@ store::AuditEntry entry_if_successful(const messages::Manage& request, Now now) 
           succeeded,
           [&](const messages::StorageOperation& operation) { return std::visit(succeeded, operation); },
           [](const messages::WakeOperation&) { return messages::Audit(); },
+          [](const messages::SaveLastSeen&) { return messages::Audit(); },
           [](const messages::Audit& given) { return given; },
       },
       request.action);
@@ -46,8 +47,12 @@ messages::Done Manager::manage(const messages::Manage& request, Now now) {
 messages::Done Manager::perform(const messages::Manage& request, const store::AuditEntry& entry, Now now) {
   return std::visit(
       Overloaded{
-          [&](const messages::Provision& action) { return directory_.provision(action, entry, now); },
-          [&](const messages::DeletePrincipal& action) { return directory_.erase(action, entry, now); },
+          [&](const auto& change_to_principal) { return directory_.run(change_to_principal, entry, now); },
+          [&](const messages::GetPrincipal& action) { return get_principal(action, entry); },
+          [&](const messages::SaveLastSeen& action) {
+            directory_.save(action);
+            return messages::Done{};
+          },
           [&](const messages::StorageOperation& action) {
             return messages::Done{.outcome = operations_.run(action, entry, now)};
           },
@@ -62,12 +67,23 @@ messages::Done Manager::perform(const messages::Manage& request, const store::Au
       request.action);
 }
 
-void Manager::step(Now /*now*/, store::Budget& /*budget*/) {
-  if (checked_settings_ != parts_.settings) check_groups();
+messages::Done Manager::get_principal(const messages::GetPrincipal& request, const store::AuditEntry& entry) {
+  wire::OrError<auth::Principal> found = directory_.require(request.client_id, request.may_touch);
+  if (auto* refusal = std::get_if<wire::Error>(&found)) return {.outcome = std::move(*refusal)};
+  const auto principal = std::make_shared<const auth::Principal>(std::get<auth::Principal>(std::move(found)));
+  parts_.store.audit.add_if_room(parts_.store.committer, entry);
+  return {.outcome = operations_.describe_with_cursors(*principal), .found = principal};
 }
 
-Instant Manager::next_deadline(Now /*now*/) const {
-  return checked_settings_ != parts_.settings ? Instant() : kNever;
+void Manager::step(Now now, store::Budget& budget) {
+  if (checked_settings_ != parts_.settings) check_groups();
+  backups_.step(*parts_.settings, now);
+  if (directory_.next_expiry(now) <= now.steady)
+    announce_({.ticket = messages::kNoTicket, .cut = directory_.expire(now, budget)});
+}
+
+Instant Manager::next_deadline(Now now) const {
+  return checked_settings_ != parts_.settings ? Instant() : directory_.next_expiry(now);
 }
 
 void Manager::check_groups() {

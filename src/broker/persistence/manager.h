@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "broker/persistence/backup_schedule.h"
 #include "broker/persistence/directory.h"
 #include "broker/persistence/operations.h"
 
@@ -37,12 +38,14 @@ class Manager {
 
  private:
   messages::Done perform(const messages::Manage& request, const store::AuditEntry& entry, Now now);
+  messages::Done get_principal(const messages::GetPrincipal& request, const store::AuditEntry& entry);
   void check_groups();
 
   const Parts parts_;
   const Announce announce_;
   Directory directory_;
   Operations operations_;
+  BackupSchedule backups_{parts_.backup, parts_.stats};
   delivery::Settings checked_settings_;  // The last whose groups were compared with the grants.
 };
 

@@ -6,10 +6,13 @@ subdir('push')
 persistence_lib = static_library(
   'persistence',
   files(
+    'backup_schedule.cpp',
     'commands.cpp',
     'directory.cpp',
     'engine.cpp',
+    'erase_operations.cpp',
     'ingest.cpp',
+    'listings.cpp',
     'manager.cpp',
     'offline.cpp',
     'operations.cpp',

@@ -94,12 +94,8 @@ void OfflineStore::add(const auth::PrincipalSpec& spec, const std::string& passw
 }
 
 bool OfflineStore::rotate(const std::string& client_id, const std::string& password_hash) {
-  const std::optional<auth::Principal> principal = find(client_id);
-  if (!principal) return false;
-  const auth::PrincipalSpec& spec = *principal;
-  guarded([&] {
-    run_action(lone_->engine, actor_, messages::Provision{.spec = spec, .password_hash = password_hash});
-  });
+  if (!find(client_id)) return false;
+  guarded([&] { run_action(lone_->engine, actor_, messages::RotatePassword{client_id, password_hash}); });
   return true;
 }
 

@@ -1,8 +1,10 @@
 #include "broker/persistence/operations.h"
 
 #include <algorithm>
-#include "broker/persistence/refusals.h"
 
+#include "broker/persistence/erase_operations.h"
+#include "broker/persistence/paging.h"
+#include "broker/persistence/refusals.h"
 #include "broker/persistence/survey.h"
 #include "common/base/overloaded.h"
 #include "common/base/text.h"
@@ -15,38 +17,21 @@ using delivery::Cursor;
 // Counting a backlog reads the index, so one request does that for this many that are not yet counted.
 constexpr size_t kMaxLongSurveys = 16;
 constexpr int64_t kSurveyOperations = 4096;
-
-// For a list that is paged by a number. Nothing if `after` is not one.
-std::optional<uint64_t> page_after(const messages::Page& page, uint64_t for_first_page) {
-  if (!page.after) return for_first_page;
-  const std::optional<uint64_t> number = parse_unsigned(*page.after);
-  return number && *number <= json::kMaxInteger ? number : std::nullopt;
-}
-
-wire::Error bad_page_error() {
-  return wire::make_error(wire::code::kInvalidRequest, "after must be the `next` of the page before");
-}
-
-// `rows` has one more than `limit` if there is a further page.
-template <typename Row, typename ToItem, typename ToKey>
-json::Object make_page(const std::vector<Row>& rows, size_t limit, ToItem to_item, ToKey to_key) {
-  json::Array items;
-  for (size_t i = 0; i < std::min(rows.size(), limit); ++i) items.emplace_back(to_item(rows[i]));
-  json::Object page{{"items", std::move(items)}};
-  if (rows.size() > limit) page.set("next", concat(to_key(rows[limit - 1])));
-  return page;
-}
+constexpr size_t kCursorsShown = 100;
 
 store::CursorId id_of(const Cursor* cursor) {
   return cursor->id();
 }
 
+bool is_in_flight(Cursor& cursor, const store::Posting& posting) {
+  const delivery::Backlog::Entry* entry = cursor.backlog().find(posting.offset);
+  return entry != nullptr && entry->state == delivery::Backlog::State::in_flight;
+}
+
 void describe_delivery(Cursor& cursor, const store::Posting& posting, json::Object& item) {
   const delivery::Backlog::Entry* entry = cursor.backlog().find(posting.offset);
-  const bool is_in_flight = entry != nullptr && entry->state == delivery::Backlog::State::in_flight;
-  item.set("state", is_in_flight ? "in_flight" : "waiting");
+  item.set("state", is_in_flight(cursor, posting) ? "in_flight" : "waiting");
   if (entry != nullptr) item.set("attempt", entry->failed_attempts + 1);
-  if (!is_in_flight) return;
   for (const delivery::Subscription* member : cursor.members()) {
     const auto& window = member->outstanding();
     if (std::none_of(window.begin(), window.end(),
@@ -69,16 +54,36 @@ wire::Outcome Operations::run(const messages::StorageOperation& operation, store
   };
   return std::visit(
       Overloaded{
-          [&](const messages::ListPrincipals& request) { return audited(list_principals(request)); },
+          [&](const messages::ListPrincipals& request) {
+            return audited(list_principals(store_.principals, request));
+          },
           [&](const messages::ListCursors& request) { return audited(list_cursors(request)); },
-          [&](const messages::ListAudit& request) { return audited(list_audit(request)); },
+          [&](const messages::ListAudit& request) { return audited(list_audit(store_.audit, request)); },
           [&](const messages::Trace& request) { return audited(trace(request, now)); },
           [&](const messages::MoveCursor& request) { return move_cursor(request, entry); },
           [&](const messages::DeleteCursor& request) { return delete_cursor(request, entry, now); },
           [&](const messages::StartBackup& request) { return audited(start_backup(request, entry, now)); },
           [&](const messages::BackupStatus&) { return audited(backup_.status()); },
+          [&](const messages::ListTopics& request) { return audited(topics_.list(request)); },
+          [&](const messages::EraseMessages& request) { return erase_messages(store_, request, entry, now); },
+          [&](const messages::EraseStatus& request) {
+            return audited(report_erasure(store_, request, entry.actor));
+          },
+          [&](const messages::ListDeadLetters& request) { return audited(list_dead_letters(request, now)); },
+          [&](const messages::RetryDeadLetters& request) {
+            return letters_.retry(request.share_group, request.ids, entry, now);
+          },
+          [&](const messages::DropDeadLetters& request) {
+            return letters_.drop(request.share_group, request.ids, entry, now);
+          },
       },
       operation);
+}
+
+wire::Outcome Operations::list_dead_letters(const messages::ListDeadLetters& request, Now now) {
+  const std::optional<uint64_t> after = page_after(request.page, 0);
+  if (!after) return bad_page_error();
+  return letters_.list(request.share_group, *after, request.page.limit, now);
 }
 
 wire::Outcome Operations::start_backup(const messages::StartBackup& request, store::AuditEntry& entry,
@@ -87,23 +92,6 @@ wire::Outcome Operations::start_backup(const messages::StartBackup& request, sto
   if (auto* refusal = std::get_if<wire::Error>(&path)) return std::move(*refusal);
   entry.detail = std::get<std::string>(path);
   return json::Object{{"file", entry.detail}};
-}
-
-json::Object Operations::list_principals(const messages::ListPrincipals& request) {
-  const size_t limit = request.page.limit;
-  const auto to_item = [this](const std::string& client_id) {
-    const auth::Principal principal = store_.principals.find(client_id).value();
-    return principal.to_json().set("createdAt", principal.created_unix_ms);
-  };
-  return make_page(store_.principals.client_ids(request.page.after.value_or(""), limit + 1), limit, to_item,
-                   std::identity());
-}
-
-wire::Outcome Operations::list_audit(const messages::ListAudit& request) {
-  const std::optional<uint64_t> after = page_after(request.page, INT64_MAX);
-  if (!after) return bad_page_error();
-  return make_page(store_.audit.newest_before(*after, request.page.limit + 1), request.page.limit,
-                   std::mem_fn(&store::AuditEntry::to_json), std::mem_fn(&store::AuditEntry::id));
 }
 
 json::Object Operations::describe(const Cursor& cursor) {
@@ -133,35 +121,61 @@ wire::Outcome Operations::list_cursors(const messages::ListCursors& request) {
     const store::CursorKey& key = entry->second->key();
     const bool is_wanted =
         (!owner || key.principal == *owner) && (group.empty() || (key.is_group() && key.name == group));
-    if (is_wanted && !entry->second->is_live()) cursors.push_back(entry->second.get());
+    if (is_wanted && entry->second->is_durable()) cursors.push_back(entry->second.get());
   }
 
   size_t long_surveys = 0;
-  const auto to_item = [&](Cursor* cursor) {
-    Survey found{cursor->backlog().measured().messages};
-    while (!found.is_exact && long_surveys < kMaxLongSurveys) {
-      store::Budget budget(kSurveyOperations);
-      found = survey(*cursor, budget);
-      long_surveys += static_cast<size_t>(!found.is_exact);
-    }
-    json::Object item = describe(*cursor);
-    item.set("members", cursor->members().size()).set("inflight", cursor->inflight());
-    item.set("backlog", found.messages).set("backlogExact", found.is_exact);
-    item.set_if("oldestUnackedAt", found.oldest_unix_ms).set("gapMessages", cursor->gap().messages);
-    return item;
-  };
-  return make_page(cursors, limit, to_item, id_of);
+  return make_page(
+      cursors, limit, [&](Cursor* cursor) { return describe_backlog(*cursor, long_surveys); }, id_of);
+}
+
+json::Object Operations::describe_backlog(Cursor& cursor, size_t& long_surveys) {
+  Survey found{cursor.backlog().measured().messages};
+  while (!found.is_exact && long_surveys < kMaxLongSurveys) {
+    store::Budget budget(kSurveyOperations);
+    found = survey(cursor, budget);
+    long_surveys += static_cast<size_t>(!found.is_exact);
+  }
+  json::Object item = describe(cursor);
+  item.set("members", cursor.members().size()).set("inflight", cursor.inflight());
+  item.set("backlog", found.messages).set("backlogExact", found.is_exact);
+  return item.set_if("oldestUnackedAt", found.oldest_unix_ms).set("gapMessages", cursor.gap().messages);
+}
+
+json::Object Operations::describe_with_cursors(const auth::Principal& principal) {
+  std::vector<Cursor*> cursors = cursors_.of_principal(principal.id);
+  for (const auth::Grant& grant : principal.grants) {
+    if (!grant.is_shared()) continue;
+    if (Cursor* group = cursors_.find({store::CursorKey::kGroup, grant.filter, grant.share_group}))
+      cursors.push_back(group);
+  }
+  json::Array items;
+  uint64_t backlog = 0;
+  bool is_exact = cursors.size() <= kCursorsShown;
+  size_t long_surveys = 0;
+  for (size_t i = 0; i < std::min(cursors.size(), kCursorsShown); ++i) {
+    json::Object item = describe_backlog(*cursors[i], long_surveys);
+    backlog += item.integer("backlog");
+    is_exact &= item.boolean("backlogExact");
+    items.emplace_back(std::move(item));
+  }
+  json::Object result = describe_principal(principal);
+  result.set("cursorCount", cursors.size()).set("cursors", std::move(items));
+  return result.set("backlog", backlog).set("backlogExact", is_exact);
 }
 
 wire::Outcome Operations::trace(const messages::Trace& request, Now now) {
   const std::string& name = request.topic;
   const uint64_t sequence = request.sequence;
   const std::optional<store::TopicId> topic = store_.log.topics().find(name);
-  if (!topic || sequence > store_.log.topics()[*topic].last_sequence) {
+  if (sequence > store_.log.topics().last_sequence_of(name)) {
     return wire::make_error(wire::code::kNotFound, concat(printable(name), " has no message ", sequence));
   }
-  const std::optional<store::Posting> retained = store_.log.find_sequence(*topic, sequence);
-  const std::optional<store::Posting> carried = retained ? std::nullopt : find_carried(*topic, sequence);
+  // A topic with nothing left is known by its last sequence alone.
+  const std::optional<store::Posting> retained =
+      topic ? store_.log.find_sequence(*topic, sequence) : std::nullopt;
+  const std::optional<store::Posting> carried =
+      retained || !topic ? std::nullopt : find_carried(*topic, sequence);
 
   std::vector<Cursor*> cursors;
   const std::optional<store::CursorId> after = page_after(request.page, 0);
@@ -170,7 +184,7 @@ wire::Outcome Operations::trace(const messages::Trace& request, Now now) {
     // No filter can have more than a page's worth among the first.
     size_t wanted = request.page.limit + 1;
     for (auto entry = sharers.upper_bound(*after); entry != sharers.end() && wanted > 0; ++entry) {
-      if (entry->second->is_live()) continue;
+      if (!entry->second->is_durable()) continue;
       cursors.push_back(entry->second);
       --wanted;
     }
@@ -178,24 +192,29 @@ wire::Outcome Operations::trace(const messages::Trace& request, Now now) {
   std::sort(cursors.begin(), cursors.end(),
             [](const Cursor* a, const Cursor* b) { return a->id() < b->id(); });
 
+  const auto has_lapsed = [this](const store::Posting& posting) {
+    return store_.lifetimes.lapse_of(posting).has_value();
+  };
   const auto to_item = [&](Cursor* cursor) {
     json::Object item = describe(*cursor);
-    // Only the cursors that are owed a carried message still have it.
-    const std::optional<store::Posting> posting =
-        carried && cursor->backlog().owes(*carried) ? carried : retained;
-    if (posting && !cursor->backlog().owes(*posting)) {
-      item.set("state", posting->has_expired(now.unix_ms()) ? "gone" : "acknowledged");
-    } else if (posting &&
-               (!posting->has_expired(now.unix_ms()) || cursor->backlog().find(posting->offset) != nullptr)) {
-      describe_delivery(*cursor, *posting, item);
+    const std::optional<store::Posting> stored = retained ? retained : carried;
+    const std::optional<json::Object> letter =
+        stored ? cursors_.letters().describe(cursor->id(), stored->offset, now) : std::nullopt;
+    if (letter) return item.set("state", "dead_lettered").set("deadLetter", *letter);
+    const bool is_owed = stored && cursor->backlog().owes(*stored);
+    if (is_owed && (!has_lapsed(*stored) || is_in_flight(*cursor, *stored))) {
+      describe_delivery(*cursor, *stored, item);
     } else {
-      item.set("state", "gone");
+      // Only the cursors that are owed a carried message still have it.
+      item.set("state", retained && !has_lapsed(*retained) ? "acknowledged" : "gone");
     }
     return item;
   };
   json::Object page = make_page(cursors, request.page.limit, to_item, id_of);
-  page.set("retained", retained.has_value());
-  if (!retained) return page;
+  const std::optional<store::Lapse> lapse = retained ? store_.lifetimes.lapse_of(*retained) : std::nullopt;
+  const bool is_shown = retained && (!lapse || lapse->reason == store::Lapse::Reason::expired);
+  page.set("retained", is_shown);
+  if (!is_shown) return page;
   page.set("offset", retained->offset);
   page.set("storedAt", store_.log.stored_unix_us(retained->offset) / 1000);
   return page;
@@ -222,7 +241,7 @@ std::optional<store::Posting> Operations::find_carried(store::TopicId topic, uin
 
 Cursor* Operations::find_cursor(uint64_t id) {
   Cursor* cursor = cursors_.find(static_cast<store::CursorId>(id));
-  return cursor != nullptr && !cursor->is_live() ? cursor : nullptr;
+  return cursor != nullptr && cursor->is_durable() ? cursor : nullptr;
 }
 
 wire::Outcome Operations::move_cursor(const messages::MoveCursor& request, store::AuditEntry& entry) {

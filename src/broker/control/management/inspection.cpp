@@ -6,6 +6,8 @@
 namespace pssp::control {
 namespace {
 
+constexpr size_t kConnectionsShown = 100;
+
 json::Array describe_cores(const std::vector<CoreClient::CoreState>& states) {
   json::Array cores;
   for (const CoreClient::CoreState& state : states) {
@@ -19,14 +21,29 @@ json::Array describe_cores(const std::vector<CoreClient::CoreState>& states) {
   return cores;
 }
 
+json::Object describe_storage(const config::Retention& retention, const messages::StorageStats& storage) {
+  return {{"bytes", storage.bytes},
+          {"maxBytes", retention.max_bytes},
+          {"messagesStored", storage.messages_stored},
+          {"commits", storage.commits},
+          {"full", storage.full},
+          {"topicsRefused", storage.topics_refused},
+          {"lostToRetention", storage.lost_to_retention},
+          {"lostToDamage", storage.lost_to_damage},
+          {"lostToErasure", storage.lost_to_erasure},
+          {"deadLetters", storage.dead_letters},
+          {"retainedValues", storage.retained_values},
+          {"retainedBytes", storage.retained_bytes},
+          {"erasuresPending", storage.erasures_pending}};
+}
+
 json::Array describe_groups(const messages::StorageStats& storage) {
   json::Array groups;
   for (const messages::GroupStats& group : storage.groups) {
-    json::Object item{{"shareGroup", group.share_group},
-                      {"filter", group.filter},
-                      {"members", group.members},
-                      {"inflight", group.inflight},
-                      {"backlog", group.backlog}};
+    json::Object item{{"shareGroup", group.share_group},   {"filter", group.filter},
+                      {"dispatch", group.dispatch},        {"members", group.members},
+                      {"inflight", group.inflight},        {"backlog", group.backlog},
+                      {"deadLetters", group.dead_letters}, {"lost", group.lost}};
     if (group.oldest_unacked_unix_ms != 0) item.set("oldestUnackedAt", group.oldest_unacked_unix_ms);
     groups.emplace_back(std::move(item));
   }
@@ -99,17 +116,30 @@ json::Array describe_publishers(const std::vector<PublisherRate>& ranked, bool o
   return items;
 }
 
+json::Array describe_connections(const CoreClient& cores, const std::vector<messages::SessionId>& sessions) {
+  json::Array items;
+  for (const messages::SessionId session : sessions) {
+    const SessionInfo& info = *cores.find(session);
+    json::Object item{
+        {"connectionId", std::to_string(session)},      {"clientId", info.principal->client_id},
+        {"address", std::string_view(info.address)},    {"protocol", config::to_string(info.protocol)},
+        {"security", config::to_string(info.security)}, {"core", info.core},
+        {"connectedAt", info.connected_unix_ms}};
+    if (!info.client_identifier.empty())
+      item.set("clientIdentifier", std::string_view(info.client_identifier));
+    items.emplace_back(std::move(item));
+  }
+  return items;
+}
+
 }  // namespace
 
-json::Object report_stats(Duration uptime, const CoreClient& cores, const messages::StorageStats& storage) {
+json::Object report_stats(Duration uptime, const config::Config& config, const CoreClient& cores,
+                          const messages::StorageStats& storage) {
   const std::vector<PublisherRate> publishers = rank_publishers(cores.states());
   return {{"uptimeMs", std::chrono::floor<std::chrono::milliseconds>(uptime).count()},
           {"cores", describe_cores(cores.states())},
-          {"storage", json::Object{{"bytes", storage.bytes},
-                                   {"messagesStored", storage.messages_stored},
-                                   {"commits", storage.commits},
-                                   {"full", storage.full},
-                                   {"topicsRefused", storage.topics_refused}}},
+          {"storage", describe_storage(config.retention, storage)},
           {"groups", describe_groups(storage)},
           {"slowest", describe_slowest(cores)},
           {"busiest", describe_publishers(publishers, /*only_throttled=*/false)},
@@ -120,19 +150,24 @@ json::Object report_connections(const CoreClient& cores, const messages::ListCon
   std::vector<messages::SessionId> sessions = cores.list(request.client_id, request.after, request.limit + 1);
   const bool has_more = sessions.size() > request.limit;
   if (has_more) sessions.pop_back();
-  json::Array items;
-  for (const messages::SessionId session : sessions) {
-    const SessionInfo& info = *cores.find(session);
-    items.emplace_back(json::Object{{"connectionId", std::to_string(session)},
-                                    {"clientId", info.principal->client_id},
-                                    {"address", std::string_view(info.address)},
-                                    {"security", config::to_string(info.security)},
-                                    {"core", info.core},
-                                    {"connectedAt", info.connected_unix_ms}});
-  }
-  json::Object page{{"items", std::move(items)}};
+  json::Object page{{"items", describe_connections(cores, sessions)}};
   if (has_more) page.set("next", std::to_string(sessions.back()));
   return page;
+}
+
+void report_activity(CoreClient& cores, const auth::Principal& principal, const CoreClient::Rates& rates,
+                     json::Object& result) {
+  std::vector<messages::SessionId> sessions = cores.list(principal.client_id, 0, SIZE_MAX);
+  result.set("online", !sessions.empty()).set("connectionCount", sessions.size());
+  sessions.resize(std::min(sessions.size(), kConnectionsShown));
+  result.set("connections", describe_connections(cores, sessions));
+  result.set("rates", json::Object{{"messagesPerSecond", std::llround(rates.messages_per_second)},
+                                   {"bytesPerSecond", std::llround(rates.bytes_per_second)},
+                                   {"throttled", rates.throttled}});
+  const uint64_t seen_unix_ms =
+      sessions.empty() ? cores.histories().last_seen_unix_ms(principal) : unix_milliseconds();
+  if (seen_unix_ms != 0) result.set("lastSeenAt", seen_unix_ms);
+  cores.histories().describe(principal.id, result);
 }
 
 }  // namespace pssp::control

@@ -1,20 +1,6 @@
 #include "broker/control/management/management_listener.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-
 namespace pssp::control {
-namespace {
-
-// The management plane has no keepalive of its own, and a host that vanished would hold its place for ever.
-void probe_when_idle(int socket) {
-  constexpr int kOn = 1;
-  constexpr int kIdleSeconds = 60;
-  setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &kOn, sizeof kOn);
-  setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &kIdleSeconds, sizeof kIdleSeconds);
-}
-
-}  // namespace
 
 ManagementListener::ManagementListener(const PeerHost& host, const RequestQueue::Services& services)
     : services_(services), peers_(host, addresses_, stage::kManagement) {
@@ -33,7 +19,7 @@ void ManagementListener::on_accepted(UniqueFd socket, const SocketAddress& from)
     if (stranger == nullptr) return peers_.refuse(std::move(*arrival), full.message);
     stranger->has_ended() ? stranger->close() : stranger->fail(full);
   }
-  probe_when_idle(arrival->socket.get());
+  io::probe_when_idle(arrival->socket.get());
   peers_.add(std::move(*arrival), services_, history_);
 }
 

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "broker/control/management/allow_list.h"
+#include "broker/control/management/principal_operations.h"
 #include "broker/control/management/wake_operations.h"
+#include "common/base/overloaded.h"
 #include "common/base/text.h"
 #include "common/wire/requests.h"
 #include "common/wire/topic.h"
@@ -18,64 +21,6 @@ constexpr size_t kDefaultPageItems = 100;
 constexpr size_t kMaxPageItems = 1000;
 
 // The readers check shape alone. JSON of the wrong shape makes them throw json::Error.
-
-template <typename T>
-std::vector<T> without_repeats(std::vector<T> items) {
-  std::vector<T> distinct;
-  for (T& item : items) {
-    if (std::find(distinct.begin(), distinct.end(), item) == distinct.end())
-      distinct.push_back(std::move(item));
-  }
-  return distinct;
-}
-
-auth::Grant read_grant(const json::Value& value) {
-  const json::Object* entry = value.if_object();
-  if (entry == nullptr) throw json::Error("deliveryGrants must hold only objects");
-  entry->allow_only({"filter", "mode", "shareGroup"});
-  auth::Grant grant{entry->string("filter"), wire::read_optional_name(*entry, "shareGroup")};
-  if (entry->string("mode") != (grant.is_shared() ? "shared" : "broadcast")) {
-    throw json::Error(R"(a grant's mode must be "shared" with a shareGroup, or "broadcast" without one)");
-  }
-  return grant;
-}
-
-auth::PrincipalSpec read_spec(const json::Object& request) {
-  const std::optional<auth::Kind> kind = auth::parse_kind(request.string("kind"));
-  if (!kind) throw json::Error(R"(kind must be "device", "worker" or "service")");
-  auth::PrincipalSpec spec{.client_id = request.string("clientId"),
-                           .username = request.string("username"),
-                           .kind = *kind,
-                           .publish_filters = request.strings("publishTopics"),
-                           .subscribe_filters = request.strings("subscribeTopics")};
-  if (request.has("deliveryGrants")) {
-    for (const json::Value& entry : request.array("deliveryGrants")) spec.grants.push_back(read_grant(entry));
-  } else {
-    spec.grants = auth::broadcast_grants(spec.subscribe_filters);
-  }
-  return spec;
-}
-
-Action read_provision(const json::Object& request) {
-  request.allow_only({"id", "op", "clientId", "username", "kind", "publishTopics", "subscribeTopics",
-                      "deliveryGrants", "keepPassword", "ifExists"});
-  const std::string if_exists = request.optional_string("ifExists").value_or("replace");
-  if (if_exists != "replace" && if_exists != "fail")
-    throw json::Error(R"(ifExists must be "replace" or "fail")");
-  const bool keep_password = request.boolean_or("keepPassword", false);
-  auth::PrincipalSpec spec = read_spec(request);
-  if (auto refusal = spec.validate()) return std::move(*refusal);
-  spec.publish_filters = without_repeats(std::move(spec.publish_filters));
-  spec.subscribe_filters = without_repeats(std::move(spec.subscribe_filters));
-  spec.grants = without_repeats(std::move(spec.grants));
-  return Provision{
-      .spec = std::move(spec), .keep_password = keep_password, .fail_if_exists = if_exists == "fail"};
-}
-
-Action read_delete(const json::Object& request) {
-  request.allow_only({"id", "op", "clientId"});
-  return DeletePrincipal{wire::read_name(request, "clientId")};
-}
 
 Page read_page(const json::Object& request) {
   return {request.optional_string("after"),
@@ -105,10 +50,92 @@ Action read_stats(const json::Object& request) {
   return Stats{};
 }
 
-template <typename List>
-Action read_plain_list(const json::Object& request) {
-  request.allow_only({"id", "op", "limit", "after"});
-  return List{read_page(request)};
+std::optional<std::string> read_pattern(const json::Object& request, std::string_view member) {
+  std::optional<std::string> pattern = request.optional_string(member);
+  if (pattern && (pattern->size() > wire::kMaxTopicBytes || has_control_character(*pattern))) {
+    throw json::Error(
+        concat(member, " may have ", wire::kMaxTopicBytes, " bytes, without control characters"));
+  }
+  return pattern;
+}
+
+Action read_list_principals(const json::Object& request) {
+  request.allow_only({"id", "op", "clientId", "kind", "shareGroup", "limit", "after"});
+  ListPrincipals list{read_page(request)};
+  list.client_id_pattern = read_pattern(request, "clientId").value_or("*");
+  list.share_group = wire::read_optional_name(request, "shareGroup");
+  if (request.has("kind")) {
+    list.kind = auth::parse_kind(request.string("kind"));
+    if (!list.kind) throw json::Error(R"(kind must be "device", "worker", "service" or "administrator")");
+  }
+  return list;
+}
+
+Action read_list_audit(const json::Object& request) {
+  request.allow_only(
+      {"id", "op", "actor", "action", "target", "outcome", "since", "before", "limit", "after"});
+  ListAudit list{read_page(request)};
+  list.actor = read_pattern(request, "actor");
+  list.action = read_pattern(request, "action");
+  list.target = read_pattern(request, "target");
+  list.outcome = read_pattern(request, "outcome");
+  list.since_unix_ms = read_time(request, "since").value_or(0);
+  list.before_unix_ms = read_time(request, "before").value_or(UINT64_MAX);
+  return list;
+}
+
+wire::Error bad_filter_error() {
+  return wire::make_error(wire::code::kInvalidFilter, concat("a filter is ", wire::kFilterRule));
+}
+
+Action read_list_topics(const json::Object& request) {
+  request.allow_only({"id", "op", "filter", "limit", "after"});
+  ListTopics list{.page = read_page(request)};
+  list.filter = request.optional_string("filter").value_or("");
+  if (request.has("filter") && !wire::is_valid_filter(list.filter)) return bad_filter_error();
+  return list;
+}
+
+Action read_erase_messages(const json::Object& request) {
+  request.allow_only({"id", "op", "filter", "before"});
+  EraseMessages erase{.before_unix_ms = read_time(request, "before")};
+  erase.filter = request.string("filter");
+  if (!wire::is_valid_filter(erase.filter)) return bad_filter_error();
+  return erase;
+}
+
+Action read_erase_status(const json::Object& request) {
+  request.allow_only({"id", "op", "erasureId"});
+  return EraseStatus{request.optional_integer("erasureId", 1)};
+}
+
+Action read_list_dead_letters(const json::Object& request) {
+  request.allow_only({"id", "op", "shareGroup", "limit", "after"});
+  ListDeadLetters list{.page = read_page(request)};
+  list.share_group = wire::read_optional_name(request, "shareGroup");
+  return list;
+}
+
+template <typename Request>
+Action read_chosen_letters(const json::Object& request) {
+  request.allow_only({"id", "op", "shareGroup", "ids"});
+  Request chosen;
+  chosen.share_group = wire::read_name(request, "shareGroup");
+  if (!request.has("ids")) return chosen;
+  const json::Array& values = request.array("ids");
+  std::set<uint64_t> ids;
+  for (const json::Value& value : values) {
+    const int64_t* id = value.if_integer();
+    if (id == nullptr || *id < 1) throw json::Error("ids must hold only IDs that listDeadLetters returned");
+    ids.insert(*id);
+  }
+  // An empty list could be taken for "all".
+  if (values.empty() || values.size() > kMaxPageItems) {
+    throw json::Error(
+        concat("ids must have 1 to ", kMaxPageItems, " entries; leave it out to take every letter"));
+  }
+  chosen.ids.emplace(ids.begin(), ids.end());
+  return chosen;
 }
 
 Action read_list_cursors(const json::Object& request) {
@@ -156,13 +183,22 @@ struct OperationEntry {
   Action (*read)(const json::Object& request);
 };
 
-constexpr std::array<OperationEntry, 16> kOperations = {{
+constexpr auto kOperations = std::to_array<OperationEntry>({
     {Provision::kInfo, read_provision},
+    {RotatePassword::kInfo, read_rotate_password},
+    {UpdateGrants::kInfo, read_update_grants},
     {DeletePrincipal::kInfo, read_delete},
-    {ListPrincipals::kInfo, read_plain_list<ListPrincipals>},
+    {GetPrincipal::kInfo, read_get_principal},
+    {ListPrincipals::kInfo, read_list_principals},
     {ListConnections::kInfo, read_list_connections},
     {ListCursors::kInfo, read_list_cursors},
-    {ListAudit::kInfo, read_plain_list<ListAudit>},
+    {ListAudit::kInfo, read_list_audit},
+    {ListTopics::kInfo, read_list_topics},
+    {EraseMessages::kInfo, read_erase_messages},
+    {EraseStatus::kInfo, read_erase_status},
+    {ListDeadLetters::kInfo, read_list_dead_letters},
+    {RetryDeadLetters::kInfo, read_chosen_letters<RetryDeadLetters>},
+    {DropDeadLetters::kInfo, read_chosen_letters<DropDeadLetters>},
     {Trace::kInfo, read_trace},
     {Stats::kInfo, read_stats},
     {BackupStatus::kInfo, read_backup_status},
@@ -173,7 +209,7 @@ constexpr std::array<OperationEntry, 16> kOperations = {{
     {ClaimWakes::kInfo, read_claim_wakes},
     {RevalidateWakes::kInfo, read_revalidate_wakes},
     {FinishWakes::kInfo, read_finish_wakes},
-}};
+});
 
 std::string audit_text(const json::Object& request, std::string_view member) {
   const json::Value* value = member.empty() ? nullptr : request.find(member);
@@ -189,18 +225,55 @@ const OperationEntry* find_operation(std::string_view name) {
   return nullptr;
 }
 
-std::optional<wire::Error> check_allowed(const config::Service& service, const OperationInfo& info,
-                                         const ManagementRequest& request) {
-  if (auto error = check_permission(service, info.permission)) return error;
-  if (const auto* provision = std::get_if<Provision>(&request))
-    return check_requested(service, provision->spec);
-  if (const auto* deletion = std::get_if<DeletePrincipal>(&request)) {
-    return check_client_id(service, deletion->client_id);
+std::optional<wire::Error> check_update(const config::Service& service, const UpdateGrants& update) {
+  if (auto error = check_client_id(service, update.client_id)) return error;
+  for (const auth::Grant& grant : update.add) {
+    if (auto error = check_grant(service, update.client_id, "add", grant)) return error;
+  }
+  for (const auth::Grant& grant : update.remove) {
+    if (auto error = check_grant(service, update.client_id, "remove", grant)) return error;
   }
   return std::nullopt;
 }
 
+// What depends on a stored principal is checked later, on the persistence thread.
+std::optional<wire::Error> check_allowed(const config::Service& service, const OperationInfo& info,
+                                         const ManagementRequest& request) {
+  namespace permission = config::permission;
+  const auto* question = std::get_if<GetPrincipal>(&request);
+  if (question != nullptr && !has_permission(service, permission::kInspect) &&
+      (has_permission(service, permission::kProvision) || has_permission(service, permission::kDelete))) {
+    return check_client_id(service, question->client_id);
+  }
+  if (auto error = check_permission(service, info.permission)) return error;
+
+  using Refusal = std::optional<wire::Error>;
+  return std::visit(
+      Overloaded{[&](const Provision& provision) { return check_requested(service, provision.spec); },
+                 [&](const RotatePassword& rotation) { return check_client_id(service, rotation.client_id); },
+                 [&](const UpdateGrants& update) { return check_update(service, update); },
+                 [&](const DeletePrincipal& deletion) {
+                   if (auto error = check_client_id(service, deletion.client_id)) return error;
+                   return deletion.erase_messages ? check_permission(service, permission::kErase) : Refusal();
+                 },
+                 [&](const StorageOperation& operation) {
+                   const auto* erase = std::get_if<EraseMessages>(&operation);
+                   return erase != nullptr ? check_erasable(service, erase->filter) : Refusal();
+                 },
+                 [](const auto& /*needs_only_its_permission*/) { return Refusal(); }},
+      request);
+}
+
 }  // namespace
+
+std::optional<uint64_t> read_time(const json::Object& object, std::string_view member) {
+  constexpr uint64_t kSecondsIn2001 = 1'000'000'000;
+  constexpr uint64_t kSecondsIn2286 = 10'000'000'000;
+  const std::optional<uint64_t> time = object.optional_integer(member);
+  if (time && *time >= kSecondsIn2001 && *time < kSecondsIn2286)
+    throw json::Error(concat(member, " must be Unix milliseconds, but looks like seconds"));
+  return time;
+}
 
 Decision decide(const config::Service& service, const json::Object& request) {
   Decision decision{.operation = audit_text(request, "op")};

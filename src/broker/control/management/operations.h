@@ -26,6 +26,10 @@ struct Decision {
   }
 };
 
+// Unix milliseconds. Throws json::Error for a number that looks like seconds, since as a time in 1970 it
+// would silently do nothing.
+std::optional<uint64_t> read_time(const json::Object& object, std::string_view member);
+
 // Checks the request's shape, and then that it is within the service's entry.
 Decision decide(const config::Service& service, const json::Object& request);
 

@@ -47,11 +47,15 @@ void RequestQueue::add(const wire::Request& request) {
 
   const management::Decision& decision = entry.decision;
   entry.is_barrier = decision.accepted<messages::Stats>() != nullptr ||
+                     decision.accepted<messages::GetPrincipal>() != nullptr ||
                      decision.accepted<messages::ListConnections>() != nullptr ||
                      decision.accepted<messages::CloseConnection>() != nullptr;
   entry.may_be_overtaken =
       std::get_if<messages::ClaimWakes>(decision.accepted<messages::WakeOperation>()) != nullptr;
-  if (decision.accepted<messages::Provision>() != nullptr) prepare_password(entry);
+  const auto* provision = decision.accepted<messages::Provision>();
+  if ((provision != nullptr && !provision->dry_run) ||
+      decision.accepted<messages::RotatePassword>() != nullptr)
+    prepare_password(entry);
 }
 
 // Even with keepPassword, since only the transaction finds out whether the principal is new.
@@ -126,10 +130,13 @@ void RequestQueue::start(const EntryPtr& entry) {
   if (const auto* refusal = std::get_if<wire::Error>(&entry->decision.action))
     return conclude(entry, *refusal);
   std::visit(Overloaded{[&](messages::Provision& request) { provision(entry, request); },
-                        [&](messages::DeletePrincipal& request) {
-                          request.may_touch = stored_principal_check();
+                        [&](messages::RotatePassword& request) { rotate_password(entry, request); },
+                        [&](messages::UpdateGrants& request) {
+                          request.may_touch = stored_principal_check(management::check_stored);
                           forward(entry, std::move(request));
                         },
+                        [&](messages::DeletePrincipal& request) { delete_principal(entry, request); },
+                        [&](messages::GetPrincipal& request) { get_principal(entry, request); },
                         [&](messages::StorageOperation& request) { forward(entry, std::move(request)); },
                         [&](messages::WakeOperation& request) { forward(entry, std::move(request)); },
                         [&](const messages::Stats&) { report_stats_to(entry); },
@@ -144,14 +151,40 @@ void RequestQueue::start(const EntryPtr& entry) {
 
 void RequestQueue::provision(const EntryPtr& entry, messages::Provision& request) {
   request.password_hash = std::move(entry->password_hash);
-  request.may_touch = stored_principal_check();
-  auto on_done = [weak = std::weak_ptr(entry), keep = request.keep_password](wire::Outcome outcome) {
-    const EntryPtr waiting = weak.lock();
-    if (!waiting) return;
-    auto* result = std::get_if<json::Object>(&outcome);
-    if (result != nullptr && (!keep || result->boolean("created")))
-      result->set("password", waiting->password);
-    waiting->outcome = std::move(outcome);
+  request.may_touch = stored_principal_check(management::check_stored);
+  if (request.dry_run) return forward(entry, std::move(request));
+  const bool keeps_password = request.keep_password;
+  forward_with_password(entry, std::move(request), keeps_password);
+}
+
+void RequestQueue::rotate_password(const EntryPtr& entry, messages::RotatePassword& request) {
+  request.password_hash = std::move(entry->password_hash);
+  request.may_touch = stored_principal_check(management::check_stored_rights);
+  forward_with_password(entry, std::move(request), /*only_if_created=*/false);
+}
+
+void RequestQueue::delete_principal(const EntryPtr& entry, messages::DeletePrincipal& request) {
+  request.may_touch = stored_principal_check(management::check_stored);
+  request.may_erase = [service = service(), client_id = request.client_id](std::string_view topic) {
+    return management::check_erasable_for(*service, client_id, topic);
+  };
+  forward(entry, std::move(request));
+}
+
+// The persistence thread says what is stored, and then the cores what the principal is doing.
+void RequestQueue::get_principal(const EntryPtr& entry, messages::GetPrincipal& request) {
+  if (!management::has_permission(*service(), config::permission::kInspect))
+    request.may_touch = stored_principal_check(management::check_stored);
+  auto on_done = [&cores = services_.cores, weak = std::weak_ptr(entry)](messages::Done done) {
+    if (!done.found) {
+      if (const EntryPtr waiting = weak.lock()) waiting->outcome = std::move(done.outcome);
+      return;
+    }
+    const int64_t id = done.found->id;
+    cores.inspect(id, [&cores, weak, stored = std::move(done)](const CoreClient::Rates& rates) mutable {
+      report_activity(cores, *stored.found, rates, std::get<json::Object>(stored.outcome));
+      if (const EntryPtr waiting = weak.lock()) waiting->outcome = std::move(stored.outcome);
+    });
   };
   services_.storage.manage(service_id_, std::move(request), std::move(on_done));
 }
@@ -170,7 +203,7 @@ void RequestQueue::close_connection(const EntryPtr& entry, messages::SessionId s
   // The audit entry is due even if this queue has gone by then.
   services_.cores.cut(
       cut, [&storage = services_.storage, actor = service_id_, audit, closed, weak = std::weak_ptr(entry)] {
-        storage.manage(actor, audit, [closed, weak](const wire::Outcome&) {
+        storage.manage(actor, audit, [closed, weak](const messages::Done&) {
           if (const EntryPtr waiting = weak.lock()) waiting->outcome = closed;
         });
       });
@@ -178,8 +211,8 @@ void RequestQueue::close_connection(const EntryPtr& entry, messages::SessionId s
 
 // `pssp top` polls this, which would bury everything else in the audit trail.
 void RequestQueue::report_stats_to(const EntryPtr& entry) {
-  json::Object stats =
-      report_stats(Clock::now() - services_.started, services_.cores, services_.storage.stats());
+  json::Object stats = report_stats(Clock::now() - services_.started, *services_.settings.config,
+                                    services_.cores, services_.storage.stats());
   Instant& next_audit = history_.next_stats_audit[service_id_];
   if (services_.deadlines.now() < next_audit) {
     entry->outcome = std::move(stats);
@@ -191,25 +224,40 @@ void RequestQueue::report_stats_to(const EntryPtr& entry) {
 
 void RequestQueue::forward(const EntryPtr& entry, StorageClient::Action action) {
   services_.storage.manage(service_id_, std::move(action),
-                           [weak = std::weak_ptr(entry)](wire::Outcome outcome) {
-                             if (const EntryPtr waiting = weak.lock()) waiting->outcome = std::move(outcome);
+                           [weak = std::weak_ptr(entry)](messages::Done done) {
+                             if (const EntryPtr waiting = weak.lock())
+                               waiting->outcome = std::move(done.outcome);
                            });
+}
+
+void RequestQueue::forward_with_password(const EntryPtr& entry, StorageClient::Action action,
+                                         bool only_if_created) {
+  auto on_done = [weak = std::weak_ptr(entry), only_if_created](messages::Done done) {
+    const EntryPtr waiting = weak.lock();
+    if (!waiting) return;
+    auto* result = std::get_if<json::Object>(&done.outcome);
+    if (result != nullptr && (!only_if_created || result->boolean("created")))
+      result->set("password", waiting->password);
+    waiting->outcome = std::move(done.outcome);
+  };
+  services_.storage.manage(service_id_, std::move(action), std::move(on_done));
 }
 
 void RequestQueue::conclude(const EntryPtr& entry, wire::Outcome outcome) {
   messages::Audit audit = audit_entry(entry->decision, outcome);
   services_.storage.manage(
       service_id_, std::move(audit),
-      [weak = std::weak_ptr(entry), answer = std::move(outcome)](const wire::Outcome&) mutable {
+      [weak = std::weak_ptr(entry), answer = std::move(outcome)](const messages::Done&) mutable {
         if (const EntryPtr waiting = weak.lock()) waiting->outcome = std::move(answer);
       });
 }
 
-messages::StoredPrincipalCheck RequestQueue::stored_principal_check() const {
-  // It runs on the persistence thread, so it keeps its snapshot of the configuration alive.
-  const std::shared_ptr<const config::Service> service(services_.settings.config,
-                                                       services_.settings.find_service(service_id_));
-  return [service](const auth::Principal& stored) { return management::check_stored(*service, stored); };
+std::shared_ptr<const config::Service> RequestQueue::service() const {
+  return {services_.settings.config, services_.settings.find_service(service_id_)};
+}
+
+messages::StoredPrincipalCheck RequestQueue::stored_principal_check(ServiceCheck check) const {
+  return [check, entry = service()](const auth::Principal& stored) { return check(*entry, stored); };
 }
 
 }  // namespace pssp::control

@@ -68,6 +68,7 @@ class RequestQueue {
   };
   // Callbacks hold weak references, since an entry goes when it times out or its connection ends.
   using EntryPtr = std::shared_ptr<Entry>;
+  using ServiceCheck = std::optional<wire::Error> (*)(const config::Service&, const auth::PrincipalSpec&);
 
   void prepare_password(Entry& entry);
   // Returns whether it answered any request.
@@ -76,12 +77,19 @@ class RequestQueue {
   void start_eligible();
   void start(const EntryPtr& entry);
   void provision(const EntryPtr& entry, messages::Provision& request);
+  void rotate_password(const EntryPtr& entry, messages::RotatePassword& request);
+  void delete_principal(const EntryPtr& entry, messages::DeletePrincipal& request);
+  void get_principal(const EntryPtr& entry, messages::GetPrincipal& request);
   void close_connection(const EntryPtr& entry, messages::SessionId session);
   void report_stats_to(const EntryPtr& entry);
   void forward(const EntryPtr& entry, StorageClient::Action action);
+  // The same, and a successful result gets the entry's password.
+  void forward_with_password(const EntryPtr& entry, StorageClient::Action action, bool only_if_created);
   // Audits `outcome`, and makes it the answer once that is stored.
   void conclude(const EntryPtr& entry, wire::Outcome outcome);
-  messages::StoredPrincipalCheck stored_principal_check() const;
+  // It keeps its snapshot of the configuration alive, so a check on the persistence thread may hold it.
+  std::shared_ptr<const config::Service> service() const;
+  messages::StoredPrincipalCheck stored_principal_check(ServiceCheck check) const;
 
   const Services& services_;
   History& history_;

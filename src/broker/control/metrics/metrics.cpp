@@ -198,6 +198,38 @@ void expose_storage(Exposition& out, const config::Config& config, const Storage
   out.metric("pssp_messages_lost_total", "Unacknowledged messages reported in a GAP, once for each cursor.");
   out.sample(stats.lost_to_retention, {{"reason", "retention"}});
   out.sample(stats.lost_to_damage, {{"reason", "damaged"}});
+  out.metric("pssp_messages_erased_unread_total", "Erased messages that a cursor was owed, once for each.")
+      .sample(stats.lost_to_erasure);
+  out.metric("pssp_messages_rejected_total", "Deliveries that an MQTT client refused or could not be sent.")
+      .sample(stats.rejected);
+}
+
+void expose_kept(Exposition& out, const config::Retention& retention, const messages::StorageStats& stats) {
+  out.metric("pssp_dead_letter_bytes", "Size of the dead letters that wait.").sample(stats.dead_letter_bytes);
+  out.metric("pssp_dead_letters_given_up_total", "Dead letters that their age or a limit removed.")
+      .sample(stats.dead_letters_given_up);
+  out.metric("pssp_retained_values", "Topics that have a retained value.").sample(stats.retained_values);
+  out.metric("pssp_retained_bytes", "Size of the retained values.").sample(stats.retained_bytes);
+  out.metric("pssp_retained_limit_bytes", "retention.retained_max_bytes.")
+      .sample(retention.retained_max_bytes);
+  out.metric("pssp_erasures_pending", "Erasures whose bytes may still be in a file.")
+      .sample(stats.erasures_pending);
+}
+
+void expose_upkeep(Exposition& out, const config::Config& config, const messages::StorageStats& stats) {
+  out.metric("pssp_backup_last_success_time_seconds", "When the last good backup ended, in Unix time, or 0.")
+      .sample(stats.last_backup_unix_ms / 1000);
+  out.metric("pssp_backup_interval_seconds", "backups.interval_seconds, or 0.")
+      .sample(config.backups.interval.count());
+  out.metric("pssp_backups_failed_total", "Backups that failed, or that lack damaged messages.")
+      .sample(stats.backups_failed);
+  out.metric("pssp_certificate_expiry_time_seconds",
+             "When a TLS listener's certificate expires, in Unix time.");
+  for (size_t i = 0; i < config.listeners.size(); ++i) {
+    const config::Listener& listener = config.listeners[i];
+    if (listener.security == config::Security::tls)
+      out.sample(listener.certificate_expires_unix_seconds, {{"listener", concat(i + 1)}});
+  }
 }
 
 // A group may have a filter for each device, so its filters are added up: no label follows the fleet's size.
@@ -206,6 +238,7 @@ void expose_groups(Exposition& out, const std::vector<messages::GroupStats>& cur
     uint64_t members = 0;
     uint64_t inflight = 0;
     uint64_t backlog = 0;
+    uint64_t dead_letters = 0;
     uint64_t oldest_age_ms = 0;
   };
   const uint64_t now_ms = unix_milliseconds();
@@ -215,6 +248,7 @@ void expose_groups(Exposition& out, const std::vector<messages::GroupStats>& cur
     sums.members += cursor.members;
     sums.inflight += cursor.inflight;
     sums.backlog += cursor.backlog;
+    sums.dead_letters += cursor.dead_letters;
     if (cursor.oldest_unacked_unix_ms != 0 && cursor.oldest_unacked_unix_ms < now_ms) {
       sums.oldest_age_ms = std::max(sums.oldest_age_ms, now_ms - cursor.oldest_unacked_unix_ms);
     }
@@ -226,6 +260,8 @@ void expose_groups(Exposition& out, const std::vector<messages::GroupStats>& cur
   per_group("pssp_group_members", "Subscriptions in a group.", &Sums::members);
   per_group("pssp_group_inflight_messages", "Deliveries that a group has not yet answered.", &Sums::inflight);
   per_group("pssp_group_backlog_messages", "Messages that a group has not acknowledged.", &Sums::backlog);
+  per_group("pssp_group_dead_letters", "Dead letters that wait to be retried or dropped.",
+            &Sums::dead_letters);
   per_group("pssp_group_oldest_unacked_age_seconds", "Age of a group's oldest unacknowledged message, or 0.",
             [](const Sums& sums) { return as_seconds(sums.oldest_age_ms * 1000); });
 }
@@ -239,6 +275,8 @@ std::string render_metrics(const config::Config& config, const ControlFigures& f
   expose_connections(out, config, figures, endings, cores);
   expose_cores(out, cores.states());
   expose_storage(out, config, storage);
+  expose_kept(out, config.retention, storage.stats());
+  expose_upkeep(out, config, storage.stats());
   expose_groups(out, storage.stats().groups);
   return out.take();
 }

@@ -106,6 +106,69 @@ TEST_CASE("defaults make room for what is set") {
   CHECK(config.group("g").max_processing == 7200s);
 }
 
+TEST_CASE("sizes and times take units, and the first retention rule that matches applies") {
+  const Config config = Folder()
+                            .load_text(kMinimal + R"(
+    [retention]
+    max_bytes = "20 GiB"
+    max_age_seconds = "1d"
+    retained_max_bytes = "1MB"
+    [[retention.rules]]
+    filter = "d/+/state"
+    keep_last = true
+    [[retention.rules]]
+    filter = "d/#"
+    max_age_seconds = "30d"
+    [[rate_limits]]
+    bytes_per_second = "64kB"
+    [limits]
+    sessions_per_principal = 3
+    [mqtt]
+    max_inflight = 4
+    [push]
+    grace_milliseconds = "1.5s"
+    claim_seconds = "2m"
+  )")
+                            .config;
+  const Retention& retention = config.retention;
+  CHECK(retention.max_bytes == 20'480 * kMiB);
+  CHECK(retention.dead_letter_max_bytes == 2048 * kMiB);
+  CHECK(retention.retained_max_bytes == 1'000'000);
+  CHECK(retention.rule_for("d/1/state")->keep_last);
+  CHECK(retention.max_age_of("d/1/state") == 24h);
+  CHECK(retention.max_age_of("d/1/audio") == 720h);
+  CHECK(retention.max_age_of("other") == 24h);
+  CHECK(retention.longest_age() == 720h);
+  CHECK(config.rate_limits.at(0).bytes_per_second == 64'000);
+  CHECK(config.limits.sessions_per_principal == 3);
+  CHECK(config.mqtt.max_inflight == 4);
+  CHECK(config.push.grace == 1500ms);
+  CHECK(config.push.claim == 120s);
+}
+
+TEST_CASE("an entry with a star for the device's level loads as it is written") {
+  const auto [config, warnings] = Folder().load_text(kWithManagement + kServiceEntry + R"(
+    enabled = true
+    permissions = ["principal.provision", "principal.delete"]
+    principal_kinds = ["device"]
+    client_id_patterns = ["ox-device-*"]
+    username_patterns = ["device-*"]
+    allowed_delivery_modes = ["broadcast"]
+    allowed_share_groups = []
+    publish_topic_patterns = [
+      "/api/devices/*/heartbeat",
+      "/api/devices/*/audio/chunks",
+    ]
+    subscribe_topic_patterns = ["/api/devices/*/commands"]
+  )");
+  CHECK(warnings.empty());
+  const Service& web = config.management->allowed_services.at(0);
+  CHECK(web.permissions == Strings{"principal.provision", "principal.delete"});
+  CHECK(web.publish_topic_patterns == Strings{"/api/devices/*/heartbeat", "/api/devices/*/audio/chunks"});
+  CHECK(web.subscribe_topic_patterns == Strings{"/api/devices/*/commands"});
+  CHECK_FALSE(web.allows_narrowable);
+}
+
 TEST_CASE("the example configuration loads once its keys are filled in") {
   std::string text = read_file("deploy/pssp.aes-only.example.toml", kMiB);
   const Folder folder;
@@ -123,13 +186,14 @@ TEST_CASE("the example configuration loads once its keys are filled in") {
   const Service& web = config.management->allowed_services.at(0);
   CHECK(web.service_id == "oxrecorder-webservice");
   CHECK(text_of(web.ed25519_public_key) == kServiceKey);
-  CHECK(web.permissions == Strings{"principal.provision", "principal.delete"});
+  CHECK(web.permissions == Strings{"principal.provision", "principal.delete", "message.erase"});
   CHECK(web.principal_kinds == std::vector{auth::Kind::device});
   CHECK(web.client_id_patterns == Strings{"ox-device-*"});
   CHECK(web.username_patterns == Strings{"device-*"});
   CHECK(std::tie(web.allows_broadcast, web.allows_shared) == std::tuple(true, false));
-  CHECK(web.publish_topic_patterns == Strings{"/api/devices/*/heartbeat", "/api/devices/*/audio/chunks"});
-  CHECK(web.subscribe_topic_patterns == Strings{"/api/devices/*/commands"});
+  CHECK(web.publish_topic_patterns ==
+        Strings{"/api/devices/{id}/heartbeat", "/api/devices/{id}/audio/chunks"});
+  CHECK(web.subscribe_topic_patterns == Strings{"/api/devices/{id}/commands"});
   CHECK(config.management->allowed_services.at(1).allowed_share_groups == Strings{"audio-workers"});
 }
 

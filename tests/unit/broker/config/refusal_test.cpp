@@ -71,6 +71,57 @@ TEST_CASE("settings that contradict each other are refused") {
                 "pssp.toml:7: retention.max_bytes: ", "raise it to 33554432");
 }
 
+TEST_CASE("a key without its unit, or with another, is answered with the right one") {
+  for (const char* key : {"max_age", "max_age_days", "MAX_AGE"})
+    check_refused(concat(kMinimal, "[retention]\n", key, " = '7d'"),
+                  "pssp.toml:7: ", "mean max_age_seconds?");
+  check_refused(kMinimal + "[retention]\nmax_size = '1GiB'", "pssp.toml:7: ", "mean max_bytes?");
+}
+
+TEST_CASE("a size or a time with a wrong unit is refused") {
+  const auto check = [](const std::string& line, const std::string& advice) {
+    check_refused(concat(kMinimal, "[retention]\n", line), "pssp.toml:7: retention.", advice);
+  };
+  check("max_bytes = '7d'", "such as \"64KiB\"");
+  check("max_bytes = '10G'", "GiB");
+  check("max_bytes = '1MiB'", "from 16MiB to");
+  check("max_bytes = 1.5e10", "whole number of bytes");
+  check("max_age_seconds = '3600'", "without quotes");
+  check("max_age_seconds = '1500ms'", "a multiple of 1s");
+  check("max_age_seconds = '0s'", "from 1s to");
+}
+
+TEST_CASE("a retention rule that can never match is refused") {
+  const auto rule = [](const std::string& filter) {
+    return concat("[[retention.rules]]\nfilter = '", filter, "'\n");
+  };
+  check_refused(kMinimal + rule("a/#/b"), "pssp.toml:7: retention.rules.filter: ", "only as the last");
+  check_refused(kMinimal + rule("$SYS/#"), "pssp.toml:7: ", "can never match");
+  check_refused(kMinimal + rule("x") + rule("a/#") + rule("a/+/b"), "pssp.toml:11: ", "since rule 2 takes");
+  check_refused(kMinimal + "[[retention.rules]]\nkeep_last = true", "pssp.toml:6: ", "filter: is required");
+  CHECK(Folder().refusal(kMinimal + rule("a/+/b") + rule("#") + rule("$presence/+")) == "accepted");
+  CHECK(Folder().load_text(kMinimal + rule("a/*/b")).warnings.at(0).find("write +") != std::string::npos);
+}
+
+TEST_CASE("listeners whose addresses overlap are refused") {
+  for (const char* bind : {"0.0.0.0:6688", "[::ffff:127.0.0.1]:6688"})
+    check_refused(concat(kMinimal, "[metrics]\nbind = '", bind, '\''),
+                  "pssp.toml:7: ", "overlaps 127.0.0.1:6688");
+  check_refused(replaced(kMinimal, "127.0.0.1", "[::]") + "[metrics]\nbind = '[::1]:6688'",
+                "pssp.toml:7: ", "overlaps");
+  for (const char* bind : {"0.0.0.0:6689", "127.0.0.2:6688", "[::1]:6688"})
+    CHECK(Folder().refusal(concat(kMinimal, "[metrics]\nbind = '", bind, '\'')) == "accepted");
+}
+
+TEST_CASE("MQTT, {id} and scheduled backups are refused without what they need") {
+  check_refused(kMinimal + "protocol = 'mqtt'", "pssp.toml:6: listeners.protocol: ", "security = \"tls\"");
+  check_refused(kMinimal + "[backups]\ninterval_seconds = '1d'", "pssp.toml:7: ", "storage.backup_directory");
+  check_refused(kMinimal + "[backups]\nkeep = 3", "pssp.toml:7: ", "needs interval_seconds");
+  check_service_refused("publish_topic_patterns", R"(["a/d-{id}"])", "whole level");
+  check_service_refused("client_id_patterns", "['a-*', '*-*']\npublish_topic_patterns = ['a/{id}']",
+                        "entry 2 must have exactly one *");
+}
+
 TEST_CASE("what is required is named") {
   check_refused("", "pssp.toml: listeners: ", "required");
   check_refused(kMinimal.substr(kMinimal.find("[[")), "pssp.toml: storage.sqlite_path: ", "required");

@@ -7,6 +7,7 @@ unit_tests += {
       'allowances_test.cpp',
       'deadlines_test.cpp',
       'login_test.cpp',
+      'principal_histories_test.cpp',
       'request_test.cpp',
       'rig.cpp',
     ),

@@ -118,6 +118,26 @@ TEST_CASE("a grant's filter must be within a pattern itself") {
   CHECK(refusal(service, request).code.empty());
 }
 
+TEST_CASE("{id} is what the star matched in the first client ID pattern that fits") {
+  config::Service service = web_service();
+  service.client_id_patterns = {"ox-device-*-eu", "ox-device-*"};
+  service.publish_topic_patterns = {"/api/devices/{id}/heartbeat"};
+  CHECK(refusal(service, provision()).code.empty());
+  CHECK(refusal(service, provision(R"({"clientId": "ox-device-1-eu"})")).code.empty());
+  CHECK(refusal(service, provision(R"({"clientId": "ox-device-11"})")).message.starts_with("publishTopics"));
+}
+
+TEST_CASE("an erasure may be narrower than a pattern, but never wider") {
+  config::Service service = web_service();
+  service.publish_topic_patterns = {"own/{id}/{id}", "+/all", "one/*"};
+  for (const char* filter : {"own/7/7", "+/all", "a/all", "one/a", "/api/devices/1/commands"})
+    CHECK_MESSAGE(!check_erasable(service, filter), std::string(filter));
+  for (const char* filter : {"own/7/8", "own/+/+", "$dead/all", "one/+", "one/#", "#", "one"})
+    CHECK_MESSAGE(check_erasable(service, filter), std::string(filter));
+  CHECK_FALSE(check_erasable_for(service, "ox-device-7", "own/7/7"));
+  CHECK(check_erasable_for(service, "ox-device-7", "own/8/8"));
+}
+
 TEST_CASE("an administrator is never within an entry, whether requested or stored") {
   config::Service service = web_service();
   service.principal_kinds.push_back(auth::Kind::administrator);
