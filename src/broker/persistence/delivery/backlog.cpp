@@ -14,12 +14,6 @@ Posting Backlog::Queue::pop() {
   return posting;
 }
 
-void Backlog::Queue::erase(Offset first, Offset end) {
-  items_.erase(items_.begin(), items_.begin() + std::exchange(first_, 0));
-  std::erase_if(items_,
-                [=](const Posting& posting) { return posting.offset >= first && posting.offset < end; });
-}
-
 Backlog::Backlog(Feed& feed, const store::Progress& progress)
     : feed_(feed),
       scanned_to_(progress.next),
@@ -286,7 +280,8 @@ void Backlog::take_back(Offset offset, Blame blame, std::optional<Instant> delay
 
   const bool is_charged = blame != Blame::none && blame != Blame::suspected;
   if (is_charged && entry.failed_attempts < UINT16_MAX) ++entry.failed_attempts;
-  if (blame == Blame::refused) entry.suspicion = store::Suspicion::none;
+  entry.is_rejected = blame == Blame::rejected;
+  if (blame == Blame::refused || blame == Blame::rejected) entry.suspicion = store::Suspicion::none;
   if (blame == Blame::failed_alone) entry.suspicion = store::Suspicion::failed_alone;
   if (blame == Blame::suspected || blame == Blame::guessed) entry.suspicion = store::Suspicion::unproven;
   if (Lane* lane = find_lane(entry.posting.topic)) --lane->in_flight;
@@ -306,6 +301,24 @@ bool Backlog::write_off(Offset offset) {
   return true;
 }
 
+void Backlog::list_sent_through(Offset offset, Budget& budget) {
+  if (offset >= sent_before_) return;
+  while ((!ahead_.empty() || read_ahead(budget)) && ahead_.front().offset <= offset) {
+    const Posting posting = ahead_.pop();
+    requeue(unsettled_[posting.offset] = {posting, State::waiting, true});
+  }
+}
+
+std::vector<Posting> Backlog::find_erased(Budget& budget) const {
+  std::vector<Posting> erased;
+  for (const auto& [offset, entry] : unsettled_) {
+    if (entry.state != State::leftover && feed_.lifetimes().is_erased(entry.posting))
+      erased.push_back(entry.posting);
+  }
+  budget.spend(std::ssize(unsettled_) / 2);
+  return erased;
+}
+
 void Backlog::wake(Instant now, Budget& budget) {
   while (next_wake() <= now && !budget.is_spent()) {
     requeue(unsettled_.at(delayed_.extract(delayed_.begin()).value().second));
@@ -315,9 +328,10 @@ void Backlog::wake(Instant now, Budget& budget) {
 
 // Puts an entry that is not in flight where it belongs: among the dead, the delayed or the waiting.
 void Backlog::requeue(Entry& entry, std::optional<Instant> delayed_until) {
-  const bool is_dead = max_attempts_ != 0 && entry.failed_attempts >= max_attempts_ &&
-                       entry.suspicion != store::Suspicion::unproven &&
-                       !feed_.is_dead_letter(entry.posting.topic);
+  const bool is_out_of_attempts = max_attempts_ != 0 && entry.failed_attempts >= max_attempts_ &&
+                                  entry.suspicion != store::Suspicion::unproven;
+  const bool is_dead =
+      (is_out_of_attempts || entry.is_rejected) && !feed_.is_dead_letter(entry.posting.topic);
   entry.state = is_dead ? State::dead : delayed_until ? State::delayed : State::waiting;
   entry.delayed_until = delayed_until.value_or(Instant());
   Lane* lane = find_lane(entry.posting.topic);
@@ -363,14 +377,20 @@ void Backlog::remove(Entries::iterator entry) {
 void Backlog::note_settled(const Posting& posting) {
   all_owed_from_ = std::max(all_owed_from_, posting.offset + 1);
   if (posting.offset >= measured_to_) return;
-  --measured_.messages;
-  measured_.bytes -= posting.bytes;
+  if (tally_epoch_ != feed_.lifetimes().epoch()) {
+    drop_count();
+  } else if (tally_.is_lasting()) {
+    tally_.remove_lasting({1, posting.bytes});
+  } else {
+    tally_.remove(item_of(posting));
+  }
 }
 
 bool Backlog::owes(const Posting& posting) const {
-  if (feed_.is_forfeited(posting.offset)) return false;
-  if (posting.offset >= frontier()) return true;
+  // An entry comes first, since a dead letter may be retried from a stretch that the cursor has forfeited.
   if (const Entry* entry = find(posting.offset)) return entry->state != State::leftover;
+  if (feed_.is_forfeited(posting.offset) || feed_.is_withdrawn(posting.offset)) return false;
+  if (posting.offset >= frontier()) return true;
   const auto lane = lanes_.find(posting.topic);
   return lane != lanes_.end() && lane->second.next().has_value() && posting.offset >= lane->second.next();
 }
@@ -387,75 +407,75 @@ Offset Backlog::frontier() const {
 Offset Backlog::floor() const {
   const auto owed = std::find_if(unsettled_.begin(), unsettled_.end(),
                                  [](const auto& entry) { return entry.second.state != State::leftover; });
-  Offset floor = owed == unsettled_.end() ? frontier() : owed->first;
+  Offset floor = std::min(frontier(), owed == unsettled_.end() ? UINT64_MAX : owed->first);
   for (const auto& [topic, lane] : lanes_) {
     if (lane.next().has_value()) floor = std::min(floor, *lane.next());
   }
   return floor;
 }
 
-bool Backlog::measure(Budget& budget, uint64_t enough_bytes) {
-  constexpr size_t kStep = 8192;
-  // Without a queued lane, all that is owed behind the scan is in memory.
-  const Offset known_to = read_to();
-  if (measured_to_ < known_to && !has_queued_lane()) {
-    measured_ = {};
-    for (const auto& [offset, entry] : unsettled_) {
-      if (entry.state != State::leftover) measured_.add(entry.posting);
-    }
-    for (const Posting& posting : ahead_.view()) measured_.add(posting);
-    measured_to_ = known_to;
-  }
-  measured_to_ = std::max(measured_to_, floor());
-
-  std::vector<Posting> postings;
-  while (measured_to_ < feed_.end() && measured_.bytes <= enough_bytes && !budget.is_spent()) {
-    postings.clear();
-    measured_to_ = feed_.scan(std::nullopt, measured_to_, kStep, postings, budget);
-    for (const Posting& posting : postings) {
-      if (owes(posting)) measured_.add(posting);
-    }
-  }
-  return measured_to_ == feed_.end();
-}
-
-std::optional<Offset> Backlog::oldest(Budget& budget) {
-  advance_lanes(budget);
-  std::vector<Posting> found;
-  for (Offset from = floor(); from < feed_.end() && !budget.is_spent();) {
-    const bool is_at_frontier = from >= frontier();
-    found.clear();
-    from = feed_.scan(std::nullopt, from, 1, found, budget);
-    if (!found.empty() && owes(found.front())) return found.front().offset;
-    // The next call need not search this stretch again.
-    if (is_at_frontier && found.empty() && ahead_.empty() && !reads_arrivals()) scanned_to_ = from;
-  }
-  return std::nullopt;
-}
-
-void Backlog::forget(Offset first, Offset end, Amount owed) {
+void Backlog::forget(OffsetRange range, Offset empty_from, std::optional<Amount> owed) {
   fall_back_to_log();
-  const bool was_counted = measured_to_ >= end;
-  const Amount remaining{measured_.messages - owed.messages, measured_.bytes - owed.bytes};
+  const Offset end = range.end;
+  // The count goes on only if the range can simply be taken off it.
+  const Offset still_measured_to = owed && measured_to_ >= end && tally_.is_lasting() ? measured_to_ : 0;
+  measured_to_ = 0;
 
   std::vector<Offset> gone;
-  for (auto entry = unsettled_.lower_bound(first); entry != unsettled_.end() && entry->first < end; ++entry) {
+  for (auto entry = unsettled_.lower_bound(range.first); entry != unsettled_.end() && entry->first < end;
+       ++entry) {
     gone.push_back(entry->first);
   }
   for (const Offset offset : gone) write_off(offset);
-  ahead_.erase(first, end);
+  const OffsetRange passed{empty_from, end};
+  ahead_.erase(passed.first, end);
   for (auto& [topic, lane] : lanes_) {
-    lane.read_ahead.erase(first, end);
-    if (lane.unread_from && lane.unread_from >= first && lane.unread_from < end) lane.unread_from = end;
+    lane.read_ahead.erase(passed.first, end);
+    if (lane.unread_from && passed.holds(*lane.unread_from)) lane.unread_from = end;
   }
-  if (!is_following_ && scanned_to_ >= first && scanned_to_ < end) scanned_to_ = end;
-  // A lane speaks only for what is behind the frontier.
+  if (!is_following_ && passed.holds(scanned_to_)) scanned_to_ = end;
+  trim_lanes();
+
+  measured_to_ = still_measured_to;
+  if (measured_to_ == 0) {
+    drop_count();
+  } else {
+    tally_.remove_lasting(*owed);
+  }
+}
+
+void Backlog::forget_withdrawn() {
+  fall_back_to_log();
+  drop_count();
+  const auto is_withdrawn = [this](const Posting& posting) { return feed_.is_withdrawn(posting.offset); };
+  std::vector<Offset> gone;
+  for (const auto& [offset, entry] : unsettled_) {
+    if (is_withdrawn(entry.posting)) gone.push_back(offset);
+  }
+  for (const Offset offset : gone) write_off(offset);
+  ahead_.erase_if(is_withdrawn);
+  for (auto& [topic, lane] : lanes_) lane.read_ahead.erase_if(is_withdrawn);
+  trim_lanes();
+}
+
+// A lane speaks only for what is behind the frontier.
+void Backlog::trim_lanes() {
   for (auto& [topic, lane] : lanes_) {
     if (lane.unread_from >= frontier()) lane.unread_from.reset();
   }
+}
 
-  measured_ = was_counted ? remaining : Amount();
-  if (!was_counted) measured_to_ = 0;
+void Backlog::revive(const Posting& posting) {
+  all_owed_from_ = std::max(all_owed_from_, posting.offset + 1);
+  lapsed_before_ = std::min(lapsed_before_, posting.offset);
+  if (posting.offset < measured_to_) tally_.add(item_of(posting));
+  const auto [place, is_new] = unsettled_.try_emplace(posting.offset);
+  Entry& entry = place->second;
+  // An entry that is there already is a leftover, whose copy is still out.
+  entry = {posting, State::in_flight, true};
+  if (!is_new) return;
+  if (by_topic_) lanes_.try_emplace(posting.topic);
+  requeue(entry);
 }
 
 void Backlog::restart_at(Offset offset) {
@@ -470,8 +490,8 @@ void Backlog::restart_at(Offset offset) {
   dead_.clear();
   lanes_.clear();
   free_lanes_.clear();
-  measured_ = {};
-  measured_to_ = 0;
+  drop_count();
+  lapsed_before_ = 0;
 }
 
 }  // namespace pssp::delivery

@@ -9,19 +9,10 @@
 
 #include "broker/persistence/delivery/arrivals.h"
 #include "broker/persistence/delivery/feed.h"
+#include "broker/persistence/delivery/tally.h"
 #include "common/base/clock.h"
 
 namespace pssp::delivery {
-
-struct Amount {
-  uint64_t messages = 0;
-  uint64_t bytes = 0;
-
-  void add(const Posting& posting) {
-    ++messages;
-    bytes += posting.bytes;
-  }
-};
 
 // What one cursor is owed, and which of it may go out next. It knows nothing of members or sessions.
 // docs/delivery.md has a worked example.
@@ -50,6 +41,7 @@ class Backlog {
     failed_alone,  // Its member died or timed out while holding nothing else. It is charged an attempt.
     suspected,     // Its member died or timed out while holding others too. It is not charged.
     guessed,       // The same, but it is charged. That cannot make it a dead letter.
+    rejected,      // Its member refused it for good. It is dead at once.
   };
 
   struct Entry {
@@ -58,6 +50,7 @@ class Backlog {
     bool was_sent = false;
     uint16_t failed_attempts = 0;
     store::Suspicion suspicion = store::Suspicion::none;
+    bool is_rejected = false;
     Instant delayed_until;
   };
 
@@ -109,6 +102,12 @@ class Backlog {
   // Settles a message whatever its state. A copy that is in flight becomes a leftover.
   bool write_off(Offset offset);
 
+  // Makes waiting entries of what went out in an earlier run, up to and including `offset`. Not for by_topic.
+  void list_sent_through(Offset offset, Budget& budget);
+  // The entries that are still owed although an erasure covers them.
+  std::vector<Posting> find_erased(Budget& budget) const;
+  bool has_unsettled() const { return !unsettled_.empty(); }
+
   // When the first delay ends.
   Instant next_wake() const { return delayed_.empty() ? kNever : delayed_.begin()->first; }
   void wake(Instant now, Budget& budget);
@@ -125,17 +124,24 @@ class Backlog {
   // No message before this offset is owed.
   Offset floor() const;
 
-  // Counts more of what is owed, carrying on from the call before. Returns whether measured() is now all of
-  // it.
+  // Counts more of what is owed and has not lapsed, carrying on from the call before. Returns whether
+  // measured() is now all of it.
   bool measure(Budget& budget, uint64_t enough_bytes = UINT64_MAX);
-  Amount measured() const { return measured_; }
-  // Null if nothing is owed, or nothing was found within the budget.
+  Amount measured() const { return tally_.amount(); }
+  // The lapsed messages that it passed on the way, and that the cursor has yet to put in a gap.
+  uint64_t measured_losses() const { return tally_.losses(); }
+  // Of what measure() counts. Null if there is nothing, or nothing was found within the budget.
   std::optional<Offset> oldest(Budget& budget);
 
   // ---- Changes from outside
 
-  // Retention removed the messages in [first, end), of which `owed` were owed.
-  void forget(Offset first, Offset end, Amount owed);
+  // The messages in `range` are no longer owed. `owed` is how much of them was, if that is known. The stretch
+  // from `empty_from` up to the range has nothing more to be read.
+  void forget(OffsetRange range, Offset empty_from, std::optional<Amount> owed);
+  // The feed has begun to leave out the messages that are being withdrawn.
+  void forget_withdrawn();
+  // A settled message is owed again, with no attempts against it.
+  void revive(const Posting& posting);
   // Owes everything from `offset`, and nothing else. The copies in flight are no longer known.
   void restart_at(Offset offset);
 
@@ -153,7 +159,14 @@ class Backlog {
     const Posting& front() const { return items_[first_]; }
     std::span<const Posting> view() const { return std::span(items_).subspan(first_); }
     Posting pop();
-    void erase(Offset first, Offset end);
+    void erase(Offset first, Offset end) {
+      erase_if([=](const Posting& posting) { return posting.offset >= first && posting.offset < end; });
+    }
+    template <typename Predicate>
+    void erase_if(Predicate predicate) {
+      items_.erase(items_.begin(), items_.begin() + std::exchange(first_, 0));
+      std::erase_if(items_, predicate);
+    }
     // For filling an empty queue.
     std::vector<Posting>& storage() { return items_; }
 
@@ -203,6 +216,14 @@ class Backlog {
   void remove(Entries::iterator entry);
   void note_settled(const Posting& posting);
 
+  void trim_lanes();
+
+  Tally::Item item_of(const Posting& posting) const;
+  void begin_count();
+  void drop_count();
+  void count_from_memory(Offset known_to, Budget& budget);
+  void count_from_log(Budget& budget);
+
   Feed& feed_;
   bool by_topic_ = false;
   uint32_t max_attempts_ = 0;
@@ -226,8 +247,11 @@ class Backlog {
   absl::flat_hash_map<TopicId, Lane> lanes_;
   std::vector<TopicId> free_lanes_;  // Lanes that may let their next message out.
 
-  Amount measured_;  // What is owed before measured_to_.
+  Tally tally_;  // What is owed before measured_to_.
   Offset measured_to_ = 0;
+  bool is_counting_ = false;  // The last measure() ran out of budget.
+  uint32_t tally_epoch_ = 0;  // Lifetimes::epoch() when the count was begun.
+  Offset lapsed_before_ = 0;  // Whatever is owed before this has lapsed.
 };
 
 }  // namespace pssp::delivery

@@ -23,7 +23,7 @@ Cursor::Cursor(store::Store& store, store::SavedCursor saved, Kind kind)
       id_(saved.id),
       key_(std::move(saved.key)),
       kind_(kind),
-      feed_(store, id_, key_.filter, std::move(saved.progress.forfeited)),
+      feed_(store, id_, key_.filter, std::move(saved.progress.forfeited), saved.progress.placed_unix_ms),
       backlog_(feed_, saved.progress),
       untold_gap_(saved.progress.gap) {}
 
@@ -33,16 +33,11 @@ size_t Cursor::inflight() const {
   return count;
 }
 
-store::Gap Cursor::gap() const {
-  store::Gap gap = untold_gap_;
-  for (const Subscription* member : members_) gap.add(member->unconfirmed_gap());
-  return gap;
-}
-
 store::SavedCursor Cursor::snapshot() const {
   store::SavedCursor saved{id_, key_, idle_since_unix_ms, backlog_.progress()};
   saved.progress.gap = gap();
   saved.progress.forfeited = feed_.forfeited();
+  saved.progress.placed_unix_ms = feed_.placed_unix_ms();
   return saved;
 }
 
@@ -60,6 +55,46 @@ void Cursor::set_policy(config::Group policy) {
   group_->policy = std::move(policy);
 }
 
+void Cursor::set_not_before(uint64_t unix_ms) {
+  not_before_unix_ms_ = unix_ms;
+  may_owe_early_messages_ = unix_ms != 0;
+  if (group_) group_->may_have_latecomers = true;
+  pass_early_messages();
+}
+
+// Stored times never fall, so the early messages are those before one offset. Until the log has reached that
+// time, each new message is early too. Returns whether the cursor was owed any part of that stretch.
+bool Cursor::pass_early_messages() {
+  if (!may_owe_early_messages_) return false;
+  const Offset start = feed_.find_time(not_before_unix_ms_);
+  may_owe_early_messages_ = start == feed_.end();
+  if (backlog_.floor() >= start) return false;
+  backlog_.forget({0, start}, 0, std::nullopt);
+  return true;
+}
+
+void Cursor::review_latecomers(Instant now, Budget& budget) {
+  if (!group_ || !group_->may_have_latecomers) return;
+  group_->may_have_latecomers = false;
+  std::optional<Offset> floor;
+  for (Subscription* member : members_) {
+    bool must_wait = false;
+    if (member->not_before_unix_ms > not_before_unix_ms_) {
+      if (!floor) {
+        backlog_.peek(budget);  // It takes the frontier past what does not match.
+        floor = backlog_.floor();
+      }
+      const Offset start = feed_.find_time(member->not_before_unix_ms);
+      must_wait = start == feed_.end() || *floor < start;
+      budget.spend(store::cost::kCursorVisit);
+    }
+    group_->may_have_latecomers |= must_wait;
+    if (must_wait == member->is_latecomer) continue;
+    member->is_latecomer = must_wait;
+    update(*member, now);
+  }
+}
+
 Subscription* Cursor::find_member(int64_t principal, std::string_view worker_id) const {
   // A broadcast cursor belongs to one principal and worker.
   if (!group_) return members_.empty() ? nullptr : members_.front();
@@ -71,7 +106,8 @@ void Cursor::join(Subscription& member) {
   member.member_index = members_.size();
   member.member_number = ++last_member_number_;
   members_.push_back(&member);
-  if (!group_) return;
+  if (!group_) return set_not_before(member.not_before_unix_ms);
+  group_->may_have_latecomers |= member.not_before_unix_ms != 0;
   group_->by_worker[{member.session.principal->id, member.worker_id}] = &member;
   group_->by_number[member.member_number] = &member;
 }
@@ -81,11 +117,12 @@ void Cursor::update(Subscription& member, Instant now) {
   if (TopicOwners* topics = owners()) topics->update(member, now);
 }
 
-void Cursor::leave(Subscription& member, bool lost, Instant now) {
+void Cursor::leave(Subscription& member, std::optional<FailureReason> failure, Instant now) {
   const size_t deliveries_out = member.outstanding().size();
   for (size_t i = 0; i < deliveries_out; ++i) {
     take_back(member.remove_first(0, UINT64_MAX, now).value(),
-              lost ? blame_for_silence(deliveries_out, i == 0) : Blame::none, now);
+              failure ? blame_for_silence(deliveries_out, i == 0) : Blame::none,
+              {failure.value_or(FailureReason::unknown)}, now);
   }
   untold_gap_.add(member.unconfirmed_gap());
   if (TopicOwners* topics = owners()) topics->remove(member, now);
@@ -106,9 +143,11 @@ Blame Cursor::blame_for_silence(size_t deliveries_out, bool is_oldest) const {
   return is_oldest ? Blame::guessed : Blame::none;
 }
 
-void Cursor::take_back(const Subscription::Outstanding& delivery, Blame blame, Instant now,
-                       std::optional<Instant> delayed_until) {
+void Cursor::take_back(const Subscription::Outstanding& delivery, Blame blame, LastFailure failure,
+                       Instant now, std::optional<Instant> delayed_until) {
   backlog_.take_back(delivery.offset, blame, delayed_until);
+  if (blame != Blame::none && backlog_.dead().contains(delivery.offset))
+    group_->last_failures[delivery.offset] = std::move(failure);
   if (TopicOwners* topics = owners()) topics->note_answer(delivery.topic, now);
 }
 
@@ -136,13 +175,31 @@ uint64_t Cursor::acknowledge(Subscription& member, const messages::Ack& ack, Ins
   return settled;
 }
 
-void Cursor::refuse(Subscription& member, const messages::Nack& nack, Instant now) {
+bool Cursor::refuse(Subscription& member, const messages::Nack& nack, Instant now) {
   const auto delivery = member.remove_first(nack.delivery_id, nack.delivery_id + 1, now);
-  if (!delivery) return;
-  const std::chrono::milliseconds delay(std::min(nack.delay_ms, wire::kMaxNackDelayMs));
-  take_back(*delivery, nack.attempted ? Blame::refused : Blame::none, now,
-            nack.delay_ms == 0 ? std::nullopt : std::optional(now + delay));
+  if (!delivery) return false;
+  std::string detail = nack.reason ? *nack.reason : "";
+  if (!nack.is_final) {
+    const std::chrono::milliseconds delay(std::min(nack.delay_ms, wire::kMaxNackDelayMs));
+    take_back(*delivery, nack.attempted ? Blame::refused : Blame::none,
+              {FailureReason::refused, std::move(detail)}, now,
+              nack.delay_ms == 0 ? std::nullopt : std::optional(now + delay));
+  } else if (group_ && !feed_.is_dead_letter(delivery->topic)) {
+    take_back(*delivery, Blame::rejected, {FailureReason::rejected, std::move(detail)}, now);
+  } else {
+    backlog_.settle(delivery->offset);
+    if (TopicOwners* topics = owners()) topics->note_answer(delivery->topic, now);
+  }
   update(member, now);
+  return true;
+}
+
+// A cursor that was loaded has no entry for a window that was simply out. It gets them here, up to `offset`.
+bool Cursor::settle_unsent(Offset offset) {
+  Budget unlimited = Budget::unlimited();
+  if (!group_) backlog_.list_sent_through(offset, unlimited);
+  const Backlog::Entry* entry = backlog_.find(offset);
+  return entry != nullptr && entry->state != Backlog::State::in_flight && backlog_.write_off(offset);
 }
 
 size_t Cursor::time_out(Subscription& member, Instant now) {
@@ -163,7 +220,8 @@ size_t Cursor::time_out(Subscription& member, Instant now) {
     const Subscription::Outstanding delivery = member.remove_first(id, id + 1, now).value();
     member.remember_late(id, delivery.offset);
     const bool may_be_cause = is_hung || id == oldest_id;
-    take_back(delivery, may_be_cause ? blame_for_silence(deliveries_out, id == oldest_id) : Blame::none, now);
+    take_back(delivery, may_be_cause ? blame_for_silence(deliveries_out, id == oldest_id) : Blame::none,
+              {FailureReason::timeout}, now);
   }
   if (TopicOwners* topics = owners()) topics->disown(oldest.topic);
   update(member, now);
@@ -181,8 +239,10 @@ void Cursor::end_delays(Instant now, Budget& budget) {
 
 bool Cursor::dispatch(const Sending& sending, Budget& budget) {
   TopicOwners* topics = owners();
-  bool changed = false;
-  tell_gap(sending);
+  bool changed = pass_early_messages();
+  changed |= write_off_erased(sending.stats, budget);
+  review_latecomers(sending.now, budget);
+  const Offset end_offset = group_ ? UINT64_MAX : members_.front()->end_offset;
   while (!budget.is_spent()) {
     Subscription* idle_member = find_member_for_suspect(sending);
     if (idle_member == nullptr && !rotation_.has_room(sending.gates)) break;
@@ -191,34 +251,68 @@ bool Cursor::dispatch(const Sending& sending, Budget& budget) {
     if (entry == nullptr && !has_released) break;
     budget.spend(store::cost::kDelivery);
     if (entry == nullptr) continue;
-    const Posting posting = entry->posting;
-    if (posting.has_expired(sending.unix_ms)) {
-      ++sending.stats.expired;
-      backlog_.discard_next();
-    } else if (const auto found = feed_.row_of(posting.offset, backlog_.upcoming(), budget);
-               !found.is_damaged) {
-      if (found.row == nullptr) break;  // It is being read, and the cursor is woken when it is there.
-      const store::RowPtr& row = *found.row;
-      const store::Record record = row->record(posting.offset);
-      const size_t payload_bytes = payload_bytes_of(record);
-      Subscription* member = idle_member != nullptr ? isolate(*idle_member, posting.topic, sending.now)
-                                                    : choose_member(*entry, payload_bytes, sending);
-      if (member == nullptr && backlog_.is_held(posting.topic)) continue;
-      if (member == nullptr) break;
-      tell_gap(sending);
-      // A QoS 1 delivery shares its row, and credit bounds how many wait. At QoS 0 the core has to encrypt or
-      // drop each at once, and nothing but the budget keeps this thread from outrunning it.
-      if (is_live()) budget.spend(0, posting.bytes);
-      send(sending, *member, *entry, row, record, payload_bytes);
-    } else {
-      ++sending.stats.lost_to_damage;
-      report_loss({1, posting.offset, true});
-      backlog_.discard_next();
+    const TopicId topic = entry->posting.topic;
+    if (entry->posting.offset >= end_offset) break;
+    if (send_or_skip(sending, *entry, idle_member, budget)) {
+      changed = true;
+    } else if (!backlog_.is_held(topic)) {
+      break;
     }
-    changed = true;
   }
-  tell_gap(sending);
+  // A visit that is cut short is followed by another, so a long run of losses makes one gap.
+  if (!budget.is_spent()) tell_gap(sending);
+  tell_end(sending, budget);
   return changed;
+}
+
+// `entry` is the one that was last peeked at. False if it has to wait, for a member or for its row.
+bool Cursor::send_or_skip(const Sending& sending, const Backlog::Entry& entry, Subscription* idle_member,
+                          Budget& budget) {
+  const Posting posting = entry.posting;
+  const auto skip_lapsed = [&](const Lapse& lapse) {
+    backlog_.discard_next();
+    note_lapse(posting.offset, lapse, sending.stats);
+    return true;
+  };
+  const std::optional<Lapse> lapse = feed_.lifetimes().lapse_of(posting);
+  if (lapse && !must_resend(posting)) return skip_lapsed(*lapse);
+
+  const store::RowCache::Lookup found = feed_.row_of(posting.offset, backlog_.upcoming(), budget);
+  if (found.is_damaged) {
+    backlog_.discard_next();
+    note_damage(posting.offset, sending.stats);
+    return true;
+  }
+  if (found.row == nullptr) return false;  // It is being read, and the cursor is woken when it is there.
+  const store::RowPtr& row = *found.row;
+  const store::Record record = row->record(posting.offset);
+  if (const std::optional<Lapse> erasure = feed_.erasure_of(record)) return skip_lapsed(*erasure);
+  if (!is_wanted(record)) {
+    backlog_.discard_next();
+    return true;
+  }
+
+  const size_t payload_bytes = payload_bytes_of(record);
+  Subscription* member = idle_member != nullptr ? isolate(*idle_member, posting.topic, sending.now)
+                                                : choose_member(entry, payload_bytes, sending);
+  if (member == nullptr) return false;
+  tell_gap(sending);
+  // A QoS 1 delivery shares its row, and credit bounds how many wait. At QoS 0 the core has to encrypt or
+  // drop each at once, and nothing but the budget keeps this thread from outrunning it.
+  if (is_live()) budget.spend(0, posting.bytes);
+  send(sending, *member, entry, row, record, payload_bytes);
+  return true;
+}
+
+bool Cursor::must_resend(const Posting& posting) const {
+  const Courier* courier = group_ ? nullptr : members_.front()->session.courier;
+  return courier != nullptr && !feed_.is_forbidden(posting) &&
+         courier->must_resend(*members_.front(), posting.offset);
+}
+
+bool Cursor::is_wanted(const store::Record& record) const {
+  Courier* courier = group_ ? nullptr : members_.front()->session.courier;
+  return courier == nullptr || courier->wants(*members_.front(), record);
 }
 
 void Cursor::send(const Sending& sending, Subscription& member, const Backlog::Entry& entry,
@@ -242,8 +336,12 @@ void Cursor::send(const Sending& sending, Subscription& member, const Backlog::E
       sending.scheduler.watch(member);
     }
   }
-  member.session.unsent_bytes += sending.outbox.deliver(member.session.recipient, member.id, delivery, row,
-                                                        sending.gates.least_delivery_cost());
+  Session& session = member.session;
+  const uint64_t least_cost = sending.gates.least_delivery_cost();
+  session.unsent_bytes +=
+      session.courier != nullptr
+          ? session.courier->carry(member, delivery, row, record, least_cost)
+          : sending.outbox.deliver(session.recipient, member.id, delivery, row, least_cost);
 }
 
 // Null unless a suspect waits and some member can try it alone.
@@ -277,31 +375,35 @@ Subscription* Cursor::choose_member(const Backlog::Entry& entry, size_t payload_
   return member;
 }
 
-void Cursor::tell_gap(const Sending& sending) {
-  if (untold_gap_.messages == 0) return;
-  const auto listener = std::find_if(members_.begin(), members_.end(), [&](Subscription* member) {
-    return member->phase == Subscription::Phase::receiving && sending.gates.admit(*member);
-  });
-  if (listener == members_.end()) return;
-  Subscription& member = **listener;
-  const store::Gap gap = std::exchange(untold_gap_, {});
-  using Reason = messages::Gap::Reason;
-  sending.outbox.send(member.session.recipient,
-                      messages::Gap{member.id, gap.is_damage ? Reason::damaged : Reason::retention,
-                                    gap.messages, gap.through});
-  if (!is_live()) member.note_gap(gap);
+// The end follows the first delivery of the last message, whether or not the window then has room.
+void Cursor::tell_end(const Sending& sending, Budget& budget) {
+  Subscription& member = *members_.front();
+  if (!member.awaits_end || !member.is_receiving() || !untold_gap_.empty()) return;
+  const Backlog::Entry* next = backlog_.peek(budget);
+  if ((next != nullptr ? next->posting.offset : backlog_.frontier()) < member.end_offset) return;
+  member.awaits_end = false;
+  sending.outbox.send(member.session.recipient, messages::UntilReached{member.id});
 }
 
-void Cursor::forfeit(OffsetRange range, Amount owed, const store::Gap& gap, Budget& budget) {
-  // If the cursor is owed nothing older, its frontier simply moves past the range.
-  const Offset first = feed_.forfeit(range, backlog_.floor(), budget);
-  backlog_.forget(first, range.end, owed);
-  feed_.forget_forfeits_before(backlog_.floor());
-  report_loss(gap);
+const LastFailure* Cursor::last_failure(Offset offset) const {
+  const auto found = group_->last_failures.find(offset);
+  return found == group_->last_failures.end() ? nullptr : &found->second;
 }
 
-void Cursor::move_to(Offset offset) {
+void Cursor::forget_failures() {
+  absl::erase_if(group_->last_failures,
+                 [this](const auto& each) { return !backlog_.dead().contains(each.first); });
+}
+
+void Cursor::revive(const Posting& posting) {
+  backlog_.revive(posting);
+  group_->may_have_latecomers = true;
+}
+
+void Cursor::move_to(Offset offset, uint64_t unix_ms) {
+  feed_.place(unix_ms);
   backlog_.restart_at(offset);
+  set_not_before(not_before_unix_ms_);
   untold_gap_ = {};
   for (Subscription* member : members_) {
     member->forget_offsets();

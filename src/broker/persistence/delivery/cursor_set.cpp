@@ -1,5 +1,7 @@
 #include "broker/persistence/delivery/cursor_set.h"
 
+#include <algorithm>
+
 namespace pssp::delivery {
 namespace {
 
@@ -10,16 +12,22 @@ constexpr size_t kSmallStateBytes = 512;
 
 CursorSet::CursorSet(store::Store& store, const Settings& settings, Now now)
     : store_(store), settings_(settings), last_id_(store.cursors.last_id()) {
+  // A cursor remembers under which age limits it was placed, so those come first.
+  store_.lifetimes.set_rules(settings_->retention);
+  store_.lifetimes.advance(now);
   store_.cursors.for_each([&](store::SavedCursor saved) {
     Cursor& cursor = add(std::move(saved), Cursor::Kind::durable);
+    if (cursor.is_group()) cursor.set_not_before(not_before_of_group(cursor.key()));
     if (cursor.is_group() || cursor.idle_since_unix_ms != 0) return;
     // It was in use when the broker stopped.
     cursor.idle_since_unix_ms = now.unix_ms();
     mark_unsaved(cursor);
   });
+  letters_.load();
 }
 
 void CursorSet::reconfigure() {
+  store_.lifetimes.set_rules(settings_->retention);
   for (Cursor* group : groups()) {
     group->set_policy(settings_->group(group->key().name));
     note_dead(*group);
@@ -50,9 +58,29 @@ size_t CursorSet::count_of_principal(int64_t principal) const {
   return found == count_by_principal_.end() ? 0 : found->second;
 }
 
+bool CursorSet::still_owes(store::CursorId id, Offset offset) {
+  Cursor* cursor = find(id);
+  if (cursor == nullptr) return false;
+  Backlog& backlog = cursor->backlog();
+  Budget unlimited = Budget::unlimited();
+  if (!cursor->is_group()) backlog.list_sent_through(offset, unlimited);
+  const Backlog::Entry* entry = backlog.find(offset);
+  if (entry == nullptr || entry->state == Backlog::State::leftover) return false;
+  return !cursor->feed().is_forbidden(entry->posting);
+}
+
+uint64_t CursorSet::not_before_of_group(const store::CursorKey& key) {
+  return store_.database.integer("SELECT min(not_before_ms) FROM grants WHERE share_group = ? AND filter = ?",
+                                 key.name, key.filter);
+}
+
+store::Progress CursorSet::starting_at(Offset next) const {
+  return {.next = next, .placed_unix_ms = store_.lifetimes.unix_ms()};
+}
+
 void CursorSet::create(store::Transaction& transaction, store::CursorKey key, Offset next,
                        uint64_t idle_since_unix_ms) {
-  store::SavedCursor saved{++last_id_, std::move(key), idle_since_unix_ms, {.next = next}};
+  store::SavedCursor saved{++last_id_, std::move(key), idle_since_unix_ms, starting_at(next)};
   write(transaction, saved);
   transaction.after_commit([this, saved = std::move(saved)] {
     earliest_start_ = std::min(earliest_start_, saved.progress.next);
@@ -64,19 +92,29 @@ void CursorSet::change(store::Transaction& transaction, Cursor& cursor, CursorCh
   store::SavedCursor saved = cursor.snapshot();
   // A move never goes back behind the cursor's floor into carried messages, so only there do forfeits remain.
   const bool is_among_carried = change.move_to && *change.move_to < store_.log.begin();
-  if (change.move_to)
-    saved.progress = {.next = *change.move_to,
-                      .forfeited = is_among_carried ? saved.progress.forfeited : std::vector<OffsetRange>()};
+  if (change.move_to) {
+    saved.progress = starting_at(*change.move_to);
+    if (is_among_carried) saved.progress.forfeited = cursor.feed().forfeited();
+  }
+  std::vector<store::Progress::Unsettled>& unsettled = saved.progress.unsettled;
+  for (const Posting& posting : change.revive) unsettled.push_back({.posting = posting, .was_sent = true});
+  std::sort(unsettled.begin(), unsettled.end(),
+            [](const auto& a, const auto& b) { return a.posting.offset < b.posting.offset; });
   if (change.name) saved.key.name = *change.name;
   if (change.idle_since_unix_ms) saved.idle_since_unix_ms = *change.idle_since_unix_ms;
   write(transaction, saved);
 
-  transaction.after_commit([this, &cursor, is_among_carried, change = std::move(change)] {
+  transaction.after_commit([this, &cursor, is_among_carried, placed_unix_ms = saved.progress.placed_unix_ms,
+                            change = std::move(change)] {
     if (change.move_to) {
       if (!is_among_carried) cursor.feed().forget_forfeits_before(UINT64_MAX);
-      cursor.move_to(*change.move_to);
+      cursor.move_to(*change.move_to, placed_unix_ms);
       earliest_start_ = std::min(earliest_start_, *change.move_to);
       note_dead(cursor);
+    }
+    for (const Posting& posting : change.revive) {
+      cursor.revive(posting);
+      earliest_start_ = std::min(earliest_start_, posting.offset);
     }
     if (change.name) {
       by_key_.erase(view_of(cursor.key()));
@@ -87,8 +125,14 @@ void CursorSet::change(store::Transaction& transaction, Cursor& cursor, CursorCh
   });
 }
 
-Cursor& CursorSet::add_live(store::CursorKey key) {
-  return add({++last_id_, std::move(key), 0, {.next = store_.log.end()}}, Cursor::Kind::live);
+void CursorSet::erase(store::CursorId id) {
+  store_.cursors.erase(id);
+  letters_.delete_rows_of(id);
+}
+
+Cursor& CursorSet::add_in_memory(store::CursorKey key, Offset next, Cursor::Kind kind) {
+  earliest_start_ = std::min(earliest_start_, next);
+  return add({++last_id_, std::move(key), 0, starting_at(next)}, kind);
 }
 
 Cursor& CursorSet::add(store::SavedCursor saved, Cursor::Kind kind) {
@@ -96,7 +140,7 @@ Cursor& CursorSet::add(store::SavedCursor saved, Cursor::Kind kind) {
   Cursor& cursor = *owner;
   by_id_.emplace(cursor.id(), std::move(owner));
   by_filter_[cursor.key().filter].emplace(cursor.id(), &cursor);
-  if (!cursor.is_live()) {
+  if (cursor.is_durable()) {
     by_key_.emplace(view_of(cursor.key()), &cursor);
     ++count_by_principal_[cursor.key().principal];
   }
@@ -112,12 +156,13 @@ void CursorSet::remove(Cursor& cursor) {
   Sharers& sharers = by_filter_[key.filter];
   sharers.erase(id);
   if (sharers.empty()) by_filter_.erase(key.filter);
-  if (!cursor.is_live()) {
+  if (cursor.is_durable()) {
     by_key_.erase(view_of(key));
     if (--count_by_principal_[key.principal] == 0) count_by_principal_.erase(key.principal);
   }
   unsaved_.erase(id);
   with_dead_.erase(id);
+  letters_.forget(id);
   by_id_.erase(id);
 }
 
@@ -129,12 +174,12 @@ void CursorSet::forget(Cursor& cursor) {
 }
 
 void CursorSet::mark_unsaved(Cursor& cursor) {
-  if (!cursor.is_live()) unsaved_.insert(cursor.id());
+  if (cursor.is_durable()) unsaved_.insert(cursor.id());
 }
 
 void CursorSet::note_dead(Cursor& cursor) {
   if (cursor.backlog().dead().empty()) {
-    with_dead_.erase(cursor.id());
+    if (with_dead_.erase(cursor.id()) > 0) cursor.forget_failures();
   } else {
     with_dead_.insert(cursor.id());
   }
@@ -144,6 +189,7 @@ void CursorSet::note_dead(Cursor& cursor) {
 void CursorSet::write(store::Transaction& transaction, const store::SavedCursor& saved) {
   erase_forgotten(transaction);
   store_.cursors.write(saved);
+  letters_.note_saved(transaction, saved);
   transaction.after_commit([this, id = saved.id] { unsaved_.erase(id); });
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "broker/persistence/delivery/cursor.h"
+#include "broker/persistence/delivery/kept_letters.h"
 #include "broker/routing/filter_tree.h"
 
 namespace pssp::delivery {
@@ -18,6 +19,7 @@ struct CursorChange {
   std::optional<Offset> move_to;  // It then owes everything from here, and nothing else.
   std::optional<std::string> name;
   std::optional<uint64_t> idle_since_unix_ms;
+  std::vector<Posting> revive;  // Settled messages that it is owed again. Not with move_to.
 };
 
 // Owns every cursor, and keeps the durable ones' rows in step with them. Deliveries and acknowledgements
@@ -29,7 +31,7 @@ class CursorSet {
   // Loads them.
   CursorSet(store::Store& store, const Settings& settings, Now now);
 
-  // After a reload: gives each group its policy.
+  // After a reload: applies the age limits, and gives each group its policy.
   void reconfigure();
 
   size_t durable() const { return by_key_.size(); }
@@ -40,6 +42,13 @@ class CursorSet {
   std::vector<Cursor*> groups() { return of_principal(store::CursorKey::kGroup); }
   std::vector<Cursor*> of_principal(int64_t principal);
   size_t count_of_principal(int64_t principal) const;
+  // Whether that cursor exists, and is owed a message that it has sent before.
+  bool still_owes(store::CursorId id, Offset offset);
+  // The earliest notBefore among a group's grants.
+  uint64_t not_before_of_group(const store::CursorKey& key);
+  uint32_t erasure_changes() const { return store_.erasures.changes(); }
+  store::Lifetimes& lifetimes() { return store_.lifetimes; }
+  KeptLetters& letters() { return letters_; }
   // Calls visit(Sharers&) for each filter that matches.
   template <typename Visitor>
   void match(std::string_view topic, Visitor visit) {
@@ -53,12 +62,12 @@ class CursorSet {
   // At most once for each cursor in one transaction.
   void change(store::Transaction& transaction, Cursor& cursor, CursorChange change);
   // The caller removes it from memory after the commit.
-  void erase(store::CursorId id) { store_.cursors.erase(id); }
+  void erase(store::CursorId id);
 
   // ---- In memory
 
-  // One that serves a QoS 0 subscription, from the end of the log.
-  Cursor& add_live(store::CursorKey key);
+  // A temporary or a live one.
+  Cursor& add_in_memory(store::CursorKey key, Offset next, Cursor::Kind kind);
   // It has no members.
   void remove(Cursor& cursor);
   // The same, and its row is deleted, or on a full disk goes with the next write.
@@ -90,6 +99,7 @@ class CursorSet {
   using KeyView = std::tuple<int64_t, std::string_view, std::string_view>;
   static KeyView view_of(const store::CursorKey& key) { return {key.principal, key.filter, key.name}; }
 
+  store::Progress starting_at(Offset next) const;
   Cursor& add(store::SavedCursor saved, Cursor::Kind kind);
   void write(store::Transaction& transaction, const store::SavedCursor& saved);
   void erase_forgotten(store::Transaction& transaction);
@@ -105,6 +115,7 @@ class CursorSet {
   std::vector<store::CursorId> forgotten_;
   absl::btree_set<store::CursorId> with_dead_;
   Offset earliest_start_ = UINT64_MAX;
+  KeptLetters letters_{store_, settings_, [this](store::CursorId id) { return find(id); }};
 };
 
 }  // namespace pssp::delivery

@@ -16,6 +16,7 @@ class Dispatcher {
              messages::StorageStats& stats, Now now);
 
   Scheduler& scheduler() { return scheduler_; }
+  const Gates& gates() const { return gates_; }
 
   // New messages, in the same step that makes them part of the log.
   void offer(std::span<const Posting> postings) { scheduler_.offer(postings); }
@@ -35,6 +36,7 @@ class Dispatcher {
   Instant recent_time() const { return recent_time_; }
 
  private:
+  void activate_after_erasure(Budget& budget);
   bool visit_next(Pace pace, const Sending& sending, Budget share);
 
   CursorSet& cursors_;
@@ -44,6 +46,8 @@ class Dispatcher {
   Scheduler scheduler_;
   Duration paused_for_{};
   Instant recent_time_;
+  uint32_t erasure_changes_ = 0;
+  log::RateLimited loss_log_;
 };
 
 }  // namespace pssp::delivery

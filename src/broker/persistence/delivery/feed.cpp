@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/wire/topic.h"
+
 namespace pssp::delivery {
 namespace {
 
@@ -15,14 +17,18 @@ Offset Feed::scan(std::optional<TopicId> topic, Offset from, size_t limit, std::
     if (range.holds(from)) from = range.end;
   }
   store::Log& log = store_.log;
+  // A lane may have outlived its topic, whose ID is now that of a topic which the cursor must not see.
+  if (topic && !wire::matches(filter_, log.topics()[*topic].name)) return end();
   const size_t size_before = out.size();
   const uint64_t examined_before = log.postings_examined();
   const Offset next = topic ? log.scan(*topic, from, limit, out) : log.scan(filter_, from, limit, out);
   budget.spend(store::cost::kSearch +
                (log.postings_examined() - examined_before) / store::cost::kPostingsPerOperation);
-  if (!forfeited_.empty()) {
+  if (!forfeited_.empty() || has_withdrawn()) {
     out.erase(std::remove_if(out.begin() + size_before, out.end(),
-                             [this](const Posting& posting) { return is_forfeited(posting.offset); }),
+                             [this](const Posting& posting) {
+                               return is_forfeited(posting.offset) || is_withdrawn(posting.offset);
+                             }),
               out.end());
   }
   return next;
@@ -45,6 +51,25 @@ store::RowCache::Lookup Feed::row_of(Offset offset, std::span<const Posting> upc
     ++chunks;
   }
   return found;
+}
+
+bool Feed::is_forbidden(const Posting& posting) const {
+  const std::optional<Lapse> lapse = lifetimes().lapse_of(posting);
+  return lapse && (lapse->reason != Lapse::Reason::expired || lifetimes().is_erased(posting));
+}
+
+std::optional<Lapse> Feed::erasure_of(const store::Record& record) const {
+  if (!lifetimes().is_erased(record)) return std::nullopt;
+  // Nothing says when a record was made blank, only that it had been stored by then.
+  const store::Erasure* erasure = store_.erasures.pending().find(record);
+  return Lapse{erasure != nullptr ? erasure->requested_unix_ms : record.stored_unix_us / 1000,
+               Lapse::Reason::erased};
+}
+
+void Feed::place(uint64_t unix_ms) {
+  placed_unix_ms_ = unix_ms;
+  rules_when_placed_ = lifetimes().rule_changes();
+  note_withdrawal();
 }
 
 bool Feed::is_forfeited(Offset offset) const {

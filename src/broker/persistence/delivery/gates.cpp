@@ -5,9 +5,10 @@
 namespace pssp::delivery {
 
 bool Gates::has_credit(const Subscription& member) const {
-  const uint64_t credit = is_memory_tight_ ? kSurelyReturnedBytes : messages::kDeliveryCreditBytes;
   // A live cursor takes no credit: the core drops what a slow session cannot take.
-  return member.session.unsent_bytes < credit || member.cursor.is_live();
+  if (member.cursor.is_live()) return true;
+  const Session& session = member.session;
+  return has_credit(session) && (session.courier == nullptr || session.courier->has_room());
 }
 
 void Gates::hold(Subscription& member) {

@@ -6,9 +6,9 @@
 
 namespace pssp::delivery {
 
-// Keeps deliveries from a session that has no credit, or whose core is backed up. A subscription that is
-// refused waits in the queue of that session or core, so it costs nothing until there is room again, and then
-// only as many are let through as there is room for.
+// Keeps deliveries from a session that has no credit or no room in its window, or whose core is backed up. A
+// subscription that is refused waits in the queue of that session or core, so it costs nothing until there is
+// room again, and then only as many are let through as there is room for.
 class Gates {
  public:
   // A core may keep back less than this much credit for as long as it likes.
@@ -23,8 +23,14 @@ class Gates {
   void set_memory_tight(bool is_tight) { is_memory_tight_ = is_tight; }
   uint64_t least_delivery_cost() const { return is_memory_tight_ ? kSurelyReturnedBytes : 0; }
 
+  bool has_credit(const Session& session) const {
+    return session.unsent_bytes < (is_memory_tight_ ? kSurelyReturnedBytes : messages::kDeliveryCreditBytes);
+  }
+
   // Whether `member` may be sent something now. If not, it is queued for when it may.
   bool admit(Subscription& member) {
+    // Subscriptions that share a window take turns, so one that has just been answered keeps its place.
+    if (member.session.courier != nullptr && member.held_visit.place.is_linked()) return false;
     if (has_credit(member) && !outbox_.is_backed_up(member.session.recipient.core)) return true;
     hold(member);
     return false;

@@ -30,17 +30,14 @@ void Outbox::acknowledge(Recipient to, messages::Receipt receipt, uint32_t conte
   batch.receipts.push_back(receipt);
 }
 
-uint64_t Outbox::deliver(Recipient to, uint32_t subscription_id, messages::Delivery delivery,
-                         const store::RowPtr& row, uint64_t least_cost) {
+uint64_t Outbox::add_delivery(Recipient to, uint32_t subscription_id, const messages::Delivery& delivery,
+                              uint64_t least_cost) {
   constexpr size_t kFrameOverheadBytes =
       wire::kFrameHeaderBytes + sizeof subscription_id + wire::kDeliveryStampBytes;
-  const uint64_t cost = delivery.stamp.delivery_id == 0
+  const uint64_t cost = delivery.stamp.delivery_id == 0 && !delivery.stamp.retained
                             ? 0
                             : std::max<uint64_t>(least_cost, kFrameOverheadBytes + delivery.content.size());
   messages::EventBatch& batch = cores_[to.core].events;
-  if (batch.owners.empty() || batch.owners.back() != row) batch.owners.push_back(row);
-  delivery.owner = batch.owners.size() - 1;
-
   auto* run = last_event_for<messages::Deliveries>(to, batch);
   if (run != nullptr && run->subscription_id == subscription_id) {
     ++run->count;

@@ -45,9 +45,16 @@ class Outbox {
       waiting_.pop_front();
     });
   }
-  // Returns what the delivery costs in credit, which at QoS 1 is at least `least_cost`.
+  // Returns what the delivery costs in credit, which at QoS 1, and for a retained value, is at least
+  // `least_cost`. `owner` keeps its content alive.
+  template <typename Owner>
   uint64_t deliver(Recipient to, uint32_t subscription_id, messages::Delivery delivery,
-                   const store::RowPtr& row, uint64_t least_cost);
+                   const std::shared_ptr<Owner>& owner, uint64_t least_cost) {
+    auto& owners = cores_[to.core].events.owners;
+    if (owners.empty() || owners.back() != owner) owners.push_back(owner);
+    delivery.owner = owners.size() - 1;
+    return add_delivery(to, subscription_id, delivery, least_cost);
+  }
 
   void flush();
 
@@ -65,6 +72,9 @@ class Outbox {
     messages::EventBatch answers;
     messages::EventBatch events;
   };
+
+  uint64_t add_delivery(Recipient to, uint32_t subscription_id, const messages::Delivery& delivery,
+                        uint64_t least_cost);
 
   store::Committer& committer_;
   std::vector<Core> cores_;

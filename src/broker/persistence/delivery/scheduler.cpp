@@ -66,6 +66,10 @@ const Scheduler::Route& Scheduler::route_of(TopicId topic) {
 
 void Scheduler::offer(std::span<const Posting> postings) {
   if (audiences_.empty()) return;
+  if (retirements_ != topics_.retirements()) {
+    retirements_ = topics_.retirements();
+    ++epoch_;
+  }
   routes_.resize(topics_.size());
   absl::flat_hash_set<TopicId> crowded_topics;
   for (const Posting& posting : postings) {

@@ -96,6 +96,7 @@ class Scheduler {
   absl::node_hash_map<store::CursorId, Attachment> attached_;
   std::vector<Route> routes_;  // By topic.
   uint64_t epoch_ = 1;         // Rises when a filter that may match many topics comes or goes.
+  uint64_t retirements_ = 0;   // TopicTable::retirements() as of `epoch_`, which also rises with that.
   Line<VisitQueue> keeping_up_;
   Line<VisitQueue> behind_;
 };

@@ -16,6 +16,7 @@ Subscription::Subscription(Session& session, Cursor& cursor, const wire::Subscri
       cursor(cursor),
       id(request.subscription_id),
       worker_id(request.worker_id),
+      not_before_unix_ms(session.principal->not_before_unix_ms(request.filter, request.share_group)),
       max_inflight_(
           request.max_inflight.value_or(request.share_group.empty() ? kBroadcastWindow : kGroupWindow)),
       max_inflight_bytes_(request.max_inflight_bytes) {}

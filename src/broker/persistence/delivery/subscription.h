@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "broker/config/config.h"
+#include "broker/persistence/delivery/courier.h"
 #include "broker/persistence/delivery/line.h"
 #include "broker/persistence/delivery/outbox.h"
 #include "broker/persistence/store/cursor_table.h"
@@ -41,8 +42,14 @@ struct Session {
   messages::PrincipalPtr principal;
   uint64_t unsent_bytes = 0;  // The cost of its deliveries that the core has not given back as credit.
   std::optional<Instant> paused_since;  // The core is not reading it, so its answers cannot be heard.
-  VisitQueue awaiting_credit;
+  Courier* courier = nullptr;           // Null for PSSP. It outlives the subscriptions.
+  VisitQueue awaiting_credit;           // And room in its courier's window.
   absl::btree_map<uint32_t, std::unique_ptr<Subscription>> subscriptions;
+};
+
+// Whatever is sent to a subscription ahead of its cursor keeps its state in one of these.
+struct Prelude {
+  virtual ~Prelude() = default;
 };
 
 // One SUBSCRIBE of a session: which deliveries it has not answered, and how long it may take over the oldest.
@@ -70,9 +77,19 @@ class Subscription {
   // The member let a whole timeout pass without acknowledging anything, and has acknowledged nothing since.
   bool is_on_probation = false;
   Isolation isolation = Isolation::none;
+  uint32_t holds = 0;  // Calls of Exchange::hold() that have not been released.
+  std::unique_ptr<Prelude> prelude;
+  // Its grant gives it nothing that was stored earlier. In a group it is a *latecomer*, and gets nothing, for
+  // as long as the group is owed such messages.
+  uint64_t not_before_unix_ms;
+  bool is_latecomer = false;
+  // It wants no message from this offset on, and is told once when it has been sent all before.
+  store::Offset end_offset = UINT64_MAX;
+  bool awaits_end = false;
 
+  bool is_receiving() const { return phase == Phase::receiving && holds == 0 && !is_latecomer; }
   bool has_drained() const { return phase == Phase::draining && outstanding_.empty(); }
-  bool is_in_good_standing() const { return phase == Phase::receiving && !is_on_probation; }
+  bool is_in_good_standing() const { return is_receiving() && !is_on_probation; }
 
   // ---- Where others keep it
 
@@ -86,8 +103,9 @@ class Subscription {
 
   // ---- The window
 
-  bool has_room(size_t payload_bytes) const {
-    if (phase != Phase::receiving) return false;
+  bool has_room(size_t payload_bytes) const { return is_receiving() && has_window(payload_bytes); }
+  // The same for a prelude, which is not subject to holds.
+  bool has_window(size_t payload_bytes) const {
     return outstanding_.empty() ||
            (!is_on_probation && isolation == Isolation::none && outstanding_.size() < max_inflight_ &&
             outstanding_bytes_ + payload_bytes <= max_inflight_bytes_);

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kPostingsPerScan = 32;
 constexpr int64_t kSeekBudget = 4 * store::cost::kSearch;
 
-Inboxes::Position seek_in(delivery::Cursor& cursor, store::Offset from, const Now& now) {
+Inboxes::Position seek_in(delivery::Cursor& cursor, store::Offset from) {
   delivery::Feed& feed = cursor.feed();
   delivery::Budget budget(kSeekBudget);
   std::vector<store::Posting> postings;
@@ -20,7 +20,7 @@ Inboxes::Position seek_in(delivery::Cursor& cursor, store::Offset from, const No
     postings.clear();
     from = feed.scan(std::nullopt, from, kPostingsPerScan, postings, budget);
     for (const store::Posting& posting : postings) {
-      if (posting.has_expired(now.unix_ms()) || !cursor.backlog().owes(posting)) continue;
+      if (!cursor.backlog().owes(posting) || feed.has_lapsed(posting)) continue;
       return {posting.offset, feed.stored_unix_ms(posting.offset)};
     }
   }
@@ -29,14 +29,14 @@ Inboxes::Position seek_in(delivery::Cursor& cursor, store::Offset from, const No
 
 }  // namespace
 
-Inboxes::Position CursorInboxes::seek(const Lease& lease, store::Offset from, const Now& now) {
+Inboxes::Position CursorInboxes::seek(const Lease& lease, store::Offset from, const Now& /*now*/) {
   Position first{end(), std::nullopt};
   if (from >= end()) return first;
   std::optional<auth::Principal> owner;
   for (const std::string& filter : lease.terms.filters) {
     delivery::Cursor* cursor = find_cursor(lease, filter);
     if (cursor == nullptr) continue;
-    const Position found = seek_in(*cursor, from, now);
+    const Position found = seek_in(*cursor, from);
     if (found.offset > first.offset) continue;
     if (found.stored_unix_ms) {
       if (!owner) owner = store_.principals.find(lease.principal);

@@ -24,6 +24,8 @@ class Matcher {
   void arm(Lease& lease);
 
   bool is_unwatched(store::TopicId topic) const { return topic < unwatched_.size() && unwatched_[topic]; }
+  // For when topic IDs have been given to other names.
+  void forget_unwatched() { unwatched_.clear(); }
   // Queues the armed leases whose filters match, to be taken at `due`, which never falls from call to call.
   void match(store::TopicId topic, std::string_view name, Instant due);
 

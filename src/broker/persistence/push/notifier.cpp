@@ -122,6 +122,10 @@ json::Object Notifier::finish(const messages::FinishWakes& request, const Now& n
 }
 
 void Notifier::on_stored(std::span<const store::Posting> postings, const Now& now) {
+  if (retirements_ != topics_.retirements()) {
+    retirements_ = topics_.retirements();
+    schedule_.forget_unwatched();
+  }
   for (const store::Posting& posting : postings) {
     if (!schedule_.is_unwatched(posting.topic))
       schedule_.on_stored(posting.topic, topics_[posting.topic].name, now);

@@ -55,6 +55,7 @@ class Notifier {
   const Duration longest_wait_;
   Reply reply_;
   const store::TopicTable& topics_;
+  uint64_t retirements_ = 0;  // Of topics_, as far as the schedule knows.
   CursorInboxes inboxes_;
   WakeSchedule schedule_;
   Leases leases_;

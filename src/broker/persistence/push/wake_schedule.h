@@ -31,6 +31,7 @@ class WakeSchedule {
   void remove(Lease& lease);
 
   bool is_unwatched(store::TopicId topic) const { return matcher_.is_unwatched(topic); }
+  void forget_unwatched() { matcher_.forget_unwatched(); }
   void on_stored(store::TopicId topic, std::string_view name, const Now& now);
 
   // Reviews the leases that have fallen due, as far as `budget` goes.

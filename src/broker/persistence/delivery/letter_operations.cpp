@@ -1,0 +1,128 @@
+#include "broker/persistence/delivery/letter_operations.h"
+
+#include <algorithm>
+#include <set>
+
+#include "broker/persistence/refusals.h"
+#include "common/base/text.h"
+
+namespace pssp::delivery {
+namespace {
+
+std::vector<Cursor*> cursors_of_group(CursorSet& cursors, const std::string& group) {
+  std::vector<Cursor*> found = cursors.groups();
+  std::erase_if(found, [&group](const Cursor* cursor) { return cursor->key().name != group; });
+  return found;
+}
+
+wire::Error unknown_group_error(const std::string& group) {
+  return wire::make_error(wire::code::kNotFound, concat("there is no group ", printable(group)));
+}
+
+}  // namespace
+
+wire::Outcome LetterOperations::list(const std::string& group, uint64_t after, size_t limit, Now now) {
+  if (!group.empty() && cursors_of_group(cursors_, group).empty()) return unknown_group_error(group);
+  std::vector<json::Object> items =
+      cursors_.letters().list(group, static_cast<LetterId>(after), limit + 1, now);
+  const bool has_more = items.size() > limit;
+  if (has_more) items.pop_back();
+  json::Object page{{"items", json::Array(items.begin(), items.end())}};
+  if (has_more) page.set("next", concat(items.back().integer("id")));
+  return page;
+}
+
+wire::OrError<std::vector<LetterOperations::Chosen>> LetterOperations::choose(const std::string& group,
+                                                                              const Choice& choice) {
+  std::vector<Chosen> all;
+  for (Cursor* cursor : cursors_of_group(cursors_, group)) all.push_back({cursor});
+  if (all.empty()) return unknown_group_error(group);
+  const KeptLetters& letters = cursors_.letters();
+  if (!choice) {
+    for (Chosen& chosen : all) {
+      for (const auto& [id, letter] : letters.of(chosen.cursor->id())) chosen.ids.push_back(id);
+    }
+    return all;
+  }
+  for (const LetterId id : std::set<LetterId>(choice->begin(), choice->end())) {
+    const auto owner = std::find_if(all.begin(), all.end(), [&](const Chosen& chosen) {
+      return letters.of(chosen.cursor->id()).contains(id);
+    });
+    if (owner == all.end())
+      return wire::make_error(wire::code::kNotFound, concat(printable(group), " has no dead letter ", id));
+    owner->ids.push_back(id);
+  }
+  return all;
+}
+
+wire::Outcome LetterOperations::retry(const std::string& group, const Choice& choice, store::AuditEntry entry,
+                                      Now now) {
+  wire::OrError<std::vector<Chosen>> all = choose(group, choice);
+  if (auto* refusal = std::get_if<wire::Error>(&all)) return std::move(*refusal);
+  json::Object result;
+  const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
+    size_t asked = 0;
+    size_t retried = 0;
+    for (const Chosen& chosen : std::get<std::vector<Chosen>>(all)) {
+      asked += chosen.ids.size();
+      retried += retry(transaction, chosen, now);
+    }
+    result = {{"retried", retried}, {"expired", asked - retried}};
+    entry.detail = result.dump();
+    store_.audit.add(entry);
+  });
+  if (!is_committed) return persistence::disk_full_error();
+  return result;
+}
+
+size_t LetterOperations::retry(store::Transaction& transaction, const Chosen& chosen, Now now) {
+  Cursor& cursor = *chosen.cursor;
+  KeptLetters& letters = cursors_.letters();
+  CursorChange change;
+  std::vector<LetterId> reopened;
+  std::vector<LetterId> owed_already;  // The cursor has been moved back to them.
+  for (const LetterId id : chosen.ids) {
+    const KeptLetters::Letter& letter = letters.of(cursor.id()).at(id);
+    const std::optional<TopicId> topic = store_.log.topics().find(letter.topic);
+    if (!topic || letter.original.has_expired(now.unix_ms()) || letters.is_past_age(letter) ||
+        letter.stored_unix_ms < cursor.not_before_unix_ms()) {
+      continue;
+    }
+    Posting original = letter.original;
+    original.topic = *topic;
+    if (cursor.backlog().owes(original)) {
+      owed_already.push_back(id);
+    } else {
+      reopened.push_back(id);
+      change.revive.push_back(original);
+    }
+  }
+  const size_t count = reopened.size() + owed_already.size();
+  if (count == 0) return 0;
+  cursors_.change(transaction, cursor, std::move(change));
+  letters.reopen(transaction, cursor.id(), std::move(reopened));
+  letters.remove(transaction, cursor.id(), std::move(owed_already));
+  transaction.after_commit([this, &cursor] { exchange_.wake(cursor); });
+  return count;
+}
+
+wire::Outcome LetterOperations::drop(const std::string& group, const Choice& choice, store::AuditEntry entry,
+                                     Now) {
+  wire::OrError<std::vector<Chosen>> all = choose(group, choice);
+  if (auto* refusal = std::get_if<wire::Error>(&all)) return std::move(*refusal);
+  json::Object result;
+  const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
+    size_t dropped = 0;
+    for (Chosen& chosen : std::get<std::vector<Chosen>>(all)) {
+      dropped += chosen.ids.size();
+      cursors_.letters().remove(transaction, chosen.cursor->id(), std::move(chosen.ids));
+    }
+    result = {{"dropped", dropped}};
+    entry.detail = result.dump();
+    store_.audit.add(entry);
+  });
+  if (!is_committed) return persistence::disk_full_error();
+  return result;
+}
+
+}  // namespace pssp::delivery

@@ -1,0 +1,114 @@
+"""What grants mean for cursors: notBefore, narrowing, and changing one grant of several."""
+
+import time
+
+import pytest
+
+from support import Feed, Service, broadcast_grant, payloads, shared_grant, unique
+from support.config import DEFAULT_GROUPS, unrestricted_service
+
+
+def next_millisecond():
+    """A time that lies after everything stored so far, and not after anything stored later."""
+    unix_ms = int(time.time() * 1000) + 1
+    time.sleep(0.002)
+    return unix_ms
+
+
+def update(feed, principal, **members):
+    return feed.broker.call("updateGrants", clientId=principal.client_id, **members)
+
+
+@pytest.mark.parametrize("count", [100, 1000])
+def test_no_replay_reaches_behind_not_before(feed, count):
+    feed.publish(*["previous owner"] * count)
+    grant = {**broadcast_grant(feed.filter), "notBefore": next_millisecond()}
+    feed.publish("new owner")
+    app = feed.broker.provision(grants=[grant])
+    wishes = [{"start": start} for start in ("earliest", {"offset": 1}, {"time": 0})]
+    for wish in [*wishes, {"ifNew": "earliest"}, {"start": "earliest", "temporary": True}]:
+        reader = feed.broker.connect(app).subscribe(feed.filter, workerID=unique("w"), **wish)
+        assert payloads(reader.consume(1)) == ["new owner"]
+
+    cursor = feed.cursors()[0]
+    feed.broker.call("moveCursor", cursorId=cursor["cursorId"], to="earliest")
+    feed.wait_for_cursor(cursorId=cursor["cursorId"], backlog=1, backlogExact=True)
+
+
+def test_raising_not_before_takes_back_what_waits_without_a_gap(feed):
+    app = feed.broker.provision(grants=[broadcast_grant(feed.filter)])
+    feed.broker.connect(app).subscribe(feed.filter, workerID="away").unsubscribe()
+    client = feed.broker.connect(app)
+    readers = [client.subscribe(feed.filter, maxInflight=1, temporary=flag) for flag in (False, True)]
+    feed.publish("out already", "waiting")
+    held = [reader.next() for reader in readers]
+    update(feed, app, add=[{**broadcast_grant(feed.filter), "notBefore": next_millisecond()}])
+    assert [cursor["backlog"] for cursor in feed.cursors()] == [0, 0]
+
+    feed.publish("new owner")
+    for reader, message in zip(readers, held):
+        reader.nack(message)
+        assert payloads(reader.consume(1)) == ["new owner"]
+    assert payloads(client.subscribe(feed.filter, workerID="away").consume(1)) == ["new owner"]
+
+
+def test_a_not_before_that_is_still_to_come_holds_back_what_is_stored_meanwhile(feed):
+    not_before = int(time.time() * 1000) + 500
+    app = feed.broker.provision(grants=[{**broadcast_grant(feed.filter), "notBefore": not_before}])
+    reader, viewer = feed.broker.connect(app).subscribe(feed.filter), feed.watch()
+    while True:
+        feed.publish("tick")
+        first = viewer.consume(1)[0]
+        if first.stored_microseconds >= not_before * 1000:
+            break
+        time.sleep(0.05)
+    assert reader.next().offset == first.offset
+
+
+@pytest.mark.parametrize("name", ["workers", "ordered"])
+def test_a_member_with_not_before_waits_until_its_group_is_past_it(make_broker, name):
+    feed = Feed(make_broker(groups=[{"name": "ordered", "dispatch": "by_topic"}]))
+    group = feed.group(name)
+    feed.publish("early")
+    grant = {**shared_grant(name, feed.filter), "notBefore": next_millisecond()}
+    newcomer = feed.broker.provision(kind="worker", grants=[grant])
+    latecomer = feed.broker.connect(newcomer).subscribe(feed.filter)
+    latecomer.expect_quiet()
+    veteran = group.join()
+    assert payloads(veteran.consume(1)) == ["early"]
+    veteran.unsubscribe()
+    feed.publish("late")
+    assert payloads(latecomer.consume(1)) == ["late"]
+
+    latecomer.client.fence()
+    feed.broker.call("moveCursor", cursorId=feed.cursors()[0]["cursorId"], to="earliest")
+    latecomer.expect_quiet()
+    # Now no grant of the group allows the early message, so nobody is to wait for it.
+    feed.broker.call("deletePrincipal", clientId=group.principal.client_id)
+    assert payloads(latecomer.consume(1)) == ["late"]
+
+
+@pytest.mark.parametrize("devices", [5, 50])
+def test_revoking_a_narrowable_grant_ends_its_cursors_and_no_other(make_broker, devices):
+    entry = {**unrestricted_service(DEFAULT_GROUPS).entry, "allow_narrowable_grants": True}
+    service = Service("tenants", entry)
+    feed = Feed(make_broker(services=[service]))
+    other, management = Feed(feed.broker), feed.broker.manage(service)
+    wide = {**broadcast_grant(feed.filter), "narrowable": True}
+    app = feed.broker.provision(grants=[broadcast_grant(other.filter)])
+    client = feed.broker.connect(app)
+    client.subscribe(other.filter).unsubscribe()
+    other.publish("kept")
+
+    management.call("updateGrants", clientId=app.client_id, add=[wide])
+    for device in range(devices):
+        client.subscribe(f"{feed.root}/{device}").unsubscribe()
+        feed.publish("one", "two", level=str(device))
+    # Changing another grant leaves the narrowed cursors where they are.
+    assert "removed" not in management.call("updateGrants", clientId=app.client_id, add=[broadcast_grant("x")])
+    assert management.call("getPrincipal", clientId=app.client_id)["backlog"] == 2 * devices + 1
+
+    removed = management.call("updateGrants", clientId=app.client_id, remove=[wide])["removed"]
+    assert (removed["waitingMessages"], removed["waitingMessagesExact"]) == (2 * devices, True)
+    assert [cursor["filter"] for cursor in management.items("listCursors")] == [other.filter]
+    assert payloads(client.subscribe(other.filter).consume(1)) == ["kept"]
