@@ -34,11 +34,12 @@ void SimulatedBroker::pass(Duration time) {
 }
 
 void SimulatedBroker::publish(messages::SessionId session, uint64_t publish_id, std::string_view topic,
-                              std::string_view payload, uint32_t expiry_seconds) {
+                              std::string_view payload, uint32_t expiry_seconds, bool retain) {
   const size_t before = publishes_.contents.size();
   wire::append_content(publishes_.contents, topic, {}, payload);
   const auto bytes = static_cast<uint32_t>(publishes_.contents.size() - before);
-  publishes_.publishes.push_back({session, publish_id, expiry_seconds, bytes, messages::Verdict::permitted});
+  publishes_.publishes.push_back(
+      {session, publish_id, expiry_seconds, bytes, messages::Verdict::permitted, false, retain});
 }
 
 // All input goes through the first core's pipes, so that the caller knows the order in which it is applied.
@@ -48,7 +49,7 @@ void SimulatedBroker::turn() {
   if (!publishes_.publishes.empty()) core.publishes.send(std::exchange(publishes_, {}));
   core.publishes.flush();
   const uint64_t waits_before = disk.waits();
-  engine_->turn(now);
+  engine_->turn({now.steady, now.unix_us + clock_error.count()});
   expect(disk.waits() == waits_before, "a turn stood still for the disk");
   on_turn_();
 }

@@ -21,6 +21,7 @@ class SimulatedBroker {
   FaultyDisk disk;
   std::shared_ptr<config::Config> config = std::make_shared<config::Config>();
   Now now{Instant(std::chrono::hours(1)), 1'798'156'800'000'000};
+  std::chrono::microseconds clock_error{0};  // How far ahead of `now` the wall clock is in a turn.
   messages::MemoryBudget memory{1024 * kMiB};
 
   void start();
@@ -37,7 +38,7 @@ class SimulatedBroker {
     commands_.push_back({session, std::move(action)});
   }
   void publish(messages::SessionId session, uint64_t publish_id, std::string_view topic,
-               std::string_view payload, uint32_t expiry_seconds = 0);
+               std::string_view payload, uint32_t expiry_seconds = 0, bool retain = false);
 
   void turn();
   // Empties the pipes to the cores.

@@ -18,6 +18,7 @@ struct Publisher {
     std::string topic;
     std::string payload;
     uint32_t expiry_seconds;
+    bool retain;
   };
 
   std::string producer_id;
@@ -53,7 +54,7 @@ struct Reader {
     store::Offset last_first_delivery = 0;
     uint64_t unsent_bytes = 0;
     std::map<uint64_t, Held> held;
-    std::vector<std::pair<uint64_t, uint64_t>> unconfirmed_gaps;  // The delivery before each, and its count.
+    std::vector<std::pair<uint64_t, messages::Gap>> unconfirmed_gaps;  // Each with the delivery before it.
   } now;
 };
 

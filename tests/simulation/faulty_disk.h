@@ -108,6 +108,7 @@ class FaultyDisk final : public store::Disk {
   void keep_some_of_unsynced(File& file);
   void finish_request(size_t index);
   int read_into(store::FileId file, uint64_t position, store::Blocks& into);
+  void finish_removal(store::FileId file);
   void restart_folder();
 
   static inline FaultyDisk* instance = nullptr;
@@ -118,6 +119,7 @@ class FaultyDisk final : public store::Disk {
   std::map<store::FileId, File> log_files_;
   std::set<store::FileId> unsynced_names_;       // A power loss may take these files away,
   std::map<store::FileId, File> removed_files_;  // and bring these back.
+  std::set<store::FileId> being_removed_;
   std::vector<Request> requests_;
   bool is_stalled_ = false;
   uint64_t waits_ = 0;

@@ -97,16 +97,23 @@ void FaultyDisk::shrink(store::FileId file, uint64_t bytes) {
 }
 
 void FaultyDisk::remove(store::FileId file) {
+  being_removed_.insert(file);
   const auto perform = [=, this] {
-    if (auto removed = log_files_.extract(file)) removed_files_.insert(std::move(removed));
+    finish_removal(file);
     return 0;
   };
   requests_.push_back({perform, [](int) {}});
 }
 
+void FaultyDisk::finish_removal(store::FileId file) {
+  if (being_removed_.erase(file) == 0) return;
+  if (auto removed = log_files_.extract(file)) removed_files_.insert(std::move(removed));
+}
+
 void FaultyDisk::sync_database(std::string stamp, Done done) {
   ++database_syncs_;
-  const auto perform = [this, stamp = std::move(stamp), begun_at = operations_] {
+  const auto perform = [this, stamp = std::move(stamp), begun_at = operations_, removals = being_removed_] {
+    for (const store::FileId file : removals) finish_removal(file);
     const auto wal = std::find_if(files_.begin(), files_.end(),
                                   [](const auto& file) { return file.first.ends_with("-wal"); });
     if (sync(wal->second, begun_at) != SQLITE_OK) return EIO;
@@ -139,6 +146,7 @@ void FaultyDisk::wait() {
 }
 
 void FaultyDisk::restart_folder() {
+  being_removed_.clear();
   for (const Request& request : std::exchange(requests_, {})) {
     if (request.on_crash && random_() % 2 == 0) request.on_crash();
   }

@@ -9,6 +9,7 @@ unit_tests += {
       'model.cpp',
       'simulation.cpp',
       'simulation_test.cpp',
+      'steward.cpp',
     ),
     'dependencies': [persistence_dep],
   },

@@ -6,6 +6,7 @@
 #include "simulation/broker.h"
 #include "simulation/clients.h"
 #include "simulation/model.h"
+#include "simulation/steward.h"
 
 namespace pssp::test {
 namespace {
@@ -46,11 +47,16 @@ class Simulation {
     const bool has_faults = scenario_.has_random_faults && !one_in(3);
     for (int i = 0; i < scenario_.turns; ++i) {
       if (has_faults) plan_faults();
-      survive([&] { busy_turn(); });
+      survive([&] {
+        if (i == scenario_.erase_at_turn) steward_.erase("busy/0");
+        busy_turn();
+      });
     }
     coverage_.disk_operations += broker_.disk.operations() - operations_before;
     broker_.disk.cancel_plan();
     broker_.disk.set_full(false);
+    broker_.clock_error = {};
+    coverage_.erasures_finished += steward_.erasures_finished();
     drain();
   }
 
@@ -69,6 +75,12 @@ class Simulation {
     broker_.config->groups = {
         {"turns", config::Dispatch::round_robin, kAckTimeout, 8s, static_cast<uint32_t>(below(4))},
         {"ordered", config::Dispatch::by_topic, kAckTimeout, 8s, static_cast<uint32_t>(below(4))}};
+    is_curated_ = !scenario_.erase_at_turn && one_in(2);
+    // One age is shorter than the general limit, and one may be longer.
+    if (is_curated_ && !one_in(3))
+      broker_.config->retention.rules = {
+          {"busy/1", 5s}, {"quiet/device1/+", 1000h, true}, {"busy/2", {}, true}};
+    if (scenario_.single_fault && scenario_.single_fault->first == Fault::no_space) has_met_full_disk_ = true;
     broker_.start();
     provision({"publisher", "u", auth::Kind::service, {"#"}});
     provision({"viewer", "u", auth::Kind::service, {}, {"+/#"}, {{"+/#", ""}}});
@@ -99,17 +111,32 @@ class Simulation {
 
   void restart(bool crashed) {
     ++coverage_.restarts;
+    if (is_running_) {
+      const store::Store& store = broker_.engine().store();
+      coverage_.restarts_while_erasing += static_cast<uint64_t>(store.erasures.reach() > 0);
+      coverage_.restarts_while_compacting += static_cast<uint64_t>(!store.compactor.is_idle());
+      coverage_.topics_retired += store.log.topics().retirements();
+    }
+    is_running_ = false;
     broker_.kill();
     if (crashed) model_.crashed();
     for (Publisher& publisher : publishers_) publisher.session = 0;
     for (Reader& reader : readers_) reader.now = {};
-    survive([&] { broker_.start(); });
+    survive([&] {
+      broker_.start();
+      is_running_ = true;
+      steward_.note_restart();
+    });
   }
 
   void plan_faults() {
-    if (!broker_.disk.has_plan() && one_in(25))
-      broker_.disk.plan(static_cast<Fault>(below(4)), broker_.disk.operations() + 1 + below(20));
+    if (!broker_.disk.has_plan() && one_in(25)) {
+      const auto fault = static_cast<Fault>(below(4));
+      broker_.disk.plan(fault, broker_.disk.operations() + 1 + below(20));
+      has_met_full_disk_ |= fault == Fault::no_space;
+    }
     if (one_in(50)) broker_.disk.set_full(is_full_ = true);
+    has_met_full_disk_ |= is_full_;
     if (is_full_ && one_in(25)) broker_.disk.set_full(is_full_ = false);
     if (one_in(150)) {
       broker_.disk.strike(Fault::power_loss);
@@ -165,7 +192,7 @@ class Simulation {
     while (model_.end() < log.end()) {
       const store::RowPtr row = broker_.engine().store().rows.read_now(model_.end());
       expect(row != nullptr, "offset ", model_.end(), " cannot be read");
-      model_.stored(row->record(model_.end()));
+      model_.stored(row->record(model_.end()), broker_.config->retention);
       coverage_.dead_letters += static_cast<uint64_t>(model_.at(model_.end() - 1).topic.starts_with('$'));
     }
   }
@@ -178,9 +205,10 @@ class Simulation {
       std::vector<store::Posting> all;
       for (store::Offset from = 1; from < cursor->feed().end();)
         from = cursor->feed().scan({}, from, 64, all, budget);
-      const auto owed = std::count_if(
-          all.begin(), all.end(),
-          [&, &backlog = cursor->backlog()](const auto& posting) { return backlog.owes(posting); });
+      const auto owed =
+          std::count_if(all.begin(), all.end(), [&, &backlog = cursor->backlog()](const auto& posting) {
+            return backlog.owes(posting) && !broker_.engine().store().lifetimes.lapse_of(posting);
+          });
       expect(std::cmp_equal(owed, cursor->backlog().measured().messages), "cursor ", id, " counts ",
              cursor->backlog().measured().messages, " but is owed ", owed);
     }
@@ -228,9 +256,11 @@ class Simulation {
 
   void compose(Publisher& publisher, std::string topic, uint32_t expiry_seconds) {
     const uint64_t id = ++publisher.last_publish_id;
-    publisher.unacknowledged.push_back({id, std::move(topic),
-                                        concat(publisher.producer_id, id, ' ', std::string(below(150), 'x')),
-                                        expiry_seconds});
+    const bool retain = is_curated_ && one_in(8);
+    // The part before the space is long enough to be searched for in the files.
+    std::string payload = concat("msg-", publisher.producer_id, id, ' ', std::string(below(150), 'x'));
+    if (retain) payload += Model::kRetainMark;
+    publisher.unacknowledged.push_back({id, std::move(topic), std::move(payload), expiry_seconds, retain});
   }
 
   std::string random_topic() {
@@ -246,7 +276,7 @@ class Simulation {
     for (const Publisher::Unacknowledged& message : publisher.unacknowledged) {
       if (message.publish_id <= publisher.sent_through) continue;
       broker_.publish(publisher.session, message.publish_id, message.topic, message.payload,
-                      message.expiry_seconds);
+                      message.expiry_seconds, message.retain);
       publisher.sent_through = message.publish_id;
       ++publisher.published_on_session;
     }
@@ -316,10 +346,12 @@ class Simulation {
     // An acknowledgement counts for certain only if it is in time, and for a message that retention has not
     // taken.
     const bool is_in_time = !held.may_be_taken_back && !reader.now.may_have_ended;
-    if (is_in_time && held.offset >= retained_from_) account.surely_settled.insert(held.offset);
+    if (is_in_time && held.offset >= retained_from_ &&
+        !model_.at(held.offset).may_have_lapsed(broker_.now.unix_ms()))
+      account.surely_settled.insert(held.offset);
     std::erase_if(reader.now.unconfirmed_gaps, [&](const auto& gap) {
       if (gap.first >= delivery_id) return false;
-      account.confirmed_gap += gap.second;
+      account.confirm(gap.second);
       account.may_repeat_gaps |= !is_in_time;
       return true;
     });
@@ -376,17 +408,32 @@ class Simulation {
     ++coverage_.deliveries;
     coverage_.redeliveries += static_cast<uint64_t>(stamp.redelivered);
     coverage_.carried_deliveries += static_cast<uint64_t>(stamp.offset < retained_from_);
+    coverage_.thinned_deliveries += static_cast<uint64_t>(broker_.log().segment_at(stamp.offset).is_thinned);
   }
 
   void on_gap(Reader& reader, const messages::Gap& gap) {
     Model::Account& account = model_.accounts().at(reader.account);
     const config::Retention& retention = broker_.config->retention;
-    expect(gap.reason == messages::Gap::Reason::retention, account.name, " has a gap from damage");
-    expect(account.group.empty() || retention.when_full == config::WhenFull::evict || retention.max_age < 1h,
-           account.name, " lost work under when_full = refuse");
+    expect(gap.reason != messages::Gap::Reason::damaged, account.name, " has a gap from damage");
+    reader.now.unconfirmed_gaps.emplace_back(reader.now.last_delivery_id, gap);
+    if (gap.reason == messages::Gap::Reason::erased) {
+      account.erased_through = std::max(account.erased_through, gap.through_offset);
+      ++coverage_.erasure_gaps;
+      return;
+    }
+    const bool has_aged = model_.at(gap.through_offset).aged_unix_ms <= broker_.now.unix_ms();
+    expect(account.group.empty() || retention.when_full == config::WhenFull::evict || has_aged, account.name,
+           " lost work under when_full = refuse");
     account.gap_through = std::max(account.gap_through, gap.through_offset);
-    reader.now.unconfirmed_gaps.emplace_back(reader.now.last_delivery_id, gap.messages);
     ++coverage_.gaps;
+  }
+
+  void open_viewers_account(store::Offset start) {
+    Model::Account account{"viewer", "+/#", "", false, start, std::max(start, retained_from_)};
+    for (store::Offset offset = start; offset < model_.end(); ++offset) {
+      if (model_.at(offset).may_have_lapsed(broker_.now.unix_ms())) account.excused.insert(offset);
+    }
+    model_.accounts()[account.name] = account;
   }
 
   void on_event(Reader& reader, const messages::EventBatch& batch, const messages::Event& event) {
@@ -398,10 +445,8 @@ class Simulation {
                    },
                    [&](const messages::Gap& gap) { on_gap(reader, gap); },
                    [&](const messages::Subscribed&) {
-                     if (const auto start = std::exchange(reader.now.moves_to, std::nullopt)) {
-                       model_.accounts()[reader.account] = {
-                           reader.account, "+/#", "", false, *start, std::max(*start, retained_from_)};
-                     }
+                     if (reader.now.moves_to) open_viewers_account(*reader.now.moves_to);
+                     reader.now.moves_to.reset();
                    },
                    [&](const messages::Refused& refused) {
                      coverage_.takeovers +=
@@ -433,6 +478,7 @@ class Simulation {
     for (Reader& reader : readers_) {
       if (reader.now.session == event.session) on_event(reader, batch, event);
     }
+    steward_.on_event(batch, event);
     for (Publisher& publisher : publishers_) {
       if (publisher.session == event.session) on_event(publisher, batch, event);
     }
@@ -440,12 +486,29 @@ class Simulation {
 
   // ---- The two phases
 
+  void curate() {
+    if (one_in(60)) {
+      const std::string filter = one_in(4) ? (one_in(2) ? "busy/+" : "quiet/#") : random_topic();
+      steward_.erase(filter, one_in(3) ? std::optional(broker_.now.unix_ms() - below(5000)) : std::nullopt);
+    }
+    if (one_in(40)) steward_.deal_with_letters(one_in(2) ? "turns" : "ordered", !one_in(3));
+    if (one_in(60)) steward_.check_values();
+    // The clock leaps by ten years, for a few seconds.
+    if (broker_.now.steady >= leap_ends_at_) broker_.clock_error = {};
+    if (broker_.now.steady >= leap_ends_at_ + 5s && one_in(80)) {
+      broker_.clock_error = 24h * 3650;
+      leap_ends_at_ = broker_.now.steady + 3s;
+    }
+  }
+
   void busy_turn() {
     pass(one_in(40) ? 4s : std::chrono::milliseconds(below(300)));
     if (one_in(20)) diligence_ = one_in(3) ? below(8) : 30 + below(70);
     if (one_in(200)) return stop_cleanly();
     if (one_in(150)) manage(messages::DeletePrincipal{"device1"});
     ensure_devices();
+    if (is_curated_) curate();
+    steward_.check_files();
 
     for (Reader& reader : readers_) {
       if (reader.now.session == 0) continue;
@@ -489,10 +552,12 @@ class Simulation {
     for (const Reader& reader : readers_) {
       // In a group, that last message went to one member, and the gap may have gone to another.
       for (const auto& gap : reader.now.unconfirmed_gaps)
-        model_.accounts().at(reader.account).confirmed_gap += gap.second;
+        model_.accounts().at(reader.account).confirm(gap.second);
     }
+    if (has_met_full_disk_ && (is_curated_ || scenario_.erase_at_turn)) model_.met_full_disk();
     for (const auto& [name, account] : model_.accounts())
       model_.check_settled(account, broker_.now.unix_ms());
+    steward_.check_at_rest();
   }
 
   void settle() {
@@ -506,7 +571,8 @@ class Simulation {
       turn();
       const bool is_publishing =
           !publishers_[0].unacknowledged.empty() || !publishers_[1].unacknowledged.empty();
-      quiet = coverage_.deliveries != deliveries_before ? 0 : is_publishing ? 1 : quiet + 1;
+      const bool is_erasing = !broker_.engine().store().erasures.pending().empty();
+      quiet = coverage_.deliveries != deliveries_before ? 0 : is_publishing || is_erasing ? 1 : quiet + 1;
     }
   }
 
@@ -519,6 +585,11 @@ class Simulation {
   std::map<std::string, int64_t> device_ids_;
   store::Offset retained_from_ = 1;
   SimulatedBroker broker_;
+  Steward steward_{broker_, model_, coverage_, [this] { turn(); }};
+  bool is_curated_ = false;  // It has erasures, retained values and an operator, and perhaps rules.
+  Instant leap_ends_at_;
+  bool is_running_ = true;
+  bool has_met_full_disk_ = false;
   uint64_t diligence_ = 60;  // The chance in 100 that a reader answers a delivery in a turn.
   bool is_full_ = false;
 };

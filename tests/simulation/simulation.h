@@ -13,6 +13,8 @@ struct Scenario {
   int turns = 250;
   bool has_random_faults = true;
   std::optional<uint64_t> max_bytes;  // By default the seed chooses.
+  // Without it, the seed chooses whether there are retention rules, and when what is erased.
+  std::optional<int> erase_at_turn;
   // A fault at one write or sync, counted from the end of the set-up.
   std::optional<std::pair<FaultyDisk::Fault, uint64_t>> single_fault;
 };
@@ -29,6 +31,15 @@ struct Coverage {
   uint64_t duplicates = 0;
   uint64_t refused_as_full = 0;
   uint64_t takeovers = 0;
+  uint64_t erasure_gaps = 0;
+  uint64_t erasures_finished = 0;  // Before the faults were over.
+  uint64_t restarts_while_erasing = 0;
+  uint64_t restarts_while_compacting = 0;
+  uint64_t thinned_deliveries = 0;  // From a segment that had been thinned.
+  uint64_t topics_retired = 0;
+  uint64_t letters_retried = 0;
+  uint64_t letters_dropped = 0;
+  uint64_t values_checked = 0;
 };
 
 // Plays the cores and their clients against the production persistence::Engine, on a FaultyDisk and a made-up

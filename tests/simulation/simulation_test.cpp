@@ -41,18 +41,23 @@ TEST_CASE("random histories keep every promise") {
     REQUIRE_MESSAGE(broken.empty(), broken, "; repeat with PSSP_FIRST_SEED=", seed, " PSSP_SEEDS=1");
   }
   if (count < 20) return;
-  for (const uint64_t times : {seen.restarts, seen.redeliveries, seen.carried_deliveries, seen.gaps,
-                               seen.dead_letters, seen.duplicates, seen.refused_as_full, seen.takeovers}) {
+  for (const uint64_t times :
+       {seen.restarts, seen.redeliveries, seen.carried_deliveries, seen.gaps, seen.dead_letters,
+        seen.duplicates, seen.refused_as_full, seen.takeovers, seen.erasure_gaps, seen.erasures_finished,
+        seen.restarts_while_erasing, seen.restarts_while_compacting, seen.thinned_deliveries,
+        seen.topics_retired, seen.letters_retried, seen.letters_dropped, seen.values_checked}) {
     CHECK(times > 0);
   }
 }
 
 TEST_CASE("a fault at each write and sync in turn keeps every promise") {
   using Fault = FaultyDisk::Fault;
-  Scenario scenario{.seed = 2, .turns = 40, .has_random_faults = false, .max_bytes = 6 * kKiB};
+  Scenario scenario{
+      .seed = 2, .turns = 40, .has_random_faults = false, .max_bytes = 6 * kKiB, .erase_at_turn = 10};
   Coverage undisturbed;
   REQUIRE(try_scenario(scenario, undisturbed) == "");
-  REQUIRE(undisturbed.gaps > 0);  // So sealing and retention are among the operations.
+  REQUIRE(undisturbed.gaps > 0);               // So closing and retention are among the operations,
+  REQUIRE(undisturbed.erasures_finished > 0);  // and so is every step of an erasure.
 
   // With fewer seeds, as under a sanitizer, it takes a like share of the operations.
   const uint64_t seeds = std::max<uint64_t>(1, number_from_environment("PSSP_SEEDS", kDefaultSeeds));

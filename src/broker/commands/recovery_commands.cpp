@@ -99,6 +99,15 @@ void restore(const std::string& config_path, const std::string& from) {
   console::print(concat("Restored ", printable(path), '.'));
   if (!kept_path.empty()) console::print("The database before it is now " + printable(kept_path));
   print_leap(restore.leap());
+  if (restore.repeated_erasures() > 0)
+    console::print(
+        concat("Erasures since that file was written, and now repeated: ", restore.repeated_erasures()));
+  if (!restore.knows_all_erasures()) {
+    console::remark(
+        "pssp-broker: warning: the erasures of the database that was replaced cannot all be read. Order "
+        "again "
+        "those that were made since that file was written.");
+  }
   console::remark(
       "pssp-broker: warning: deletions and rotations made since that file was written are undone. Deleted "
       "principals, old passwords and revoked push leases work again: repeat those changes before serving.");

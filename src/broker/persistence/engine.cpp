@@ -151,6 +151,7 @@ void Engine::keep_up(store::Budget& budget) {
   };
   step([this](store::Budget& part) { letters_.step(now_, part); });
   step([this](store::Budget& part) { retention_.step(now_, part); });
+  step([this](store::Budget& part) { sweeper_.step(now_, part); });
   if (store_.compactor.is_idle()) store_.compactor.pack_next(now_);
   step([this](store::Budget& part) { store_.compactor.step(part); });
   step([this](store::Budget& part) { backup_.step(now_, part); });
@@ -183,7 +184,7 @@ Instant Engine::next_deadline() const {
                             store_.compactor.has_step_ready();
   if (has_work_now) return {};
   return std::min({dispatcher_.next_deadline(), ingest_.next_deadline(), letters_.next_deadline(),
-                   retention_.next_deadline(now_), upkeep_.next_deadline(), backup_.next_deadline(),
+                   retention_.next_deadline(now_), sweeper_.next_deadline(), upkeep_.next_deadline(), backup_.next_deadline(),
                    manager_.next_deadline(now_), push_ ? push_->next_due() : kNever,
                    charged_bytes_ > 0 && memory_.is_tight() ? now_.steady + kMemoryPoll : kNever});
 }
@@ -251,7 +252,7 @@ void Engine::stop(Now now) {
 
 messages::StorageStats& Engine::stats() {
   stats_.bytes = store_.log.bytes();
-  stats_.topics = store_.log.topics().size();
+  stats_.topics = store_.log.topics().count();
   stats_.cursors = cursors_.durable();
   return stats_;
 }

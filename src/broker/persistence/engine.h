@@ -6,6 +6,7 @@
 
 #include "broker/messages/memory_budget.h"
 #include "broker/persistence/commands.h"
+#include "broker/persistence/erasure/sweeper.h"
 #include "broker/persistence/ingest.h"
 #include "broker/persistence/manager.h"
 #include "broker/persistence/upkeep.h"
@@ -82,6 +83,7 @@ class Engine {
   delivery::Exchange exchange_{store_, settings_, cursors_, dispatcher_, outbox_, stats_};
   delivery::DeadLetters letters_{store_, cursors_, exchange_, stats_};
   delivery::Retention retention_{store_, settings_, cursors_, exchange_, letters_, stats_};
+  erasure::Sweeper sweeper_{store_, cursors_, exchange_, stats_};
   std::unique_ptr<push::Notifier> push_ = make_notifier();  // Null while push is off.
   Presence presence_;
   Sessions sessions_{store_, settings_, exchange_, outbox_, presence_};

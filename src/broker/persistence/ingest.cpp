@@ -185,7 +185,7 @@ std::optional<store::TopicId> Ingest::find_topic(std::string_view name, store::A
   if (const std::optional<store::TopicId> known = topics.find(name)) return known;
   const config::Limits& limits = settings_->limits;
   const auth::Principal& creator = *outcome.session->principal;
-  const bool is_broker_at_limit = topics.size() >= limits.max_topics;
+  const bool is_broker_at_limit = topics.count() >= limits.max_topics;
   const bool is_device_at_limit =
       creator.kind == auth::Kind::device && topics.created_by(creator.id) >= limits.max_topics_per_device;
   if (!is_broker_at_limit && !is_device_at_limit) return append.add_topic(name, creator.id);

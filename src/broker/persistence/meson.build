@@ -1,6 +1,7 @@
 subdir('store')
 subdir('recovery')
 subdir('delivery')
+subdir('erasure')
 subdir('push')
 
 persistence_lib = static_library(
@@ -21,6 +22,6 @@ persistence_lib = static_library(
     'thread.cpp',
     'upkeep.cpp',
   ),
-  dependencies: [config_dep, push_dep, recovery_dep],
+  dependencies: [config_dep, erasure_dep, push_dep, recovery_dep],
 )
-persistence_dep = declare_dependency(link_with: persistence_lib, dependencies: [config_dep, push_dep, recovery_dep])
+persistence_dep = declare_dependency(link_with: persistence_lib, dependencies: [config_dep, erasure_dep, push_dep, recovery_dep])

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "broker/persistence/survey.h"
+#include "common/base/log.h"
 
 namespace pssp::persistence {
 namespace {
@@ -11,6 +12,7 @@ using std::chrono::seconds;
 
 // Acknowledgements must reach the disk within a second, syncing included.
 constexpr auto kTick = std::chrono::milliseconds(400);
+constexpr auto kLossWarningInterval = seconds(10);
 
 uint64_t milliseconds_before(Now now, std::chrono::milliseconds age) {
   return now.unix_ms() - std::min<uint64_t>(now.unix_ms(), age.count());
@@ -39,6 +41,7 @@ void Upkeep::tick(Now now) {
   }
   ingest_.check_whether_still_full();
   store_.rows.release_unused();
+  log_losses(now);
 
   if (now.steady >= next_survey_ && groups_to_measure_.empty()) {
     next_survey_ = now.steady + 2 * kTick;
@@ -57,6 +60,15 @@ void Upkeep::tick(Now now) {
     next_marks_sweep_ = now.steady + std::chrono::hours(1);
     store_.marks.forget_idle(now.unix_ms());
   }
+}
+
+void Upkeep::log_losses(Now now) {
+  if (stats_.lost_to_retention == logged_losses_ || now.steady < next_loss_warning_) return;
+  next_loss_warning_ = now.steady + kLossWarningInterval;
+  log::warning(
+      "retention has removed messages that were still owed: their subscribers get a GAP",
+      {{"messages", stats_.lost_to_retention - logged_losses_}, {"lostInAll", stats_.lost_to_retention}});
+  logged_losses_ = stats_.lost_to_retention;
 }
 
 void Upkeep::run(Now now, store::Budget& budget) {
@@ -87,7 +99,7 @@ void Upkeep::file(store::Budget& budget) {
 }
 
 void Upkeep::remove_idle_cursors(Now now, store::Budget& budget) {
-  const uint64_t group_limit_ms = milliseconds_before(now, settings_->retention.max_age);
+  const uint64_t group_limit_ms = milliseconds_before(now, settings_->retention.longest_age());
   const uint64_t broadcast_limit_ms = milliseconds_before(now, settings_->retention.unused_cursor);
   std::vector<delivery::Cursor*> idle;
   auto entry = cursors_.by_id().lower_bound(*idle_sweep_from_);
@@ -111,8 +123,7 @@ void Upkeep::measure_next_group(store::Budget& budget) {
   if (delivery::Cursor* group = cursors_.find(groups_to_measure_.back())) {
     const Survey found = survey(*group, budget);
     if (!found.is_exact) return;
-    measured_groups_.push_back({group->key().name, group->key().filter, group->members().size(),
-                                group->inflight(), found.messages, found.oldest_unix_ms.value_or(0)});
+    measured_groups_.push_back(group_stats(cursors_, *group, found));
   }
   groups_to_measure_.pop_back();
   if (!groups_to_measure_.empty()) return;

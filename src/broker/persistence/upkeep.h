@@ -27,6 +27,7 @@ class Upkeep {
 
  private:
   void tick(Now now);
+  void log_losses(Now now);
   bool has_filing() const {
     return !is_disk_full_ && (!store_.notes.is_done() || store_.marks.has_marks_to_file());
   }
@@ -45,6 +46,8 @@ class Upkeep {
   Instant next_sweep_;
   Instant next_survey_;
   Instant next_marks_sweep_;
+  Instant next_loss_warning_;
+  uint64_t logged_losses_ = 0;
   bool is_disk_full_ = false;
   bool is_saving_ = false;
   std::vector<store::CursorId> cursors_to_save_;

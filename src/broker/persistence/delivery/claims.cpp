@@ -11,22 +11,51 @@ constexpr int64_t kMeasuringPerRemoval = 65'536;
 // What a carried message may take beyond its content: a row's header, its record's, and its posting.
 constexpr uint64_t kCarriedOverheadBytes = 64;
 
-}  // namespace
-
-Claims::Claims(store::Log& log, CursorSet& cursors, const store::Segment& segment, uint64_t unix_ms)
-    : log_(log), cursors_(cursors), unix_ms_(unix_ms), measuring_(kMeasuringPerRemoval) {
+std::vector<Posting> claimable_postings(store::Log& log, CursorSet& cursors, const store::Segment& segment) {
   const auto is_behind = [&](const auto& entry) {
     return entry.second->backlog().floor() < segment.end_offset;
   };
-  if (std::none_of(cursors.by_id().begin(), cursors.by_id().end(), is_behind)) return;
+  if (cursors.letters().first_kept() >= segment.end_offset &&
+      std::none_of(cursors.by_id().begin(), cursors.by_id().end(), is_behind)) {
+    return {};
+  }
   const std::span<const Posting> postings = log.postings_of(segment);
-  postings_.assign(postings.begin(), postings.end());
-  survives_.resize(postings_.size());
+  return {postings.begin(), postings.end()};
 }
 
-void Claims::count(Owed& owed, const Posting& posting) const {
-  owed.all.add(posting);
-  if (!posting.has_expired(unix_ms_)) owed.unexpired.add({1, posting.offset});
+}  // namespace
+
+void Claims::Owed::add_to(messages::StorageStats& stats) const {
+  stats.expired += expired;
+  stats.lost_to_retention += gap.messages;
+  stats.lost_to_erasure += gap.erased;
+}
+
+Claims::Claims(store::Store& store, CursorSet& cursors, const store::Segment& segment)
+    : Claims(store, cursors, claimable_postings(store.log, cursors, segment)) {}
+
+Claims::Claims(store::Store& store, CursorSet& cursors, std::vector<Posting> postings)
+    : store_(store),
+      cursors_(cursors),
+      postings_(std::move(postings)),
+      survives_(postings_.size()),
+      measuring_(kMeasuringPerRemoval) {
+  lapses_.reserve(postings_.size());
+}
+
+void Claims::count(Owed& owed, uint32_t place, const Feed* feed) const {
+  const Offset offset = postings_[place].offset;
+  const std::optional<Lapse>& lapse = lapses_[place];
+  owed.all.add(postings_[place]);
+  if (!lapse) {
+    ++owed.alive;
+    owed.gap.add({1, offset});
+  } else if (lapse->reason == Lapse::Reason::expired) {
+    ++owed.expired;
+  } else if (feed == nullptr || feed->is_loss(*lapse)) {
+    const bool is_erased = lapse->reason == Lapse::Reason::erased;
+    owed.gap.add(is_erased ? store::Gap{.erased = 1, .erased_through = offset} : store::Gap{1, offset});
+  }
 }
 
 // Each topic is matched once, and each filter counted once for all the cursors that are owed the whole of it.
@@ -56,7 +85,7 @@ void Claims::match(uint32_t place, Budget& budget) {
   auto& shares = found.first->second;
   if (found.second) {
     budget.spend(store::cost::kCursorVisit);
-    cursors_.match(log_.topics()[posting.topic].name, [&](const CursorSet::Sharers& sharers) {
+    cursors_.match(store_.log.topics()[posting.topic].name, [&](const CursorSet::Sharers& sharers) {
       const auto [share, is_new] = shares_.try_emplace(sharers.begin()->second->key().filter);
       shares.push_back(&share->second);
       if (!is_new) return;
@@ -64,9 +93,13 @@ void Claims::match(uint32_t place, Budget& budget) {
       for (const auto& [id, cursor] : sharers) unclaimed_.emplace_back(id, shares.back());
     });
   }
+  const std::optional<Lapse>& lapse =
+      lapses_.emplace_back(shares.empty() ? std::nullopt : store_.lifetimes.lapse_of(posting));
+  if (lapse) budget.spend(1);
   for (Share* share : shares) {
     share->places.push_back(place);
-    count(share->whole, posting);
+    count(share->whole, place, nullptr);
+    if (lapse) share->first_lapse_unix_ms = std::min(share->first_lapse_unix_ms, lapse->unix_ms);
   }
   if (place % store::cost::kPostingsPerOperation == 0) budget.spend(1 + shares.size());
 }
@@ -77,20 +110,24 @@ Claims::Claim Claims::claim_of(Cursor& cursor, Share& share, Budget& budget) con
   budget.spend(store::cost::kCursorVisit);
   const Offset first = postings_[share.places.front()].offset;
   const std::vector<OffsetRange>& forfeited = cursor.feed().forfeited();
-  claim.is_whole = backlog.frontier() <= first && (forfeited.empty() || forfeited.back().end <= first);
-  if (claim.is_whole) claim.owed = share.whole;
-  if (claim.is_whole || backlog.floor() > postings_[share.places.back()].offset) return claim;
+  claim.is_whole = backlog.frontier() <= first && (forfeited.empty() || forfeited.back().end <= first) &&
+                   !cursor.feed().has_withdrawn();
+  if (claim.is_whole && cursor.placed_unix_ms() <= share.first_lapse_unix_ms) {
+    claim.owed = share.whole;
+    return claim;
+  }
+  if (backlog.floor() > postings_[share.places.back()].offset) return claim;
 
   budget.spend(share.places.size() / 2);
   for (const uint32_t place : share.places) {
-    if (backlog.owes(postings_[place])) count(claim.owed, postings_[place]);
+    if (backlog.owes(postings_[place])) count(claim.owed, place, &cursor.feed());
   }
   return claim;
 }
 
 Claims::Size Claims::judge(const Claim& claim, uint64_t max_backlog_bytes, Budget& budget) {
   Cursor* cursor = cursors_.find(claim.cursor);
-  if (cursor == nullptr || cursor->is_live() || claim.owed.unexpired.messages == 0 ||
+  if (cursor == nullptr || cursor->is_live() || claim.owed.alive == 0 ||
       claim.owed.all.bytes > max_backlog_bytes)
     return Size::large;
   Backlog& backlog = cursor->backlog();
@@ -162,9 +199,19 @@ void Claims::carry(Claim& claim, uint64_t room_bytes, Budget& budget) {
   surviving_bytes_ += bytes;
 }
 
+void Claims::carry_dead_letters() {
+  if (postings_.empty()) return;
+  for (const Offset kept :
+       cursors_.letters().kept_in({postings_.front().offset, postings_.back().offset + 1})) {
+    const auto found = std::partition_point(postings_.begin(), postings_.end(),
+                                            [kept](const Posting& posting) { return posting.offset < kept; });
+    if (found->offset == kept) survives_[found - postings_.begin()] = true;
+  }
+}
+
 bool Claims::has_losing_group() const {
   return std::any_of(claims_.begin(), claims_.end(), [](const Claim& claim) {
-    return claim.is_group && !claim.is_carried && claim.owed.unexpired.messages > 0;
+    return claim.is_group && !claim.is_carried && claim.owed.alive > 0;
   });
 }
 

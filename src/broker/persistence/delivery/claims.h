@@ -9,7 +9,7 @@
 
 namespace pssp::delivery {
 
-// Works out which cursors are still owed messages of a segment that is about to go, and which of those
+// Works out which cursors are still owed messages that are about to leave a segment, and which of those
 // messages are carried over. Each stage goes as far as its budget does, and returns whether it is done.
 // Cursors may come, go and acknowledge in between.
 class Claims {
@@ -17,7 +17,11 @@ class Claims {
   // What one cursor is owed of the segment.
   struct Owed {
     Amount all;
-    store::Gap unexpired;
+    uint64_t alive = 0;  // The others have lapsed.
+    uint64_t expired = 0;
+    store::Gap gap;  // If it loses them.
+
+    void add_to(messages::StorageStats& stats) const;
   };
 
   // How much may be carried, in all and for one cursor.
@@ -27,7 +31,9 @@ class Claims {
     uint64_t max_backlog_bytes = 0;
   };
 
-  Claims(store::Log& log, CursorSet& cursors, const store::Segment& segment, uint64_t unix_ms);
+  // On the whole of a segment, or on some of its messages, which are in order.
+  Claims(store::Store& store, CursorSet& cursors, const store::Segment& segment);
+  Claims(store::Store& store, CursorSet& cursors, std::vector<Posting> postings);
 
   // ---- The stages, in this order
 
@@ -35,6 +41,8 @@ class Claims {
   // One of these two, or neither if nothing is to be carried.
   bool carry_small_backlogs(const Allowance& allowance, Budget& budget);
   bool carry_all(Budget& budget);
+  // Dead letters are carried beside that, within limits of their own. It may be called again.
+  void carry_dead_letters();
   // Calls lose(cursor, owed) for each cursor whose claim is not carried.
   bool for_each_loser(Budget& budget, const std::function<void(Cursor&, const Owed&)>& lose);
 
@@ -51,7 +59,8 @@ class Claims {
   // The messages that match one filter.
   struct Share {
     std::vector<uint32_t> places;  // In postings_.
-    Owed whole;
+    Owed whole;                    // For a cursor that was in place before the first of them lapsed.
+    uint64_t first_lapse_unix_ms = UINT64_MAX;
     // Cursors that are owed all of it from their floor on have the same backlog, and the same outcome.
     std::optional<Size> size_of_whole;
     std::optional<bool> is_whole_carried;
@@ -67,16 +76,17 @@ class Claims {
     bool is_carried = false;
   };
 
-  void count(Owed& owed, const Posting& posting) const;
+  // Without a feed, it counts for a cursor that has always been there.
+  void count(Owed& owed, uint32_t place, const Feed* feed) const;
   void match(uint32_t place, Budget& budget);
   Claim claim_of(Cursor& cursor, Share& share, Budget& budget) const;
   Size judge(const Claim& claim, uint64_t max_backlog_bytes, Budget& budget);
   void carry(Claim& claim, uint64_t room_bytes, Budget& budget);
 
-  store::Log& log_;
+  store::Store& store_;
   CursorSet& cursors_;
-  uint64_t unix_ms_;
-  std::vector<Posting> postings_;  // The segment's. Empty if no cursor is behind its end.
+  std::vector<Posting> postings_;             // Empty if nobody can have a claim on the segment.
+  std::vector<std::optional<Lapse>> lapses_;  // Of those that have been matched.
   std::vector<bool> survives_;
   uint64_t surviving_bytes_ = 0;
 

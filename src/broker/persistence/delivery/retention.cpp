@@ -5,6 +5,8 @@
 namespace pssp::delivery {
 namespace {
 
+using Planner = store::Compactor::Planner;
+
 // The log has at least this many segments, by size and by age, so that each removal is a small step.
 constexpr int kMinSegments = 16;
 constexpr int kCarriedShare = 10;    // Carried messages take at most this part of max_bytes,
@@ -40,7 +42,8 @@ void Retention::close_tail_if_ripe(Now now) {
   using std::chrono::seconds;
   const store::Log& log = store_.log;
   if (log.tail_messages() == 0) return;
-  const seconds max_age = std::clamp<seconds>(limits().max_age / kMinSegments, seconds(1), seconds(3600));
+  const seconds max_age = std::clamp<seconds>(
+      std::chrono::duration_cast<seconds>(longest_age()) / kMinSegments, seconds(1), seconds(3600));
   const bool is_in_the_way = is_over_size() && log.oldest_whole_segment() == nullptr;
   if (is_in_the_way || log.tail().row_bytes >= limits().max_bytes / kMinSegments ||
       log.tail().first_stored_unix_us < microseconds_before(now, max_age)) {
@@ -51,7 +54,7 @@ void Retention::close_tail_if_ripe(Now now) {
 std::optional<Retention::Target> Retention::next_target(Now now) const {
   const store::Log& log = store_.log;
   if (log.segments().empty()) return std::nullopt;
-  if (log.segments().front().last_stored_unix_us < microseconds_before(now, limits().max_age))
+  if (log.segments().front().last_stored_unix_us < microseconds_before(now, longest_age()))
     return Target{log.segments().front(), Cause::age};
   if (log.segments().front().is_carried && now.steady >= next_review_) {
     const auto is_passed = [this](const store::Segment& segment) {
@@ -74,12 +77,13 @@ void Retention::step(Now now, Budget& budget) {
   close_tail_if_ripe(now);
   if (!is_over_size()) is_blocked_ = is_disk_full_ = false;
   if (removal_ || now.steady < next_attempt_) return;
-  if (const std::optional<Target> target = next_target(now)) removal_.emplace(Removal{*target});
+  const std::optional<Target> target = next_target(now);
+  if (target && store_.compactor.try_to_plan(Planner::retention)) removal_.emplace(Removal{*target});
 }
 
 Instant Retention::next_deadline(Now now) const {
   if (removal_) return is_waiting() ? kNever : Instant();
-  return next_target(now) ? next_attempt_ : kNever;
+  return next_target(now) && store_.compactor.is_open_to(Planner::retention) ? next_attempt_ : kNever;
 }
 
 // A message whose dead letter is on its way to the disk must not be counted in a gap as well.
@@ -106,7 +110,7 @@ void Retention::advance(Now now, Budget& budget) {
   if (removal.stage >= Stage::forfeiting && has_cursor_entered()) start_again();
   if (!removal.claims) {
     cursors_.take_earliest_start();
-    removal.claims.emplace(store_.log, cursors_, removal.target.segment, now.unix_ms());
+    removal.claims.emplace(store_, cursors_, removal.target.segment);
     budget.spend(removal.claims->messages() / store::cost::kPostingsPerOperation);
     return;
   }
@@ -144,13 +148,15 @@ bool Retention::choose(Budget& budget) {
   const Cause cause = removal_->target.cause;
   if (cause == Cause::review) return claims.carry_all(budget);
   if (cause == Cause::age || !removal_->may_carry) return true;
+  const uint64_t carried_bytes = store_.log.carried_bytes();
+  const uint64_t for_backlogs = carried_bytes - std::min(carried_bytes, cursors_.letters().kept_bytes());
   return claims.carry_small_backlogs(
-      {store_.log.carried_bytes(), limits().max_bytes / kCarriedShare, limits().carry_over_bytes}, budget);
+      {for_backlogs, limits().max_bytes / kCarriedShare, limits().carry_over_bytes}, budget);
 }
 
 void Retention::decide(Now now) {
   const auto& [segment, cause] = removal_->target;
-  const Claims& claims = *removal_->claims;
+  Claims& claims = *removal_->claims;
   if (cause == Cause::size) {
     is_short_of_room_ = claims.is_short_of_room();
     is_blocked_ = limits().when_full == config::WhenFull::refuse && claims.has_losing_group();
@@ -160,6 +166,7 @@ void Retention::decide(Now now) {
     last_reviewed_ = segment.id;
     next_review_ = now.steady + (is_short_of_room_ ? kRemovalRetry : kReviewInterval);
     // Copying is worth it once half is no longer owed, or sooner if the room is needed.
+    claims.carry_dead_letters();
     const size_t owed = claims.survivors().size();
     const size_t worth_copying = is_short_of_room_ ? claims.messages() * 9 / 10 : claims.messages() / 2;
     if (owed > worth_copying) {
@@ -172,8 +179,8 @@ void Retention::decide(Now now) {
 }
 
 void Retention::forfeit(Cursor& cursor, const Claims::Owed& owed, Budget& budget) {
-  cursor.forfeit(removal_->target.segment.offsets(), owed.all, owed.unexpired, budget);
-  stats_.lost_to_retention += owed.unexpired.messages;
+  cursor.forfeit(removal_->target.segment.offsets(), owed.all, owed.gap, budget);
+  owed.add_to(stats_);
   exchange_.touch(cursor);
 }
 
@@ -181,6 +188,7 @@ void Retention::replace(Now now) {
   store::Log& log = store_.log;
   // Packing may have given it another file meanwhile.
   const store::Segment segment = *log.find_segment(removal_->target.segment.id);
+  if (removal_->target.cause != Cause::age && removal_->may_carry) removal_->claims->carry_dead_letters();
   std::vector<Posting> survivors = removal_->claims->survivors();
   if (survivors.empty()) {
     is_disk_full_ = !store_.committer.commit([&](store::Transaction& transaction) {
@@ -198,7 +206,7 @@ void Retention::replace(Now now) {
   // A small carried segment before it is taken along, so that there are few of them. The two then age as one.
   std::vector<store::SegmentId> sources{segment.id};
   const store::Segment* before = log.segment_before(segment.id);
-  const uint64_t max_span_us = std::chrono::microseconds(limits().max_age).count() / kMinSegments;
+  const uint64_t max_span_us = std::chrono::microseconds(longest_age()).count() / kMinSegments;
   if (before != nullptr && before->row_bytes < store_.options.min_file_bytes / 4 &&
       segment.last_stored_unix_us - before->first_stored_unix_us <= max_span_us) {
     const std::span<const Posting> earlier = log.postings_of(*before);
@@ -221,6 +229,7 @@ void Retention::replace(Now now) {
 
 void Retention::end(Instant next_attempt) {
   removal_.reset();
+  store_.compactor.end_planning();
   cursors_.refuses_rewinds = false;
   store_.log.set_oldest_condemned(false);
   next_attempt_ = next_attempt;

@@ -8,7 +8,8 @@
 
 namespace pssp::delivery {
 
-// Removes the segments that are too many or too old, one at a time, in steps between commits.
+// Removes the segments that are too many, or older than every age limit, one at a time, in steps between
+// commits.
 //
 // Each cursor that is owed some of a segment either has those messages carried over by compaction, or
 // forfeits them and gets a gap. The segment goes only after the cursors have been saved, so a crash at any
@@ -62,6 +63,9 @@ class Retention {
   };
 
   const config::Retention& limits() const { return settings_->retention; }
+  std::chrono::milliseconds longest_age() const {
+    return std::chrono::milliseconds(store_.lifetimes.longest_age_ms());
+  }
   bool is_over_size() const;
   void close_tail_if_ripe(Now now);
   std::optional<Target> next_target(Now now) const;

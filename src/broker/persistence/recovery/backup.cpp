@@ -75,6 +75,7 @@ wire::OrError<std::string> Backup::start(const std::string& directory, const std
 
   path_ = path;
   error_.clear();
+  is_incomplete_ = false;
   pages_done_ = 0;
   pages_total_ = expected_bytes / kStatusPageBytes;
   is_running_ = true;
@@ -88,6 +89,7 @@ json::Object Backup::status() const {
   json::Object status{{"state", state}, {"pagesDone", pages_done_}, {"pagesTotal", pages_total_}};
   if (!path_.empty()) status.set("file", path_);
   if (!error_.empty()) status.set("error", error_);
+  if (is_incomplete_) status.set("incomplete", true);
   return status;
 }
 
@@ -99,7 +101,8 @@ void Backup::step(Now now, store::Budget& budget) {
   pages_total_ = std::max(pages_total_, pages_done_ + 1);
   if (state.phase == Phase::published) {
     pages_done_ = pages_total_;
-    if (state.lacks_rows)
+    is_incomplete_ = state.lacks_rows;
+    if (is_incomplete_)
       log::error("the backup lacks messages that are damaged: salvage it", {{"file", path_}});
   }
   if (state.has_ended()) return conclude(state.error);

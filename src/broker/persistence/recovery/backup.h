@@ -48,6 +48,7 @@ class Backup {
 
   std::string path_;
   std::string error_;
+  bool is_incomplete_ = false;  // It lacks messages that are damaged.
   uint64_t pages_done_ = 0;
   uint64_t pages_total_ = 0;
 

@@ -20,6 +20,15 @@ constexpr int kInstructionsPerLook = 1000;
 
 using OwnedStatement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
 
+// Null if the row can be copied as it is.
+std::optional<store::Row> blank_erased(const RowScan::Found& found, store::ErasureSet& erasures,
+                                       store::LogKey key) {
+  const store::RowPtr row = erasures.empty() ? nullptr : store::Row::parse(found.bytes, key);
+  std::optional<store::Row> blanked = row ? erasures.blank(*row) : std::nullopt;
+  if (blanked) blanked->finish(found.header.segment, key);
+  return blanked;
+}
+
 }  // namespace
 
 // SQLite adds a little to each row and each page.
@@ -116,6 +125,8 @@ bool BackupFile::copy(const Snapshot& snapshot, const Progress& progress) {
   check(sqlite3_prepare_v2(opened, "INSERT INTO log VALUES (?, ?)", -1, &prepared, nullptr));
   const OwnedStatement insert(prepared, sqlite3_finalize);
 
+  store::ErasureSet erasures;
+  for (const store::Erasure& erasure : snapshot.pending_erasures) erasures.add(erasure);
   bool is_whole = true;
   uint64_t bytes_since_look = 0;
   for (const Snapshot::Extent& extent : snapshot.extents) {
@@ -123,8 +134,10 @@ bool BackupFile::copy(const Snapshot& snapshot, const Progress& progress) {
     RowScan scan(snapshot.folder, extent.file, snapshot.key, 0, extent.bytes);
     while (const std::optional<RowScan::Found> row = scan.next()) {
       if (row->header.is_trailer() || !extent.offsets.holds(row->header.first_offset)) continue;
+      const std::optional<store::Row> blanked = blank_erased(*row, erasures, snapshot.key);
+      const std::string_view bytes = blanked ? blanked->bytes() : row->bytes;
       check(sqlite3_bind_int64(prepared, 1, static_cast<int64_t>(row->header.first_offset)));
-      check(sqlite3_bind_blob64(prepared, 2, row->bytes.data(), row->bytes.size(), SQLITE_STATIC));
+      check(sqlite3_bind_blob64(prepared, 2, bytes.data(), bytes.size(), SQLITE_STATIC));
       check(sqlite3_step(prepared));
       check(sqlite3_reset(prepared));
       row_bytes += row->bytes.size();

@@ -12,8 +12,8 @@ namespace pssp::recovery {
 uint64_t expected_backup_bytes(store::Store& store);
 
 // A backup in the making: one SQLite file with the database's tables, and the rows of its messages in one
-// more table. It is written afresh, so it has nothing that was removed. Everything here waits for the
-// backup's disk, and throws a Failure.
+// more table. It is written afresh, so it has nothing that was removed or erased. Everything here waits for
+// the backup's disk, and throws a Failure.
 class BackupFile {
  public:
   // Hears the size so far whenever that much is synced. It may sleep, or throw a Failure to end the backup.

@@ -21,7 +21,8 @@ void read_segments(Source& source, Catalog& catalog, Findings& findings) {
                                  .end_offset = row.integer(2),
                                  .file = row.integer(3),
                                  .file_bytes = row.integer(4),
-                                 .is_carried = row.integer(5) != 0};
+                                 .is_carried = row.integer(5) != 0,
+                                 .is_thinned = row.integer(6) != 0};
     if (segment.id <= previous.id || segment.first_offset < previous.end_offset ||
         segment.end_offset <= segment.first_offset || segment.end_offset > json::kMaxInteger ||
         (segment.is_carried ? !previous.is_carried
@@ -30,8 +31,9 @@ void read_segments(Source& source, Catalog& catalog, Findings& findings) {
     }
     catalog.segments.push_back(previous = segment);
   };
-  const char* columns = source.is_schema_two() ? "first_offset, end_offset, 0, 0, 0"
-                                               : "first_offset, end_offset, file, file_bytes, is_carried";
+  const char* columns = source.is_schema_two()
+                            ? "first_offset, end_offset, 0, 0, 0, 0"
+                            : "first_offset, end_offset, file, file_bytes, is_carried, is_thinned";
   source.scan("segments", columns, visit,
               [&] { findings.add("segments: those after ", previous.id, " cannot all be read"); });
 }

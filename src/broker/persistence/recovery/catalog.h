@@ -29,7 +29,7 @@ struct Catalog {
   std::optional<store::Offset> tail_offset;
   store::SegmentId counters_from_segment = 0;  // 0 if the counters are not to be relied on.
   std::vector<store::Segment> segments;
-  std::vector<std::string> topic_names;  // By ID; empty where one is lost.
+  std::vector<std::string> topic_names;  // By ID; empty where one is lost or vacant.
   std::vector<Counter> counters;         // By topic; those of the newest may be absent.
   std::vector<int64_t> topic_creators;   // By topic.
 

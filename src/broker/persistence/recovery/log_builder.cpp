@@ -22,9 +22,11 @@ void LogBuilder::add(const store::Row& row, bool is_carried) {
   is_carried &= !has_whole_segment_;
   if (builder_) {
     const store::Segment& segment = builder_->segment();
-    const bool follows = is_carried || (!segment.is_carried && row.first_offset() == segment.end_offset);
-    if (!follows || builder_->is_full()) close_segment();
+    const bool is_near = row.first_offset() == segment.end_offset ||
+                         row.end_offset() - segment.first_offset <= sizes_.segment_messages;
+    if (!(is_carried || (!segment.is_carried && is_near)) || builder_->is_full()) close_segment();
   }
+  if (builder_ && !is_carried && row.first_offset() != builder_->segment().end_offset) builder_->note_hole();
   if (!builder_) begin_segment(is_carried);
   const std::string_view stored = builder_->add(row);
   if (disk_ == nullptr)

@@ -12,8 +12,8 @@ namespace pssp::recovery {
 inline constexpr const char* kCreateRowTable =
     "CREATE TABLE log (first_offset INTEGER PRIMARY KEY, data BLOB NOT NULL)";
 
-// Fills an empty log from rows that keep their offsets, and derives the index and the counters from them. A
-// whole segment ends at every hole, so what was lost is simply not retained.
+// Fills an empty log from rows that keep their offsets, and derives the index and the counters from them.
+// What was lost is simply not retained, like what had been thinned out.
 class LogBuilder {
  public:
   // The rows go into files on `disk`, or if that is null into the database itself.

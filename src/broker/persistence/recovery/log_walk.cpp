@@ -140,8 +140,8 @@ void LogWalk::pass_over(Offset offset) {
     const store::Segment& segment = catalog_.segments[next];
     const Offset first = std::max(from, segment.first_offset);
     if (first >= segment.end_offset) continue;
-    if (segment.is_carried) {
-      lose_carried(first, std::min(offset, segment.end_offset));
+    if (segment.is_carried || segment.is_thinned) {
+      lose_sparse(first, std::min(offset, segment.end_offset));
     } else {
       lose(first, std::min(offset, segment.end_offset), false);
     }
@@ -152,8 +152,8 @@ void LogWalk::pass_over(Offset offset) {
   unbroken_since_ = end_ = offset;
 }
 
-// Only the index says which offsets a carried segment had.
-void LogWalk::lose_carried(Offset first, Offset end) {
+// Only the index says which offsets a carried or thinned segment had.
+void LogWalk::lose_sparse(Offset first, Offset end) {
   const store::Segment& segment = *segment_of(first);
   const std::span<const Indexed> lost = indexed_in(first, end);
   if (!lost.empty()) {
@@ -193,16 +193,13 @@ void LogWalk::load_index(const store::Segment& segment) {
   index_.clear();
   is_index_sound_ = true;
   if (first_whole_segment_ == 0 && !segment.is_carried) first_whole_segment_ = segment.id;
-  std::vector<store::Posting> postings;
   try {
     store::PostingsTable(source_.database()).for_each_run(segment.id, [&](const store::TopicRun& run) {
       if (!segment.is_carried) check_run(segment, run);
-      postings.clear();
-      run.unpack(segment, 0, SIZE_MAX, postings);
-      uint64_t sequence = run.last_sequence - postings.size();
-      for (const store::Posting& posting : postings) {
-        if (posting.offset >= segment.end_offset) throw store::Damage("a posting is outside its segment");
-        index_.push_back({posting, ++sequence});
+      for (const Indexed& indexed : run.unpack_with_sequences(segment)) {
+        if (indexed.posting.offset >= segment.end_offset)
+          throw store::Damage("a posting is outside its segment");
+        index_.push_back(indexed);
       }
     });
   } catch (const store::StorageError&) {
@@ -210,18 +207,28 @@ void LogWalk::load_index(const store::Segment& segment) {
   }
   std::sort(index_.begin(), index_.end(),
             [](const Indexed& a, const Indexed& b) { return a.posting.offset < b.posting.offset; });
-  is_index_sound_ &=
-      segment.is_carried ? !index_.empty() : index_.size() == segment.end_offset - segment.first_offset;
+  if (segment.is_carried) is_index_sound_ &= !index_.empty();
+  if (!segment.is_carried && !segment.is_thinned)
+    is_index_sound_ &= index_.size() == segment.end_offset - segment.first_offset;
   if (is_index_sound_) return;
   are_chains_whole_ = false;
   findings_.add("segment ", segment.id, ": the index of ",
                 describe_offsets(segment.first_offset, segment.end_offset), " is damaged");
 }
 
+bool LogWalk::may_have_dropped_runs(store::SegmentId id) const {
+  const auto found = std::partition_point(catalog_.segments.begin(), catalog_.segments.end(),
+                                          [id](const store::Segment& segment) { return segment.id < id; });
+  return id < first_whole_segment_ || found == catalog_.segments.end() || found->id != id ||
+         found->is_thinned;
+}
+
 void LogWalk::check_run(const store::Segment& segment, const store::TopicRun& run) {
+  // A link that leads to no message may be left from a retired topic that had this ID.
+  if (run.packed.empty() && so_far(run.topic).segment == 0) return;
   const store::SegmentId before = std::exchange(so_far(run.topic).segment, segment.id);
   const bool is_chained =
-      before != 0 ? run.previous_segment == before : run.previous_segment < first_whole_segment_;
+      before != 0 ? run.previous_segment == before : may_have_dropped_runs(run.previous_segment);
   if (are_chains_whole_ && !is_chained) {
     findings_.add("segment ", segment.id, ": the index of topic ", run.topic, " follows segment ",
                   run.previous_segment, ", which does not have it");

@@ -15,7 +15,7 @@ struct Loss {
   store::Offset first = 0;
   store::Offset end = 0;
   bool is_open_ended = false;            // More may have followed; nothing says how many.
-  bool is_sparse = false;                // They were carried, so only those in `postings` existed.
+  bool is_sparse = false;                // They were carried or thinned, so only those in `postings` existed.
   std::vector<store::Posting> postings;  // What the index still knows of them, in offset order.
 };
 
@@ -40,10 +40,7 @@ class LogWalk {
   bool has_lost_commits() const { return lost_commits_; }
 
  private:
-  struct Indexed {
-    store::Posting posting;
-    uint64_t sequence = 0;  // Meaningless in a carried segment.
-  };
+  using Indexed = store::Indexed;
   struct TopicSoFar {
     uint64_t sequence = 0;
     store::Offset offset = 0;
@@ -61,13 +58,14 @@ class LogWalk {
   // Accounts for the offsets from end() to `offset`, which have no sound row.
   void pass_over(store::Offset offset);
   void pass_over_to_known_end(store::Offset durable_end);
-  void lose_carried(store::Offset first, store::Offset end);
+  void lose_sparse(store::Offset first, store::Offset end);
   void lose(store::Offset first, store::Offset end, bool is_open_ended);
 
   // Enters the segments up to the one that holds `offset`. Null if none does.
   const store::Segment* segment_of(store::Offset offset);
   void load_index(const store::Segment& segment);
   std::span<const Indexed> indexed_in(store::Offset first, store::Offset end) const;
+  bool may_have_dropped_runs(store::SegmentId id) const;
   void check_run(const store::Segment& segment, const store::TopicRun& run);
   TopicSoFar& so_far(store::TopicId topic);
 

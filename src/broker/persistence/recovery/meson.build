@@ -7,6 +7,7 @@ recovery_lib = static_library(
     'backup_thread.cpp',
     'catalog.cpp',
     'cursor_walk.cpp',
+    'erasure_history.cpp',
     'folder_search.cpp',
     'folder_walk.cpp',
     'leap.cpp',

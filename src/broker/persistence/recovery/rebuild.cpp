@@ -23,8 +23,10 @@ class Rebuild {
   void run() {
     output_.start_writing();
     store::migrate(output_, source_.version());
+    output_.start_overwriting();
     copy_plain_tables(source_, output_, result_.lost);
     store::migrate(output_);
+    result_.repeated_erasures = repeat_erasures(output_, order_.erasures, erasures_, result_.lost);
 
     LogBuilder builder(output_, order_.uses_folder ? &disk_ : nullptr);
     const store::Offset end = source_.has_log() ? rebuild_log_and_cursors(builder) : 1;
@@ -40,6 +42,11 @@ class Rebuild {
   }
 
  private:
+  void add(LogBuilder& builder, const store::Row& row, bool is_carried) {
+    const std::optional<store::Row> blanked = erasures_.blank(row);
+    builder.add(blanked ? *blanked : row, is_carried);
+  }
+
   // Returns where the log ends.
   store::Offset rebuild_log_and_cursors(LogBuilder& builder) {
     catalog_ = Catalog(source_, result_.damage);
@@ -48,12 +55,12 @@ class Rebuild {
     for (const auto& [offset, copy] : walk.copies().messages()) {
       const store::RowPtr row = store::CarriedCopies::read(source_.database(), copy);
       if (!row) continue;
-      builder.add(*row, true);
+      add(builder, *row, true);
       copies_end = row->end_offset();
       ++result_.messages;
     }
     LogWalk log(source_, catalog_, result_.damage, [&](const store::Row& row, bool is_carried) {
-      if (row.first_offset() >= copies_end) builder.add(row, is_carried);
+      if (row.first_offset() >= copies_end) add(builder, row, is_carried);
     });
     builder.close_segment();
     walk.check_against(log);
@@ -148,6 +155,7 @@ class Rebuild {
   store::SystemDisk disk_;
   store::CursorTable cursors_{output_};
   Catalog catalog_;
+  store::ErasureSet erasures_;
   uint64_t unix_ms_ = unix_milliseconds();
 };
 

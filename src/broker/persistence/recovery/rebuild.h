@@ -1,5 +1,6 @@
 #pragma once
 
+#include "broker/persistence/recovery/erasure_history.h"
 #include "broker/persistence/recovery/findings.h"
 #include "broker/persistence/recovery/leap.h"
 #include "broker/persistence/recovery/source.h"
@@ -11,6 +12,7 @@ struct Rebuilt {
   Findings lost;    // What that has cost.
   uint64_t messages = 0;
   Leap leap;
+  size_t repeated_erasures = 0;
 };
 
 struct RebuildOrder {
@@ -19,6 +21,7 @@ struct RebuildOrder {
   store::Offset leap_past = 0;  // Besides the source's own end.
   std::string actor;            // These two are for the audit trail.
   std::string action;
+  std::vector<RecordedErasure> erasures;  // Those that the source does not know are repeated.
 };
 
 // Writes all that is sound in the source, whatever its schema, to a database of the present schema with a new

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
 
 #include "common/base/clock.h"
 #include "common/base/json.h"
@@ -12,35 +13,50 @@
 namespace pssp::recovery {
 namespace {
 
-// An offset within one tail of this database's end, which the least leap takes past it. 0 if it cannot be
-// read.
-store::Offset offset_reached_by(const std::string& path) {
+// What must outlive the database that is replaced.
+struct Legacy {
+  // Within one tail of its end, which the least leap takes past it. 0 if it cannot be read.
   store::Offset reached = 0;
+  std::vector<RecordedErasure> erasures;
+  bool has_all_erasures = true;
+};
+
+Legacy legacy_of(const std::string& path, const Source& backup) {
+  Legacy legacy;
+  std::error_code unknown;
+  if (!path_exists(path) || std::filesystem::equivalent(path, backup.path(), unknown)) return legacy;
   const auto note = [&](const Statement& row) {
     // These have no checksum, and a damaged one must not use up the numbers.
-    if (row.integer(0) < json::kMaxInteger / 2) reached = std::max(reached, row.integer(0));
+    if (row.integer(0) < json::kMaxInteger / 2) legacy.reached = std::max(legacy.reached, row.integer(0));
   };
   try {
     Source existing(path);
     existing.read("SELECT tail_offset FROM log_state", note);
     existing.read("SELECT durable_end FROM log_state", note);
     existing.read("SELECT max(first_offset) FROM log", note);
+    Findings damage;
+    legacy.erasures = read_erasures(existing, damage);
+    legacy.has_all_erasures = damage.count() == 0;
   } catch (const Failure&) {
-    return 0;  // It is missing, beyond reading, or the very source, which counts anyway.
+    legacy.has_all_erasures = false;  // It is beyond reading.
   }
-  return reached;
+  return legacy;
 }
 
 }  // namespace
 
 Restore::Restore(Source& backup, const std::string& sqlite_path, const std::string& actor)
     : path_(follow_links(sqlite_path)), draft_(path_ + ".restoring") {
-  const Rebuilt rebuilt = rebuild(backup, {draft_.path(), true, offset_reached_by(path_), actor, "restore"});
+  Legacy legacy = legacy_of(path_, backup);
+  const Rebuilt rebuilt =
+      rebuild(backup, {draft_.path(), true, legacy.reached, actor, "restore", std::move(legacy.erasures)});
   for (const Findings* findings : {&rebuilt.damage, &rebuilt.lost}) {
     if (findings->count() > 0)
       throw Failure(concat("nothing was restored, since this would be lost: ", findings->lines().front()));
   }
   leap_ = rebuilt.leap;
+  repeated_erasures_ = rebuilt.repeated_erasures;
+  knows_all_erasures_ = legacy.has_all_erasures;
 }
 
 // The database comes last, so that no broker starts on half of it.

@@ -15,6 +15,9 @@ class Restore {
   Restore(Source& backup, const std::string& sqlite_path, const std::string& actor);
 
   const Leap& leap() const { return leap_; }
+  size_t repeated_erasures() const { return repeated_erasures_; }
+  // False if there is a database in that place whose erasures cannot all be read.
+  bool knows_all_erasures() const { return knows_all_erasures_; }
 
   // The Source is closed by now, since it may be the database itself. Returns where the database that was
   // there is now; empty if there was none.
@@ -26,6 +29,8 @@ class Restore {
   std::string path_;
   store::Draft draft_;
   Leap leap_;
+  size_t repeated_erasures_ = 0;
+  bool knows_all_erasures_ = true;
 };
 
 }  // namespace pssp::recovery

@@ -60,6 +60,7 @@ Snapshot SnapshotTaker::finish() {
   backup_.reset();
 
   Snapshot snapshot{std::move(copy_), store_.disk.folder(), store_.committer.key()};
+  snapshot.pending_erasures = store_.erasures.pending().all();
   const store::Log& log = store_.log;
   for (const store::Segment& segment : log.segments())
     snapshot.extents.push_back({segment.file, segment.file_bytes, segment.offsets(), segment.row_bytes});

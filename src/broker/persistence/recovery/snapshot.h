@@ -23,7 +23,8 @@ struct Snapshot {
   Connection tables{nullptr, sqlite3_close};  // A copy of the SQLite database.
   std::string folder;
   store::LogKey key{};
-  std::vector<Extent> extents;  // In offset order.
+  std::vector<Extent> extents;                  // In offset order.
+  std::deque<store::Erasure> pending_erasures;  // The files still have their messages.
 };
 
 // Takes a Snapshot of a store that goes on changing, in small steps on the store's thread.

@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "broker/persistence/store/checksum.h"
+
 namespace pssp::recovery {
 namespace {
 
@@ -62,11 +64,32 @@ void copy_table(Source& source, store::Database& output, const PlainTable& table
     lost.add("table ", table.name, ": ", refused, " rows that are damaged or belong to lost ones");
 }
 
+// A table that the source's schema lacks has no rows to read.
+void drop_damaged_blobs(store::Database& output, const BlobTable& table, Findings& lost) {
+  std::vector<int64_t> damaged;
+  for (Statement row(output, concat("SELECT rowid, ", table.key, ", ", table.blob, " FROM ", table.name));
+       row.step() == SQLITE_ROW;) {
+    if (BlobTable::is_sound(row, 1, 2)) continue;
+    damaged.push_back(static_cast<int64_t>(row.integer(0)));
+    lost.add("table ", table.name, ": the row of ", printable(row.bytes(1)));
+  }
+  for (const int64_t rowid : damaged)
+    output.execute(concat("DELETE FROM ", table.name, " WHERE rowid = ", rowid));
+}
+
 }  // namespace
+
+// A key that is text seeds the checksum by its hash.
+bool BlobTable::is_sound(const Statement& row, int key_at, int blob_at) {
+  const bool is_text = sqlite3_column_type(row.get(), key_at) == SQLITE_TEXT;
+  const uint64_t key = is_text ? store::checksum(row.bytes(key_at), 0) : row.integer(key_at);
+  return store::open_blob(row.bytes(blob_at), key).has_value();
+}
 
 void copy_plain_tables(Source& source, store::Database& output, Findings& lost) {
   store::Transaction transaction(output);
   for (const PlainTable& table : plain_tables(output)) copy_table(source, output, table, lost);
+  for (const BlobTable& table : kBlobTables) drop_damaged_blobs(output, table, lost);
   // So that no new principal or cursor takes the ID of a lost one.
   source.read("SELECT name, seq FROM sqlite_sequence", [&](const Statement& row) {
     if (output.run("UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = ?", row.integer(1),

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "broker/persistence/recovery/cursor_walk.h"
+#include "broker/persistence/recovery/erasure_history.h"
+#include "broker/persistence/recovery/table_copy.h"
 #include "broker/persistence/store/checksum.h"
 
 namespace pssp::recovery {
@@ -33,6 +35,16 @@ void check_marks(Source& source, Findings& findings) {
   });
 }
 
+void check_blobs(Source& source, Findings& findings) {
+  for (const BlobTable& table : kBlobTables) {
+    source.read(concat("SELECT ", table.key, ", ", table.blob, " FROM ", table.name),
+                [&](const Statement& row) {
+                  if (!BlobTable::is_sound(row, 0, 1))
+                    findings.add(table.name, ": ", printable(row.bytes(0)), " fails its checksum");
+                });
+  }
+}
+
 }  // namespace
 
 Verdict verify(Source& source) {
@@ -44,9 +56,12 @@ Verdict verify(Source& source) {
   LogWalk log(source, catalog, verdict.damage, [](const store::Row&, bool) {});
   cursors.check_against(log);
   check_marks(source, verdict.damage);
+  check_blobs(source, verdict.damage);
+  read_erasures(source, verdict.damage);
   verdict.messages = log.messages();
   for (const auto& [offset, copy] : cursors.copies().messages()) verdict.messages += copy.sound_copy ? 1 : 0;
-  verdict.topics = catalog.topic_names.size();
+  verdict.topics =
+      catalog.topic_names.size() - std::count(catalog.topic_names.begin(), catalog.topic_names.end(), "");
   verdict.cursors = cursors.cursors().size();
   return verdict;
 }

@@ -10,10 +10,29 @@ constexpr size_t kCompactionWriteBytes = 256 * kKiB;
 constexpr size_t kChunksReadAhead = 4;
 constexpr auto kPackingRetry = std::chrono::seconds(1);
 
+// Enough even if each message is left in a row of its own.
+uint64_t most_bytes_for(std::span<const Posting> survivors) {
+  uint64_t bytes = 0;
+  for (const Posting& posting : survivors)
+    bytes += RowHeader::kBytes + Row::kRecordOverheadBytes + posting.bytes;
+  return bytes;
+}
+
 }  // namespace
 
+bool Compactor::try_to_plan(Planner planner) {
+  if (planner_ != Planner::none) {
+    waiting_planner_ = planner;
+    return false;
+  }
+  // The other is given one turn to take its chance, since it may no longer want it.
+  if (waiting_planner_ == Planner::none || waiting_planner_ == planner) planner_ = planner;
+  waiting_planner_ = Planner::none;
+  return planner_ == planner;
+}
+
 void Compactor::pack_next(Now now) {
-  if (now.steady < next_packing_) return;
+  if (now.steady < next_packing_ || planner_ == Planner::thinning) return;
   const std::deque<Segment>& segments = log_.segments();
   auto segment = std::partition_point(segments.begin(), segments.end(),
                                       [this](const Segment& each) { return each.id <= packed_through_; });
@@ -24,7 +43,8 @@ void Compactor::pack_next(Now now) {
   const auto done = [this, retry = now.steady + kPackingRetry](bool has_switched) {
     if (!has_switched) next_packing_ = retry;
   };
-  start({.sources = {segment->id},
+  start({.kind = Kind::packing,
+         .sources = {segment->id},
          .may_switch = [] { return true; },
          .done = done,
          .result = *segment,
@@ -34,16 +54,15 @@ void Compactor::pack_next(Now now) {
 
 void Compactor::carry(std::vector<SegmentId> sources, std::vector<Posting> survivors,
                       std::function<bool()> may_switch, std::function<void(bool)> done) {
-  uint64_t max_bytes = 0;
-  for (const Posting& posting : survivors)
-    max_bytes += RowHeader::kBytes + Row::kRecordOverheadBytes + posting.bytes;
+  const uint64_t max_bytes = most_bytes_for(survivors);
   const Segment result{.id = sources.front(),
                        .first_offset = survivors.front().offset,
                        .end_offset = survivors.back().offset + 1,
                        .last_stored_unix_us = log_.stored_unix_us(survivors.back().offset),
                        .first_stored_unix_us = log_.stored_unix_us(survivors.front().offset)};
   const size_t count = survivors.size();
-  start({.sources = std::move(sources),
+  start({.kind = Kind::carrying,
+         .sources = std::move(sources),
          .survivors = std::move(survivors),
          .may_switch = std::move(may_switch),
          .done = std::move(done),
@@ -52,12 +71,47 @@ void Compactor::carry(std::vector<SegmentId> sources, std::vector<Posting> survi
         max_bytes);
 }
 
+void Compactor::thin(SegmentId id, std::vector<Posting> survivors, bool may_use_workspace,
+                     std::function<void(bool)> copied) {
+  const Segment& segment = *log_.find_segment(id);
+  const size_t count = survivors.size();
+  const uint64_t splits = std::min<uint64_t>(count, segment.end_offset - segment.first_offset - count);
+  const uint64_t max_bytes =
+      std::min(most_bytes_for(survivors), segment.row_bytes + splits * RowHeader::kBytes);
+  start({.kind = Kind::thinning,
+         .sources = {id},
+         .survivors = std::move(survivors),
+         .done = std::move(copied),
+         .result = segment,
+         .count = count,
+         .may_use_workspace = may_use_workspace},
+        std::max<uint64_t>(max_bytes, 1));
+}
+
+// The old file is never reused, so that what was left out does not linger in it.
+bool Compactor::switch_to_thinned(std::span<const TopicId> links) {
+  Job& job = *job_;
+  Segment& result = job.result;
+  result.file_bytes = result.row_bytes = job.written_bytes;
+  const bool has_switched = committer_.commit([&](Transaction& transaction) {
+    files_.release(transaction, log_.find_segment(result.id)->file);
+    log_.thin(transaction, result, job.survivors, links, job.layout);
+  });
+  end(has_switched);
+  return has_switched;
+}
+
+void Compactor::set_paused(bool is_paused) {
+  if (job_ && job_->kind == Kind::thinning) job_->is_paused = is_paused;
+}
+
 void Compactor::start(Job job, uint64_t max_bytes) {
   PSSP_CHECK(is_idle());
   job_ = std::move(job);
   job_->result.file = 0;
   job_->is_using_disk = true;
   files_.create(max_bytes, [this](std::optional<FileId> file) {
+    if (!file && job_->may_use_workspace) file = files_.take_workspace();
     if (!file) return end(false);
     job_->result.file = *file;
     job_->is_using_disk = job_->is_waiting = false;
@@ -65,12 +119,16 @@ void Compactor::start(Job job, uint64_t max_bytes) {
 }
 
 void Compactor::step(Budget& budget) {
-  if (!job_ || job_->is_using_disk) return;
+  if (!job_ || job_->is_using_disk || job_->is_paused || job_->is_copied) return;
   Job& job = *job_;
   do {
     if (job.unwritten.size() >= kCompactionWriteBytes)
       return write_blocks(round_down_to_block(job.unwritten.size()));
     if (job.next == job.count && !job.unwritten.empty()) return write_blocks(job.unwritten.size());
+    if (job.next == job.count && job.kind == Kind::thinning) {
+      job.is_copied = job.is_waiting = true;
+      return job.done(true);
+    }
     if (job.next == job.count) {
       budget.spend(cost::kTransaction + job.survivors.size());
       return end(job.may_switch() && switch_index());
@@ -128,6 +186,7 @@ void Compactor::write_blocks(size_t bytes) {
     job_->is_using_disk = job_->is_waiting = false;
   });
   job.written_bytes += bytes;
+  bytes_copied_ += bytes;
 }
 
 bool Compactor::switch_index() {
@@ -135,7 +194,7 @@ bool Compactor::switch_index() {
   Segment& result = job.result;
   result.file_bytes = result.row_bytes = job.written_bytes;
   return committer_.commit([&](Transaction& transaction) {
-    if (job.survivors.empty()) {
+    if (job.kind == Kind::packing) {
       files_.recycle(transaction, *log_.find_segment(result.id));
       return log_.move_to_file(transaction, result.id, result.file, result.file_bytes, job.layout);
     }
@@ -155,7 +214,7 @@ void Compactor::end(bool has_switched) {
   } else if (job.result.file != 0) {
     files_.discard(job.result.file);
   }
-  job.done(has_switched);
+  if (!job.is_copied) job.done(has_switched);
 }
 
 }  // namespace pssp::store

@@ -13,12 +13,22 @@ namespace pssp::store {
 // works in small steps, on one job at a time. A crash before the switch leaves only a file that nothing
 // names.
 //
-// Packing is the job that keeps every message, and leaves out the padding. Carrying keeps chosen messages.
+// Packing is the job that keeps every message, and leaves out the padding. Carrying and thinning keep chosen
+// messages.
 class Compactor {
  public:
   Compactor(Disk& disk, Committer& committer, LogFiles& files, Log& log, RowCache& rows,
             const Options& options)
       : disk_(disk), committer_(committer), files_(files), log_(log), rows_(rows), options_(options) {}
+
+  // Retention and thinning each plan over many turns with a segment as it is, so only one at a time may. They
+  // take it in rotation.
+  enum class Planner { none, retention, thinning };
+  // If it fails while is_open_to() is true, it is worth trying again in the next turn.
+  bool try_to_plan(Planner planner);
+  void end_planning() { planner_ = Planner::none; }
+  bool is_open_to(Planner planner) const { return planner_ == Planner::none || planner_ == planner; }
+  bool is_waiting_to_plan(Planner planner) const { return waiting_planner_ == planner; }
 
   // While it is not idle, nobody else may remove a segment.
   bool is_idle() const { return !job_; }
@@ -33,12 +43,27 @@ class Compactor {
   void carry(std::vector<SegmentId> sources, std::vector<Posting> survivors, std::function<bool()> may_switch,
              std::function<void(bool)> done);
 
+  // Starts copying `survivors` out of one segment. It must be idle. `copied` hears whether the disk had room.
+  // If so, the job waits for one of the next two.
+  void thin(SegmentId id, std::vector<Posting> survivors, bool may_use_workspace,
+            std::function<void(bool)> copied);
+  // As Log::thin(). False if the disk is full. Either way the job has ended.
+  bool switch_to_thinned(std::span<const TopicId> links);
+  void abandon_thinned() { end(false); }
+  // A paused job takes no step. The pause ends with the job.
+  void set_paused(bool is_paused);
+  // A total since the start.
+  uint64_t bytes_copied() const { return bytes_copied_; }
+
   void step(Budget& budget);
   // Whether a step would get further without anything finishing on the disk first.
-  bool has_step_ready() const { return job_ && !job_->is_waiting; }
+  bool has_step_ready() const { return job_ && !job_->is_waiting && !job_->is_paused; }
 
  private:
+  enum class Kind { packing, carrying, thinning };
+
   struct Job {
+    Kind kind;
     std::vector<SegmentId> sources;
     std::vector<Posting> survivors;  // Empty for packing.
     std::function<bool()> may_switch;
@@ -52,9 +77,12 @@ class Compactor {
     uint64_t written_bytes = 0;
     bool is_using_disk = false;
     bool is_waiting = true;
+    bool is_paused = false;
+    bool is_copied = false;
+    bool may_use_workspace = false;
 
     Offset offset_at(size_t index) const {
-      return survivors.empty() ? result.first_offset + index : survivors[index].offset;
+      return kind == Kind::packing ? result.first_offset + index : survivors[index].offset;
     }
   };
 
@@ -74,6 +102,9 @@ class Compactor {
   std::optional<Job> job_;
   SegmentId packed_through_ = 0;  // No segment up to this one is worth packing.
   Instant next_packing_;
+  Planner planner_ = Planner::none;
+  Planner waiting_planner_ = Planner::none;
+  uint64_t bytes_copied_ = 0;
 };
 
 }  // namespace pssp::store

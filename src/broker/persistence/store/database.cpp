@@ -9,6 +9,11 @@
 #include "common/base/text.h"
 
 namespace pssp::store {
+namespace {
+
+constexpr uint64_t kWalHeaderBytes = 32;
+
+}  // namespace
 
 Query::Query(Query&& other) noexcept
     : database_(other.database_), statement_(std::exchange(other.statement_, nullptr)) {}
@@ -73,6 +78,7 @@ void Database::start_writing() {
   set_pragma("synchronous", "FULL", "2");
   set_pragma("journal_mode", "WAL", "wal");
   set_pragma("secure_delete", "OFF", "0");
+  set_pragma("max_page_count", concat(Vfs::kMaxPages), concat(Vfs::kMaxPages));
   set_pragma("foreign_keys", "ON", "1");
   set_pragma("temp_store", "MEMORY", "2");
   // Enough for an ordinary commit; a larger one spills to the WAL. Messages have a cache of their own.
@@ -94,6 +100,20 @@ void Database::start_writing() {
     return SQLITE_OK;
   };
   sqlite3_wal_hook(handle(), note_commit, this);
+}
+
+void Database::start_overwriting() {
+  set_pragma("secure_delete", "ON", "1");
+  is_overwriting_ = true;
+}
+
+Database::PlainDeletion::PlainDeletion(Database& database) : database_(database) {
+  database_.execute("PRAGMA secure_delete=OFF");
+}
+
+Database::PlainDeletion::~PlainDeletion() {
+  if (database_.is_overwriting_)
+    sqlite3_exec(database_.handle(), "PRAGMA secure_delete=ON", nullptr, nullptr, nullptr);
 }
 
 // A misspelt or refused pragma succeeds, so each is read back.
@@ -237,10 +257,40 @@ bool Database::checkpoint() {
   return true;
 }
 
+bool Database::scrub() {
+  sqlite3_file& wal = file(SQLITE_FCNTL_JOURNAL_POINTER);
+  const std::string zeros(64 * kKiB, '\0');
+  std::string found = zeros;
+  const auto blank = [&](uint64_t from, uint64_t end) {
+    for (; from < end; from += zeros.size()) {
+      const size_t bytes = std::min<uint64_t>(zeros.size(), end - from);
+      check(wal.pMethods->xRead(&wal, found.data(), bytes, from));
+      if (found.compare(0, bytes, zeros, 0, bytes) != 0)
+        check(wal.pMethods->xWrite(&wal, zeros.data(), bytes, from));
+    }
+    check(wal.pMethods->xSync(&wal, SQLITE_SYNC_NORMAL));
+  };
+  try {
+    // This makes SQLite start the WAL anew, while the Vfs keeps its blocks.
+    check(sqlite3_wal_checkpoint_v2(handle(), "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr));
+    wal_pages_ = 0;
+    // The header goes first, or a power loss could leave some old frames valid, to be copied over newer
+    // pages.
+    blank(0, std::min(kWalHeaderBytes, size_of(wal)));
+    blank(kWalHeaderBytes, size_of(wal));
+  } catch (const StorageFull&) {
+    return false;
+  }
+  // The pages in memory still have their unused space as it was, and would take it to the WAL again.
+  sqlite3_db_release_memory(handle());
+  return true;
+}
+
 void Database::rewrite() {
   execute("VACUUM");
   check(sqlite3_wal_checkpoint_v2(handle(), "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr));
   sqlite3_file& wal = file(SQLITE_FCNTL_JOURNAL_POINTER);
+  check(Vfs::truncate(wal, 0));
   check(wal.pMethods->xSync(&wal, SQLITE_SYNC_NORMAL));
   check(Vfs::truncate(file(SQLITE_FCNTL_FILE_POINTER), integer("PRAGMA page_count") * page_bytes_));
   sync_size();
@@ -251,7 +301,7 @@ bool Database::finish() {
   if (!checkpoint()) return false;
   // Without its header the WAL is inert, so it cannot harm a database file that is put in this one's place.
   sqlite3_file& wal = file(SQLITE_FCNTL_JOURNAL_POINTER);
-  const std::array<char, 32> blank_header{};
+  const std::array<char, kWalHeaderBytes> blank_header{};
   if (size_of(wal) < blank_header.size()) return true;
   check(wal.pMethods->xWrite(&wal, blank_header.data(), blank_header.size(), 0));
   // If even that finds no room, the WAL stays as it is, and merely repeats what the database file has.

@@ -50,11 +50,25 @@ class Query {
 // StorageError.
 class Database {
  public:
+  // While this lives, what is deleted is not overwritten. For rows that are many and hold no message bytes.
+  class PlainDeletion {
+   public:
+    explicit PlainDeletion(Database& database);
+    PlainDeletion(const PlainDeletion&) = delete;
+    PlainDeletion& operator=(const PlainDeletion&) = delete;
+    ~PlainDeletion();
+
+   private:
+    Database& database_;
+  };
+
   // Opens an existing file, and changes nothing in it before start_writing().
   Database(std::string path, const Options& options);
   ~Database();
 
   void start_writing();
+  // From now on, what is deleted is overwritten with zeros. A migration would pay too much for that.
+  void start_overwriting();
 
   // `sql` is a string literal: its address finds the prepared statement.
   template <typename... Arguments>
@@ -98,6 +112,10 @@ class Database {
   bool checkpoint();
   void checkpoint_if_due();
 
+  // Leaves nothing in either file that has been deleted since start_overwriting(). It stands still for a
+  // checkpoint and for blanking the WAL, and needs no new room. False if the disk is full all the same.
+  bool scrub();
+
   // Rewrites the file with its rows alone, and cuts it and the WAL down, so that nothing deleted is left in
   // either. It takes as long as the database is large, and gives up the reserve.
   void rewrite();
@@ -138,6 +156,7 @@ class Database {
   uint64_t wal_pages_ = 0;
   uint64_t free_bytes_at_least_ = 0;
   bool met_full_disk_ = false;
+  bool is_overwriting_ = false;
 };
 
 // Rolls back unless committed. Memory that mirrors the database changes in after_commit(), so that a full

@@ -86,8 +86,8 @@ class Disk {
   // When it is done, the bytes are durable. After an error, any part of them may be.
   virtual void write(FileId file, uint64_t position, std::shared_ptr<Blocks> from, Done done) = 0;
   virtual void read(FileId file, uint64_t position, std::shared_ptr<Blocks> into, Done done) = 0;
-  // A crash may undo these two, and their errors cost only space. A shrinking is over before any later
-  // sync_database(), so it cannot strike a file that has been listed as a tail again.
+  // A crash may undo these two, and their errors cost only space. Both are over before any later
+  // sync_database(), so a shrinking cannot strike a file that has been listed as a tail again.
   virtual void shrink(FileId file, uint64_t bytes) = 0;
   virtual void remove(FileId file) = 0;
   // Makes SQLite's commits so far durable, and then replaces the folder's stamp, if it has one.

@@ -11,9 +11,11 @@ constexpr uint64_t kYoungForMs = 1000;
 void Lifetimes::set_rules(const config::Retention& rules) {
   if (rules_ && rules_->max_age == rules.max_age && rules_->rules == rules.rules) return;
   rules_ = rules;
-  shortest_age_ = rules.max_age;
+  config::Seconds shortest = rules.max_age;
   for (const config::RetentionRule& rule : rules.rules)
-    shortest_age_ = std::min(shortest_age_, rule.max_age.value_or(rules.max_age));
+    shortest = std::min(shortest, rule.max_age.value_or(shortest));
+  shortest_age_ms_ = std::chrono::milliseconds(shortest).count();
+  longest_age_ms_ = std::chrono::milliseconds(rules.longest_age()).count();
   ++rule_changes_;
   find_young();
 }
@@ -27,8 +29,8 @@ Now Lifetimes::advance(Now reading) {
 
 void Lifetimes::find_young() {
   young_until_unix_ms_ = unix_ms_ + kYoungForMs;
-  const uint64_t age_ms = std::chrono::milliseconds(shortest_age_).count();
-  young_from_ = log_.find_time((young_until_unix_ms_ - std::min(young_until_unix_ms_, age_ms)) * 1000);
+  young_from_ =
+      log_.find_time((young_until_unix_ms_ - std::min(young_until_unix_ms_, shortest_age_ms_)) * 1000);
 }
 
 const Topic& Lifetimes::judged(TopicId id) {
@@ -49,7 +51,7 @@ const config::RetentionRule* Lifetimes::rule_of(TopicId topic) {
 }
 
 uint64_t Lifetimes::max_age_ms(TopicId topic) {
-  if (!rules_) return INT64_MAX;
+  if (shortest_age_ms_ == longest_age_ms_) return longest_age_ms_;
   const config::RetentionRule* rule = rule_of(topic);
   return std::chrono::milliseconds(rule != nullptr ? rule->max_age.value_or(rules_->max_age)
                                                    : rules_->max_age)

@@ -55,9 +55,8 @@ class Lifetimes {
   // The topic's first matching rule, or null. The answer is remembered, so it suits a hot path.
   const config::RetentionRule* rule_of(TopicId topic);
   uint64_t max_age_ms(TopicId topic);
-  // Whether some topics age sooner than others.
-  bool has_several_ages() const { return rules_ && shortest_age_ < rules_->longest_age(); }
-  config::Seconds shortest_age() const { return shortest_age_; }
+  uint64_t shortest_age_ms() const { return shortest_age_ms_; }
+  uint64_t longest_age_ms() const { return longest_age_ms_; }
   uint32_t rule_changes() const { return rule_changes_; }
 
   // ---- For thinning
@@ -91,7 +90,8 @@ class Lifetimes {
   uint64_t unix_ms_ = 0;
 
   std::optional<config::Retention> rules_;
-  config::Seconds shortest_age_{0};
+  uint64_t shortest_age_ms_ = INT64_MAX;
+  uint64_t longest_age_ms_ = INT64_MAX;
   uint32_t rule_changes_ = 0;
   // No message from this offset on passes its age before young_until_unix_ms_.
   Offset young_from_ = 0;

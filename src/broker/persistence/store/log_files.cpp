@@ -1,16 +1,19 @@
 #include "broker/persistence/store/log_files.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "common/base/text.h"
 
 namespace pssp::store {
 namespace {
 
-// One spare is made as soon as there is none. With room for a second, the tail that has just been segment can
+// One spare is made as soon as there is none. With room for a second, the tail that has just been closed can
 // still become one, and from then on three files go round.
 constexpr size_t kMaxSpares = 2;
 constexpr auto kRetryWithoutRoom = std::chrono::milliseconds(250);
+// A failed attempt takes what room there is for a moment, so it is not repeated often without need.
+constexpr auto kWorkspaceRetry = std::chrono::seconds(10);
 
 }  // namespace
 
@@ -90,7 +93,10 @@ void LogFiles::renew_spares(Transaction& transaction) {
 
 void LogFiles::remove_unnamed(const std::deque<Segment>& segments) {
   std::set<FileId> named;
-  for (const Segment& segment : segments) named.insert(segment.file);
+  for (const Segment& segment : segments) {
+    named.insert(segment.file);
+    largest_bytes_ = std::max(largest_bytes_, segment.row_bytes);
+  }
   for (const TailFile& spare : spares_) named.insert(spare.file);
   for (const auto& [file, known] : files_) {
     if (!named.contains(file)) released_.push_back(file);
@@ -98,7 +104,7 @@ void LogFiles::remove_unnamed(const std::deque<Segment>& segments) {
 }
 
 std::optional<TailFile> LogFiles::take_spare() {
-  if (spares_.empty()) return std::nullopt;
+  if (spares_.empty() || (is_erasing_ && !has_fresh_spare())) return std::nullopt;
   const TailFile spare = spares_.front();
   spares_.pop_front();
   return spare;
@@ -108,6 +114,7 @@ void LogFiles::note_written(FileId file, uint64_t end_position) {
   File& known = files_.at(file);
   known.written_bytes = std::max(known.written_bytes, end_position);
   known.bytes = std::max(known.bytes, end_position);
+  largest_bytes_ = std::max(largest_bytes_, end_position);
 }
 
 void LogFiles::unlist(const TailFile& tail) {
@@ -141,7 +148,7 @@ bool LogFiles::make_folder() {
 
 void LogFiles::create(uint64_t bytes, std::function<void(std::optional<FileId>)> done) {
   const FileId file = ++last_file_;
-  files_[file] = {round_up_to_block(bytes)};
+  files_[file] = {.bytes = round_up_to_block(bytes), .is_fresh = true};
   disk_.create(file, round_up_to_block(bytes), [this, file, done = std::move(done)](int error) {
     if (error == 0) return done(file);
     if (!is_shortage(error)) disk_.fail("create", file, error);
@@ -162,6 +169,52 @@ void LogFiles::create_spare(uint64_t bytes) {
   });
 }
 
+std::vector<FileId> LogFiles::leftovers(const std::deque<Segment>& segments) const {
+  std::set<FileId> named;
+  for (const Segment& segment : segments) named.insert(segment.file);
+  std::vector<FileId> found;
+  for (const auto& [file, known] : files_) {
+    if (!known.is_fresh && !named.contains(file)) found.push_back(file);
+  }
+  return found;
+}
+
+std::optional<FileId> LogFiles::take_workspace() {
+  const std::optional<FileId> taken = workspace_;
+  workspace_.reset();
+  was_workspace_taken_ |= taken.has_value();
+  next_workspace_attempt_ = {};
+  return taken;
+}
+
+// It grows by doubling, ahead of the tails.
+void LogFiles::keep_workspace(Now now) {
+  const uint64_t fits_bytes = std::max(
+      std::min<uint64_t>(std::bit_ceil(std::max(wanted_bytes_, largest_bytes_)), options_.max_file_bytes),
+      largest_bytes_);
+  if (is_making_workspace_ || (workspace_ && workspace_fits_bytes_ >= fits_bytes) ||
+      now.steady < next_workspace_attempt_) {
+    return;
+  }
+  is_making_workspace_ = true;
+  // Each message that is left out may split a row in two.
+  const uint64_t growth_bytes =
+      std::min<uint64_t>(RowHeader::kBytes * options_.segment_messages / 2, fits_bytes);
+  // After it was used, the room that it had is all that may be there.
+  const uint64_t bytes = was_workspace_taken_ ? workspace_fits_bytes_ : fits_bytes;
+  create(bytes + growth_bytes, [this, now, bytes](std::optional<FileId> file) {
+    is_making_workspace_ = false;
+    if (!file) {
+      next_workspace_attempt_ = now.steady + (was_workspace_taken_ ? kRetryWithoutRoom : kWorkspaceRetry);
+      return;
+    }
+    if (workspace_) discard(*workspace_);
+    workspace_ = file;
+    workspace_fits_bytes_ = bytes;
+    was_workspace_taken_ = false;
+  });
+}
+
 void LogFiles::discard(FileId file) {
   files_.erase(file);
   disk_.remove(file);
@@ -177,13 +230,16 @@ void LogFiles::shrink(FileId file, uint64_t bytes) {
 }
 
 void LogFiles::release(Transaction& transaction, FileId file) {
-  transaction.after_commit(
-      [this, file] { committer_.when_durable([this, file] { released_.push_back(file); }); });
+  transaction.after_commit([this, file] {
+    files_.at(file).is_fresh = false;
+    committer_.when_durable([this, file] { released_.push_back(file); });
+  });
 }
 
 void LogFiles::recycle(Transaction& transaction, const Segment& segment) {
-  const File& file = files_.at(segment.file);
-  if (pinned_.contains(segment.file) || spares_.size() + spares_on_their_way_ >= kMaxSpares ||
+  File& file = files_.at(segment.file);
+  file.is_fresh = false;
+  if (is_erasing_ || pinned_.contains(segment.file) || spares_.size() + spares_on_their_way_ >= kMaxSpares ||
       file.bytes < wanted_bytes_ / 2)
     return release(transaction, segment.file);
   // A file that was cut back to its segment has nothing older left.
@@ -198,11 +254,25 @@ void LogFiles::keep_up(Now now, uint64_t wanted_bytes, Offset log_begin) {
     removed_before_ = std::exchange(next_removed_before_, log_begin);
   }
   std::erase_if(spares_, [&](const TailFile& spare) {
-    return has_lingering_messages(spare) && committer_.commit([&](Transaction& transaction) {
+    const bool is_unfit = has_lingering_messages(spare) || (is_erasing_ && !is_fresh(spare.file));
+    return is_unfit && committer_.commit([&](Transaction& transaction) {
       unlist(spare);
       release(transaction, spare.file);
     });
   });
+  remove_released();
+
+  if (is_out_of_room_ && now.steady < next_attempt_) return;
+  if (make_folder()) keep_workspace(now);
+  if (!spares_.empty() || spares_on_their_way_ > 0 || is_making_workspace_) return;
+  next_attempt_ = now.steady + kRetryWithoutRoom;
+  // An erasure that lives on the workspace needs its room for the next segment too.
+  if (has_folder_ && !(is_erasing_ && was_workspace_taken_))
+    return create_spare(workspace_ ? std::min(wanted_bytes_, workspace_fits_bytes_) : wanted_bytes_);
+  is_out_of_room_ = true;
+}
+
+void LogFiles::remove_released() {
   pinned_bytes_ = 0;
   std::erase_if(released_, [this](FileId file) {
     const bool is_pinned = pinned_.contains(file);
@@ -210,11 +280,6 @@ void LogFiles::keep_up(Now now, uint64_t wanted_bytes, Offset log_begin) {
     if (!is_pinned) discard(file);
     return !is_pinned;
   });
-
-  if (!spares_.empty() || spares_on_their_way_ > 0 || (is_out_of_room_ && now.steady < next_attempt_)) return;
-  next_attempt_ = now.steady + kRetryWithoutRoom;
-  if (make_folder()) return create_spare(wanted_bytes_);
-  is_out_of_room_ = true;
 }
 
 }  // namespace pssp::store

@@ -66,6 +66,20 @@ class LogFiles {
   // The tail has become a segment, or else is given up together with its file.
   void unlist(const TailFile& tail);
 
+  // ---- Erasing
+
+  // While it is set, no file is reused, and the spares that are not fresh are given up.
+  void set_erasing(bool is_erasing) { is_erasing_ = is_erasing; }
+  // Whether the file was made in this run and has been nothing else, so that it holds only what the log says.
+  bool is_fresh(FileId file) const { return files_.at(file).is_fresh; }
+  bool has_fresh_spare() const { return !spares_.empty() && is_fresh(spares_.front().file); }
+  // The files that are neither fresh nor a segment's. While erasing, all of them are on their way out.
+  std::vector<FileId> leftovers(const std::deque<Segment>& segments) const;
+  bool exists(FileId file) const { return files_.contains(file); }
+  // The *workspace* is an empty file with room for any segment, so that one can be thinned on a full disk.
+  // The caller treats it as from create(), and another is made as soon as there is room.
+  std::optional<FileId> take_workspace();
+
   // ---- Other files
 
   // Calls done(file), with null if there is no room. The caller makes SQLite name it, or discards it.
@@ -78,7 +92,8 @@ class LogFiles {
   // The same for a segment's file, which becomes a spare if one is wanted.
   void recycle(Transaction& transaction, const Segment& segment);
 
-  // Keeps a spare ready, of `wanted_bytes` as far as the options allow, and removes what may go.
+  // Keeps the workspace and a spare ready, of `wanted_bytes` as far as the options allow, and removes what
+  // may go.
   void keep_up(Now now, uint64_t wanted_bytes, Offset log_begin);
   // Whether the file still has copies of messages that were removed from the log a second or two ago. It must
   // then be given up, so that they do not linger. Under load it has been written over before that.
@@ -93,11 +108,14 @@ class LogFiles {
     uint64_t bytes = 0;
     uint64_t written_bytes = 0;
     Offset stale_from = 1;  // As TailFile's. Where nothing is known, anything may be in it.
+    bool is_fresh = false;
   };
 
   void check_folder(const std::optional<Disk::Listing>& listing) const;
   bool make_folder();
   void create_spare(uint64_t bytes);
+  void keep_workspace(Now now);
+  void remove_released();
   void list_spare(Transaction& transaction, FileId file, Offset stale_from);
 
   Database& database_;
@@ -117,6 +135,14 @@ class LogFiles {
   Offset removed_before_ = 0;
   Offset next_removed_before_ = 0;
   Instant next_note_;
+
+  std::optional<FileId> workspace_;
+  uint64_t workspace_fits_bytes_ = 0;  // The largest segment that it has room for, or had when it was taken.
+  uint64_t largest_bytes_ = 0;         // Of the segments at the start, and of the tails since.
+  bool is_making_workspace_ = false;
+  bool was_workspace_taken_ = false;
+  Instant next_workspace_attempt_;
+  bool is_erasing_ = false;
 
   std::multiset<FileId> pinned_;
   std::vector<FileId> released_;  // SQLite has durably stopped naming them.

@@ -183,6 +183,7 @@ void PostingsTable::erase(SegmentId segment) {
   for (Unpacked& recent : recent_) {
     if (recent.segment == segment) recent.segment = 0;
   }
+  const Database::PlainDeletion plain(database_);
   database_.run("DELETE FROM postings WHERE segment_and_topic BETWEEN ? AND ?", postings_key(segment, 0),
                 postings_key(segment, UINT32_MAX));
 }

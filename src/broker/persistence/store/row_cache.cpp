@@ -119,7 +119,8 @@ void RowCache::trim() {
   last_found_.reset();
   just_read_.clear();
   release_unused(kHeldRowsCheckedPerTurn);
-  for (; cached_bytes_ > max_cached_bytes_; cached_.pop_front()) {
+  for (; cached_bytes_ > max_cached_bytes_ || rows_to_evict_ > 0; cached_.pop_front()) {
+    if (rows_to_evict_ > 0) --rows_to_evict_;
     const auto oldest = by_end_offset_.find(cached_.front());
     cached_bytes_ -= oldest->second->memory_bytes();
     if (oldest->second.use_count() == 1) {

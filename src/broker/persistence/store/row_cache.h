@@ -50,6 +50,8 @@ class RowCache {
   size_t held_bytes() const { return held_bytes_; }
   // trim() looks at only a few of them each time, and this at all.
   void release_unused() { release_unused(held_.size()); }
+  // Evicts every row that is cached now, with the next trim().
+  void evict_all() { rows_to_evict_ = cached_.size(); }
   // A total since the start.
   uint64_t bytes_read() const { return bytes_read_; }
 
@@ -76,6 +78,7 @@ class RowCache {
   absl::btree_map<Offset, RowPtr> by_end_offset_;
   std::deque<Offset> cached_;  // End offsets, in the order of eviction.
   size_t cached_bytes_ = 0;
+  size_t rows_to_evict_ = 0;
   std::deque<Offset> held_;  // Evicted, but still in by_end_offset_.
   size_t held_bytes_ = 0;
   RowPtr last_found_;

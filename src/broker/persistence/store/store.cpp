@@ -11,6 +11,7 @@ namespace {
 std::unique_ptr<Disk> open_up_to_date(Database& database, const Options& options) {
   auto real = options.disk == nullptr ? std::make_unique<SystemDisk>(database.path(), options) : nullptr;
   bring_up_to_date(database, real ? *real : *options.disk, options);
+  database.start_overwriting();
   return real;
 }
 

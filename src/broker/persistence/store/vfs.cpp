@@ -1,6 +1,8 @@
 #include "broker/persistence/store/vfs.h"
 
+#include <algorithm>
 #include <new>
+#include <span>
 #include <type_traits>
 
 #include "common/base/byte_buffer.h"
@@ -45,6 +47,20 @@ int flush_and_pass_on(sqlite3_file* file, Arguments... arguments) {
   return result != SQLITE_OK ? result : pass_on<Method>(file, arguments...);
 }
 
+// https://sqlite.org/fileformat.html#b_tree_pages. Every other page but the first starts with a page number.
+void blank_unused_space(std::span<char> page) {
+  constexpr uint8_t kInteriorIndex = 0x02, kInteriorTable = 0x05, kLeafIndex = 0x0a, kLeafTable = 0x0d;
+  ByteReader header({page.data(), page.size()});
+  const auto kind = header.read<uint8_t>();
+  const bool is_leaf = kind == kLeafIndex || kind == kLeafTable;
+  if (!is_leaf && kind != kInteriorIndex && kind != kInteriorTable) return;
+  header.read<uint16_t>();  // The first free block, which secure_delete takes care of.
+  const size_t pointers_end = (is_leaf ? 8 : 12) + sizeof(uint16_t) * header.read<uint16_t>();
+  const size_t cells_start = header.read<uint16_t>();
+  if (pointers_end < cells_start && cells_start <= page.size())
+    std::fill(page.begin() + pointers_end, page.begin() + cells_start, '\0');
+}
+
 int gather_write(sqlite3_file* file, const void* data, int bytes, sqlite3_int64 at) {
   GatheringFile& self = GatheringFile::of(file);
   const bool is_adjacent = at == self.gathered_at + static_cast<sqlite3_int64>(self.gathered.size());
@@ -54,6 +70,7 @@ int gather_write(sqlite3_file* file, const void* data, int bytes, sqlite3_int64 
   if (at == 0) self.has_unsynced_header = true;
   if (self.gathered.empty()) self.gathered_at = at;
   self.gathered.append({static_cast<const char*>(data), static_cast<size_t>(bytes)});
+  if (self.is_database) blank_unused_space(std::span(self.gathered.data(), self.gathered.size()).last(bytes));
   return SQLITE_OK;
 }
 
@@ -66,9 +83,8 @@ int flush_and_sync(sqlite3_file* file, int flags) {
   return flush_and_pass_on<&sqlite3_io_methods::xSync>(file, flags);
 }
 
-int truncate_unless_database(sqlite3_file* file, sqlite3_int64 size) {
-  GatheringFile& self = GatheringFile::of(file);
-  return self.is_database ? self.flush() : flush_and_pass_on<&sqlite3_io_methods::xTruncate>(file, size);
+int keep_size(sqlite3_file* file, sqlite3_int64 /*size*/) {
+  return GatheringFile::of(file).flush();
 }
 
 // What is still gathered was never synced, so it belongs to a transaction that did not commit.
@@ -84,7 +100,7 @@ const sqlite3_io_methods kGatheringMethods = {
     .xClose = close_gathering_file,
     .xRead = flush_and_pass_on<&sqlite3_io_methods::xRead>,
     .xWrite = gather_write,
-    .xTruncate = truncate_unless_database,
+    .xTruncate = keep_size,
     .xSync = flush_and_sync,
     .xFileSize = flush_and_pass_on<&sqlite3_io_methods::xFileSize>,
     .xLock = pass_on<&sqlite3_io_methods::xLock>,

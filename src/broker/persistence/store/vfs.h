@@ -6,14 +6,19 @@
 
 namespace pssp::store {
 
-// A thin layer over another SQLite VFS, registered while this object lives. It changes three things:
+// A thin layer over another SQLite VFS, registered while this object lives. It changes four things:
 //
 // - Adjacent writes to the database and its WAL are gathered until the next sync or read, where SQLite would
 //   make two system calls for each page. It relies on nothing before a sync, so no guarantee is touched.
 // - A commit's sync can be left to the caller.
-// - The database file never shrinks, so that room reserved at its end survives a checkpoint.
+// - Neither file ever shrinks, so that room reserved at its end survives a checkpoint.
+// - The unused middle of each B-tree page is written as zeros. Even with secure_delete, SQLite leaves copies
+//   of the rows there that it has moved to another page.
 class Vfs {
  public:
+  // With more pages, the first byte of one would not tell whether it belongs to a B-tree.
+  static constexpr uint32_t kMaxPages = (1 << 25) - 1;
+
   // While this lives, a commit's frames are handed to the kernel but not synced.
   class PostponedSync {
    public:
@@ -34,7 +39,7 @@ class Vfs {
 
   const char* name() const { return name_.c_str(); }
 
-  // Shrinks a database file after all. Returns SQLite's result code.
+  // Shrinks a file after all. Returns SQLite's result code.
   static int truncate(sqlite3_file& file, sqlite3_int64 bytes);
 
  private:

@@ -44,6 +44,27 @@ struct LogFixture {
 
   void drop_oldest_segment() const { test::remove_oldest_segment(*store); }
 
+  void thin(Segment segment, const std::set<Offset>& gone) const {
+    const std::span<const Posting> all = store->log.postings_of(segment);
+    std::vector<Posting> survivors(all.begin(), all.end());
+    std::erase_if(survivors, [&](const Posting& posting) { return gone.contains(posting.offset); });
+    std::vector<TopicId> links = store->log.topics_of(segment);
+    std::erase_if(links, [&](TopicId topic) { return !store->log.is_link(segment, topic); });
+    bool is_copied = false;
+    store->compactor.thin(segment.id, survivors, false, [&](bool has_room) {
+      REQUIRE(has_room);
+      is_copied = true;
+    });
+    Budget budget = Budget::unlimited();
+    while (!is_copied) {
+      store->rows.trim();
+      store->rows.start_reads();
+      store->wait_until_idle();
+      store->compactor.step(budget);
+    }
+    REQUIRE(store->compactor.switch_to_thinned(links));
+  }
+
   // Returns what overwrites a byte in the message's row.
   std::function<void()> damage_to(Offset offset) const {
     const Log::Place place = store->log.place_of(offset).value();
@@ -288,6 +309,103 @@ TEST_CASE_FIXTURE(LogFixture,
   CHECK(find("2") == 42);
   store->marks.forget_idle(ProducerMarks::kMaxIdleMs + 1000);
   CHECK(find("2") == 0);
+}
+
+TEST_CASE_FIXTURE(LogFixture, "thinning leaves every search, sequence and row of the survivors as it was") {
+  std::mt19937 random(2);
+  for (int round = 0; round < 12; ++round) {
+    std::vector<std::string> topics;
+    topics.reserve(40);
+    for (int i = 0; i < 40; ++i)
+      topics.push_back(concat("t/", random() % 2 == 0 ? random() % 2 : random() % 60));
+    commit(topics);
+    store->writer.close_soon();
+  }
+  std::set<Offset> gone;
+  for (int round = 0; round < 30; ++round) {
+    const Segment segment = store->log.segments()[random() % store->log.segments().size()];
+    for (Offset offset = segment.first_offset; offset < segment.end_offset; ++offset) {
+      if (random() % 3 == 0) gone.insert(offset);
+    }
+    thin(segment, gone);
+    if (round % 10 == 9) reopen();
+  }
+
+  size_t emptied = 0;
+  for (TopicId topic = 0; topic < store->log.topics().size(); ++topic) {
+    const std::string name(store->log.topics()[topic].name);
+    std::vector<Offset> left;
+    uint64_t sequence = 0;
+    for (Offset offset = 1; offset < store->log.end(); ++offset) {
+      if (written[offset - 1] != name) continue;
+      ++sequence;
+      CHECK(store->log.find_sequence(topic, sequence).value_or(Posting()).offset ==
+            (gone.contains(offset) ? 0 : offset));
+      if (gone.contains(offset)) continue;
+      left.push_back(offset);
+      CHECK(store->rows.read_now(offset)->record(offset).sequence == sequence);
+    }
+    CHECK(scan_all(name, 1, 7) == left);
+    CHECK(store->log.has_message(topic) == !left.empty());
+    CHECK(store->log.topics()[topic].last_sequence == sequence);
+    emptied += static_cast<size_t>(left.empty());
+  }
+  CHECK(emptied > 0);
+  CHECK(scan_all("#", 1, 50).size() == written.size() - gone.size());
+}
+
+TEST_CASE_FIXTURE(LogFixture, "a retired topic gives its ID to the next, and goes on with its own sequence") {
+  commit({"old", "old", "old"});
+  store->writer.close_soon();
+  drop_oldest_segment();
+  const std::vector<TopicId> retired{0};
+  REQUIRE(store->committer.commit(
+      [&](Transaction& transaction) { store->log.topics().retire(transaction, retired); }));
+  reopen();
+  CHECK(store->log.topics().count() == 0);
+  CHECK(store->log.topics().last_sequence_of("old") == 3);
+
+  CHECK(commit({"new"}) == 1);
+  CHECK(commit({"old"}) == 4);
+  reopen();
+  CHECK(store->log.topics().find("new") == 0);
+  CHECK(store->log.topics().size() == 2);
+  CHECK(commit({"new", "old"}) == 5);
+}
+
+// Rows that grow and shrink make SQLite move their neighbours between pages, which leaves copies behind.
+TEST_CASE_FIXTURE(LogFixture, "scrubbing leaves no copy of a deleted row in the database or its WAL") {
+  std::mt19937 random(3);
+  const auto marker_of = [](uint64_t topic) { return topic % 2 == 0 ? "<deleted>" : "<living.>"; };
+  const auto change = [&](auto statements) {
+    REQUIRE(store->committer.commit([&](Transaction& /*transaction*/) { statements(); }));
+  };
+  for (int round = 0; round < 20; ++round) {
+    change([&] {
+      for (int i = 0; i < 200; ++i) {
+        const uint64_t topic = random() % 500;
+        std::string value;
+        for (uint64_t count = 1 + random() % (i % 50 == 0 ? 2000 : 40); count > 0; --count)
+          value += marker_of(topic);
+        store->database.run(
+            "INSERT INTO retained VALUES (?1, ?1 % 2, ?2) ON CONFLICT DO UPDATE SET data = ?2", topic,
+            Blob{value});
+      }
+    });
+    if (round % 5 == 0) store->database.checkpoint();
+  }
+  change([&] { store->database.run("DELETE FROM retained WHERE stored_us = 0"); });
+  REQUIRE(store->database.scrub());
+  change([&] { store->database.run("UPDATE retained SET stored_us = 2"); });
+  const uint64_t rows = store->database.integer("SELECT count(*) FROM retained");
+  store.reset();
+
+  const std::string bytes = read_file(path, 64 * kMiB) + read_file(path + "-wal", 64 * kMiB);
+  CHECK(bytes.find(marker_of(0)) == std::string::npos);
+  CHECK(bytes.find(marker_of(1)) != std::string::npos);
+  reopen();
+  CHECK(store->database.integer("SELECT count(*) FROM retained WHERE stored_us = 2") == rows);
+  CHECK(store->database.integer("SELECT integrity_check = 'ok' FROM pragma_integrity_check") == 1);
 }
 
 }  // namespace pssp::store

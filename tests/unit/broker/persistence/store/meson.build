@@ -1,1 +1,6 @@
-unit_tests += {'store': {'sources': files('log_test.cpp', 'schema_test.cpp'), 'dependencies': [store_dep]}}
+unit_tests += {
+  'store': {
+    'sources': files('guarded_clock_test.cpp', 'log_test.cpp', 'schema_test.cpp'),
+    'dependencies': [store_dep],
+  },
+}

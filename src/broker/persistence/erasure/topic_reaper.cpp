@@ -1,0 +1,45 @@
+#include "broker/persistence/erasure/topic_reaper.h"
+
+namespace pssp::erasure {
+namespace {
+
+// Passes are this far apart, so that they take about a hundredth of the thread's time at most.
+constexpr auto kLeastRestBetweenPasses = std::chrono::seconds(1);
+constexpr auto kRestForEachTopic = std::chrono::microseconds(10);
+
+}  // namespace
+
+void TopicReaper::restart(Now now) {
+  next_ = 0;
+  removals_seen_ = store_.log.removals();
+  next_pass_ = now.steady + kLeastRestBetweenPasses + kRestForEachTopic * store_.log.topics().size();
+}
+
+void TopicReaper::step(Now now, store::Budget& budget) {
+  store::Log& log = store_.log;
+  if (!next_ && removals_seen_ != log.removals() && now.steady >= next_pass_) restart(now);
+  if (!next_) return;
+
+  store::TopicTable& topics = log.topics();
+  std::vector<store::TopicId> empty;
+  store::TopicId id = *next_;
+  for (; id < topics.size() && !budget.is_spent(); ++id) {
+    const uint64_t examined_before = log.postings_examined();
+    const bool is_empty = !topics[id].name.empty() && !log.has_message(id);
+    if (is_empty) empty.push_back(id);
+    budget.spend((is_empty ? 2 * store::cost::kSqlWrite : id % 2) +
+                 (log.postings_examined() - examined_before) / store::cost::kPostingsPerOperation);
+  }
+  next_ = id < topics.size() ? std::optional(id) : std::nullopt;
+  if (empty.empty()) return;
+
+  budget.spend(store::cost::kTransaction);
+  if (store_.committer.commit([&](store::Transaction& transaction) { topics.retire(transaction, empty); })) {
+    store_.committer.when_durable([&topics, empty] { topics.vacate(empty); });
+  } else {
+    next_.reset();
+    removals_seen_.reset();
+  }
+}
+
+}  // namespace pssp::erasure

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "broker/persistence/store/store.h"
+
+namespace pssp::erasure {
+
+// Retires the topics that have nothing left. It goes through all of them, in steps, some time after messages
+// have been removed.
+class TopicReaper {
+ public:
+  explicit TopicReaper(store::Store& store) : store_(store) {}
+
+  // Starts a pass from the first topic at once.
+  void restart(Now now);
+  bool is_running() const { return next_.has_value(); }
+  void step(Now now, store::Budget& budget);
+
+ private:
+  store::Store& store_;
+  std::optional<store::TopicId> next_;
+  std::optional<uint64_t> removals_seen_;  // Log::removals() at the start of the last pass that did not fail.
+  Instant next_pass_;
+};
+
+}  // namespace pssp::erasure
