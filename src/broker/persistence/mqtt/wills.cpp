@@ -1,0 +1,139 @@
+#include "broker/persistence/mqtt/wills.h"
+
+namespace pssp::persistence {
+namespace {
+
+constexpr size_t kWillsPerCommit = 512;
+constexpr size_t kWillBytesPerCommit = 512 * kKiB;
+
+size_t stored_bytes_of(const SavedWill& will) {
+  // A new topic is named in a note too.
+  return will.message.content.size() + wire::topic_of(will.message.content).size() +
+         (2 * store::Row::kRecordOverheadBytes);
+}
+
+}  // namespace
+
+void Wills::add(MqttSession& session, uint64_t origin, messages::Will message) {
+  restore(session, {saver_.next_will_id(), session.principal, session.client_identifier, origin, std::move(message)});
+  saver_.add_will(by_id_.at(session.will).will);
+}
+
+void Wills::restore(MqttSession& session, SavedWill will) {
+  session.will = will.id;
+  by_id_.try_emplace(session.will, std::move(will), session, delays_);
+}
+
+Wills::Entry* Wills::find_waiting(const MqttSession& session) {
+  const auto found = by_id_.find(session.will);
+  return found == by_id_.end() || found->second.is_on_its_way ? nullptr : &found->second;
+}
+
+void Wills::start_delay(MqttSession& session, Now now) {
+  if (Entry* entry = find_waiting(session))
+    entry->delay.set_no_later_than(now.steady + std::chrono::seconds(entry->will.message.delay_seconds));
+}
+
+void Wills::publish_now(MqttSession& session, Now now) {
+  if (Entry* entry = find_waiting(session)) entry->delay.set_no_later_than(now.steady);
+}
+
+void Wills::cancel(MqttSession& session) {
+  Entry* entry = find_waiting(session);
+  if (entry == nullptr) return;
+  saver_.erase_will(entry->will.id);
+  remove(*entry);
+}
+
+bool Wills::is_due(const MqttSession& session, Now now) const {
+  const auto found = by_id_.find(session.will);
+  return found != by_id_.end() && (found->second.is_on_its_way || found->second.delay.deadline() <= now.steady);
+}
+
+void Wills::step(Now now, store::Budget& budget) {
+  while (!budget.is_spent()) {
+    const std::optional<Entry*> entry = delays_.take_due(now.steady);
+    if (!entry) return;
+    budget.spend(3 * store::cost::kSearch);
+    publish(**entry, now);
+  }
+}
+
+// The principal is read again, since its permissions may have changed during the delay or a restart.
+void Wills::publish(Entry& entry, Now now) {
+  const messages::Will& message = entry.will.message;
+  const std::string_view topic = wire::topic_of(message.content);
+  std::optional<auth::Principal> principal = store_.principals.find(entry.will.principal);
+  size_t likely_filter = 0;
+  const auto drop = [this, &entry] {
+    saver_.erase_will(entry.will.id);
+    spend(entry);
+  };
+  if (!principal || principal->has_expired(now.unix_ms()) || !principal->may_publish(topic, likely_filter))
+    return drop();
+
+  entry.is_on_its_way = true;
+  if (message.qos > 0) {
+    entry.principal = std::make_unique<auth::Principal>(std::move(*principal));
+    return due_.push_back(&entry);
+  }
+  const store::Record record{.stored_unix_us = now.unix_us,
+                             .expiry_seconds = message.expiry_seconds,
+                             .has_headers = message.has_headers,
+                             .content = message.content,
+                             .traits = {.retain = message.retain, .origin = entry.will.origin}};
+  if (relay_.publish(std::make_shared<const retained::Value>(record), now, drop)) return;
+  warnings_.write(now.steady, log::Level::warning,
+                  "a will is dropped, since retention.retained_max_bytes is reached",
+                  {{"clientId", principal->client_id}, {"topic", topic}});
+  drop();
+}
+
+size_t Wills::commit_count() const {
+  size_t count = 0;
+  for (size_t bytes = 0; count < std::min(due_.size(), kWillsPerCommit) && bytes < kWillBytesPerCommit; ++count)
+    bytes += stored_bytes_of(due_[count]->will);
+  return count;
+}
+
+size_t Wills::bytes() const {
+  size_t bytes = 0;
+  for (size_t count = is_ready() ? commit_count() : 0; count > 0; --count)
+    bytes += stored_bytes_of(due_[count - 1]->will);
+  return bytes;
+}
+
+void Wills::add_to_commit(const std::function<bool(const Due&)>& add) {
+  for (size_t left = is_ready() ? commit_count() : 0; left > 0; --left) {
+    Entry& entry = *due_[being_stored_];
+    if (add({entry.will, *entry.principal})) {
+      ++being_stored_;
+      continue;
+    }
+    due_.erase(due_.begin() + static_cast<std::ptrdiff_t>(being_stored_));
+    saver_.erase_will(entry.will.id);
+    spend(entry);
+  }
+}
+
+void Wills::on_stored() {
+  for (; being_stored_ > 0; --being_stored_) {
+    Entry& entry = *due_.front();
+    due_.pop_front();
+    saver_.forget_will(entry.will.id);
+    spend(entry);
+  }
+}
+
+void Wills::spend(Entry& entry) {
+  MqttSession& session = entry.session;
+  remove(entry);
+  on_spent_(session);
+}
+
+void Wills::remove(Entry& entry) {
+  entry.session.will = 0;
+  by_id_.erase(int64_t{entry.will.id});
+}
+
+}  // namespace pssp::persistence
