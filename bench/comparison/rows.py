@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Callable, Optional, Sequence
 
 from . import bystander
-from .runs import CHUNK_BYTES, Case, Procedure, Report, chunks, fleet, reconnect
+from .runs import CHUNK_BYTES, Case, Procedure, Report, chunks, fleet, idle_devices, reconnect, trickle
 from .servers import DEVICES, GROUP, RETAINED_BYTES, Setup
 
 Samples = dict[str, list[Report]]  # One row's reports, by the name of the case.
@@ -19,6 +19,7 @@ HIGHEST_COST = f"atHighestRate/{COST}"
 WRITTEN = "writtenPerByte"
 OPENSSL = "PSSP, OpenSSL alone"
 ONE_CREDENTIAL = "PSSP, one credential"
+MQTT = "PSSP, MQTT"
 
 
 def baseline_name(name: str) -> str:
@@ -111,19 +112,48 @@ def with_openssl_alone(load: str) -> list[Case]:
     return [Case("PSSP", load, OPENSSL, build="openssl")]
 
 
+def over_mqtt(load: str, setup: Setup = Setup(), procedure: Optional[Procedure] = None) -> Case:
+    return Case("PSSP", load, MQTT, replace(setup, mqtt=True), procedure=procedure)
+
+
 def fleet_row(payload_bytes: int, targets: Sequence[Target], one_credential: bool = False) -> Row:
     load = (
         f"--qos 1 --subscribers 3 --group {GROUP} --publishers {DEVICES} --topics {DEVICES} --burst 1 "
         f"--payload {payload_bytes} --rate 10000 --p99-under 50 --retain {4 * RETAINED_BYTES}"
     )
     own = Setup(paced=True, group=True, retention=False, devices=True)
-    cases = [Case("PSSP", load, setup=own, procedure=fleet)]
+    cases = [Case("PSSP", load, setup=own, procedure=fleet), over_mqtt(load, own, fleet)]
     if one_credential:
         shared = replace(own, devices=False, one_credential=True)
         cases.append(Case("PSSP", load, ONE_CREDENTIAL, shared, procedure=fleet))
     cases += [Case(peer, load, setup=PACED, procedure=fleet) for peer in [*DURABLE_PEERS, "bare relay"]]
     cost = Target("CPU at the highest rate within 1.5 × the relay", HIGHEST_COST, ["bare relay"], at_most=1.5)
-    return Row(f"fleet-{payload_bytes}", f"Fleet, {payload_bytes:,} bytes", cases, [*targets, cost])
+    mqtt = [
+        Target("over MQTT, p50 within 15% of PSSP's", P50, ["PSSP"], at_most=1.15, ours=MQTT),
+        Target("the same for p99", P99, ["PSSP"], at_most=1.15, ours=MQTT),
+        Target("the same for the highest rate", HIGHEST, ["PSSP"], at_least=0.85, ours=MQTT),
+    ]
+    return Row(f"fleet-{payload_bytes}", f"Fleet, {payload_bytes:,} bytes", cases, [*targets, cost, *mqtt])
+
+
+def open_mqtt_rows(key: str, shape: str, publishers: int, load: str, group: bool = False) -> list[Row]:
+    """One scenario of the Open MQTT Benchmark Suite's basic set: at its own pace, then as fast as it goes."""
+    load = f"--qos 1 --payload 16 --window 64 --publishers {publishers} --topics {publishers} {load}"
+    work = f"MQTT QoS 1, {shape}"
+    setup = Setup(group=group, one_credential=True)
+    # A run that loses a message fails.
+    whole = Target("nothing lost", "complete", at_least=1, ours=MQTT, show=lambda _: "none")
+    thrice = Target("3 × Mosquitto", RATE, ["Mosquitto"], at_least=3, ours=MQTT)
+
+    paced = f"{load} --burst 1 --rate {publishers}"
+    slow = [over_mqtt(paced, setup), *on_each(MQTT_PEERS, paced, PACED)]
+    slow = [replace(case, once=True, procedure=trickle) for case in slow]
+    rows = [Row(key, f"{work}, each at 1/s", slow, [whole])]
+    for burst in (1, 16):
+        flat_out = f"{load} --burst {burst}"
+        cases = [over_mqtt(flat_out, setup), *on_each(MQTT_PEERS, flat_out)]
+        rows.append(Row(key, f"{work}, {burst} a write", cases, [whole, thrice]))
+    return rows
 
 
 def bystander_row(key: str, what: str, procedure: Procedure, devices: bool = False) -> Row:
@@ -134,6 +164,7 @@ def bystander_row(key: str, what: str, procedure: Procedure, devices: bool = Fal
     return Row(key, f"A bystander during {what}", [case], targets)
 
 
+MQTT_PEERS = ["Mosquitto", "other MQTT"]
 LIVE_PEERS = ["NATS", "Redis", "Mosquitto", "other MQTT"]
 FAST_DURABLE_PEERS = ["JetStream", "Redis", "Mosquitto", "other MQTT"]
 DURABLE_PEERS = [*FAST_DURABLE_PEERS, "synced JetStream"]
@@ -146,6 +177,7 @@ TWO_CORES = ["network_threads = 2"]
 BUSY_POLL = ["busy_poll_microseconds = 500"]
 # 512 chunks are the 8 MiB that a connection may leave unacknowledged.
 AUDIO = f"--payload {CHUNK_BYTES} --window 512"
+MQTT_TWICE_NATS = Target("over MQTT, 2 × NATS", RATE, ["NATS"], at_least=2, ours=MQTT)
 
 ROWS = [
     fleet_row(
@@ -164,10 +196,12 @@ ROWS = [
         "QoS 0, 1→1",
         on_each(["PSSP", *LIVE_PEERS, "bare relay"], "")
         + [Case("PSSP", "", "PSSP, two threads", Setup(runtime=TWO_CORES))]
+        + [over_mqtt("")]
         + with_openssl_alone(""),
         [
             Target("3 × NATS", RATE, ["NATS"], at_least=3),
             Target("the same, with OpenSSL alone", RATE, ["NATS"], at_least=3, ours=OPENSSL),
+            MQTT_TWICE_NATS,
         ],
     ),
     Row("tls", "QoS 0, 1→1 over `tls`", on_each(["PSSP"], "", Setup(tls=True))),
@@ -181,9 +215,9 @@ ROWS = [
         "QoS 0, 1→100",
         # Mosquitto would need many seconds to drain a full window, and is no faster with one.
         on_each(["PSSP", "NATS", "Redis", "other MQTT", "bare relay"], "--subscribers 100")
-        + [Case("Mosquitto", "--subscribers 100 --window 256")]
+        + [Case("Mosquitto", "--subscribers 100 --window 256"), over_mqtt("--subscribers 100")]
         + with_openssl_alone("--subscribers 100"),
-        [Target("2 × NATS", RATE, ["NATS"], at_least=2)],
+        [Target("2 × NATS", RATE, ["NATS"], at_least=2), MQTT_TWICE_NATS],
     ),
     # The subscriber's window is 4 messages for each publisher, or 64 for those whose turn it is.
     *(
@@ -268,6 +302,18 @@ ROWS = [
             Target("the same, at QoS 0", "liveBytesPerConnection", at_most=4096, show=kib),
             Target("idle CPU under 1%, a PING each 30 s", "serverCpu", at_most=0.01, show="{:.2%}".format),
             Target("the same, a PING each hour", "silentServerCpu", at_most=0.01, show="{:.2%}".format),
+        ],
+    ),
+    *open_mqtt_rows("mqtt-pairs", "1,000→1,000 in pairs", 1000, "--subscribers 1000 --pairs"),
+    *open_mqtt_rows("mqtt-fan-out", "1→1,000", 1, "--subscribers 1000"),
+    *open_mqtt_rows("mqtt-group", "1,000 → a group of 5", 1000, f"--subscribers 5 --group {GROUP}", True),
+    Row(
+        "mqtt-devices",
+        f"{DEVICES:,} MQTT devices",
+        [replace(over_mqtt("", Setup(devices=True), idle_devices), once=True)],
+        [
+            Target("4 KiB of RSS each, idle", "liveBytesPerConnection", at_most=4096, ours=MQTT, show=kib),
+            Target("the same, at QoS 1", "serverBytesPerConnection", at_most=4096, ours=MQTT, show=kib),
         ],
     ),
     tenfold("QoS 0 topics", "--topics {}", 1_000),

@@ -165,6 +165,27 @@ def fleet(runner: Runner, server: Server, case: Case) -> Report:
     return runner.measure(server, load, WARM_UP_SECONDS, seconds)
 
 
+def trickle(runner: Runner, server: Server, case: Case) -> Report:
+    """A rate so low that a run of the usual length would have too few messages."""
+    return runner.measure(server, case.load.split(), WARM_UP_SECONDS, runner.fleet_seconds)
+
+
+def idle(runner: Runner, server: Server, *load: object) -> Report:
+    """From a fresh process, since memory that was freed would be reused unseen."""
+    server.kill()
+    server.start()
+    return runner.measure(server, load, SETTLING_SECONDS, 6 * runner.seconds)
+
+
+def idle_devices(runner: Runner, server: Server, case: Case) -> Report:
+    """Devices that are subscribed and silent: first at QoS 0, then in lasting sessions at QoS 1."""
+    assert isinstance(server, Pssp)
+    connections = ["connections", "--count", DEVICES, "--devices", server.devices_file]
+    live = idle(runner, server, *connections, "--qos", 0)
+    lasting = idle(runner, server, *connections, "--qos", 1)
+    return {**lasting, "liveBytesPerConnection": live["serverBytesPerConnection"]}
+
+
 def reconnect(runner: Runner, server: Server, case: Case) -> Report:
     """Devices with their own principals and cursors come back after a crash, beside a running session."""
     assert isinstance(server, Pssp)
@@ -182,14 +203,8 @@ def reconnect(runner: Runner, server: Server, case: Case) -> Report:
         finally:
             witness.kill()
 
-    def idle(*load: object) -> Report:
-        # From a fresh process, since memory that was freed would be reused unseen.
-        server.kill()
-        server.start()
-        return runner.measure(server, load, SETTLING_SECONDS, 6 * runner.seconds)
-
-    pinging = idle(*connections)
-    silent = idle("connections", *devices, "--qos", 0, "--keepalive", 3600)
+    pinging = idle(runner, server, *connections)
+    silent = idle(runner, server, "connections", *devices, "--qos", 0, "--keepalive", 3600)
     return {
         **pinging,
         "secondsToConnect": storm["secondsToConnect"],

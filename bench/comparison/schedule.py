@@ -26,7 +26,9 @@ def cases_of(row: Row, choice: Choice, is_repeat: bool) -> Iterator[Case]:
         if (is_repeat and case.once) or (choice.brief and not is_needed):
             continue
         yield case
-        if "baseline" in choice.builds and (case.server, case.build) == ("PSSP", "ours") and row.tabulated:
+        # A baseline may be older than MQTT.
+        is_comparable = (case.server, case.build) == ("PSSP", "ours") and not case.setup.mqtt
+        if "baseline" in choice.builds and is_comparable and row.tabulated:
             yield replace(case, label=baseline_name(case.name), build="baseline")
 
 

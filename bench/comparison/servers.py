@@ -22,6 +22,8 @@ PATIENCE_SECONDS = 60
 DEVICES = 10_000
 # Room for the devices, and for the few other connections of a run.
 CONNECTIONS = DEVICES + 100
+# An MQTT 3.1.1 subscriber cannot ask for a window, so the server gives it that of the other protocols.
+MQTT_INFLIGHT = 4096
 
 
 class Failure(Exception):
@@ -49,6 +51,7 @@ class Setup:
     group: bool = False
     retention: bool = True
     tls: bool = False
+    mqtt: bool = False  # The load comes through PSSP Broker's plain MQTT listener.
     metrics: bool = False
     devices: bool = False  # Its database starts with the devices' principals.
     one_credential: bool = False  # One principal may have a whole fleet's connections.
@@ -111,7 +114,7 @@ class Server:
         self.bed = bed
         self.setup = setup
         self.folder = folder
-        self.port, self.management_port, self.metrics_port = free_ports(3)
+        self.port, self.management_port, self.metrics_port, self.mqtt_port = free_ports(4)
         self.process: Optional[subprocess.Popen[bytes]] = None
 
     def command(self) -> Sequence[object]:
@@ -182,6 +185,8 @@ class Pssp(Server):
         self.data = folder / "data"
         self.devices_file = self.data / "devices"
         ports = ["--port", self.port, "--management-port", self.management_port]
+        if setup.mqtt:
+            ports += ["--mqtt-port", self.mqtt_port]
         output_of([self.program, "init", folder, *ports])
         self.replace_in_config('"pssp.db"', '"data/pssp.db"')
         self.configure("runtime", *setup.runtime)
@@ -191,6 +196,8 @@ class Pssp(Server):
             self.configure("limits", f"connections_per_principal = {CONNECTIONS}")
         if setup.metrics:
             self.configure("metrics", f'bind = "127.0.0.1:{self.metrics_port}"')
+        if setup.mqtt:
+            self.configure("mqtt", f"max_inflight = {MQTT_INFLIGHT}")
         if setup.tls:
             self.use_tls()
 
@@ -236,7 +243,8 @@ class Pssp(Server):
         return [self.program, "serve", "--config", self.config]
 
     def target(self) -> list[str]:
-        return ["--profile", str(self.folder / "bench.toml")]
+        mqtt = ["--protocol", "mqtt", "--address", f"127.0.0.1:{self.mqtt_port}"] if self.setup.mqtt else []
+        return ["--profile", str(self.folder / "bench.toml"), *mqtt]
 
     def metric(self, name: str) -> float:
         """The sum over its labels."""
@@ -311,7 +319,7 @@ class Mosquitto(Server):
             "allow_anonymous true",
             "persistence false",
             "connection_messages false",
-            "max_inflight_messages 4096",
+            f"max_inflight_messages {MQTT_INFLIGHT}",
             "max_queued_messages 1000000",
             # It writes each message by itself, so Nagle's algorithm helps its throughput.
             f"set_tcp_nodelay {str(self.setup.paced).lower()}",

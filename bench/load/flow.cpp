@@ -27,6 +27,10 @@ uint64_t burst_size(const Options& options) {
   return std::max<uint64_t>(std::min(share, kBurstBytes / options.payload_bytes), 1);
 }
 
+bool is_broadcast(const Options& options) {
+  return options.group.empty() && !options.pairs;
+}
+
 // Publishers, subscribers, and the count of what passes between them.
 class Flow final : private Observer {
  public:
@@ -34,7 +38,7 @@ class Flow final : private Observer {
       : options_(options),
         devices_(read_devices(options, options.publishers)),
         fleet_(options, *this),
-        copies_(options.group.empty() ? options.subscribers : std::min<uint64_t>(options.subscribers, 1)),
+        copies_(is_broadcast(options) ? options.subscribers : std::min<uint64_t>(options.subscribers, 1)),
         burst_(burst_size(options)),
         payload_(crypto::random_bytes(options.payload_bytes)),
         first_number_(Stamp::read(payload_.data()).number) {}
@@ -92,6 +96,7 @@ class Flow final : private Observer {
     for (size_t index = 0; index < options_.subscribers; ++index) {
       subscribers_.push_back(&fleet_.add({.name = concat(run, "-s", index),
                                           .subscribes = true,
+                                          .leaf = options_.pairs ? concat(options_.stem, index) : "",
                                           .bystanders = index == 0 ? options_.bystanders : 0}));
       // The first creates what the others share, such as a stream.
       if (index == 0) fleet_.await_ready();
@@ -245,11 +250,11 @@ class Flow final : private Observer {
   bool everything_arrived_once() const {
     Tally together;
     for (const Client* subscriber : subscribers_) {
-      if (options_.group.empty() && subscriber->received != sent_) return false;
+      if (is_broadcast(options_) && subscriber->received != sent_) return false;
       together.count += subscriber->received.count;
       together.fingerprint += subscriber->received.fingerprint;
     }
-    return is_settled() && (options_.group.empty() || copies_ == 0 || together == sent_);
+    return is_settled() && (is_broadcast(options_) || copies_ == 0 || together == sent_);
   }
 
   std::string_view bottleneck() const {

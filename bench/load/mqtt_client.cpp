@@ -4,7 +4,7 @@
 namespace pssp::bench {
 namespace {
 
-// MQTT 3.1.1 with clean sessions. A group is a $share subscription.
+// MQTT 3.1.1. Only a device at QoS 1 has a lasting session. A group is a $share subscription.
 class MqttClient final : public Client {
  public:
   using Client::Client;
@@ -18,8 +18,20 @@ class MqttClient final : public Client {
     packet.append(payload);
   }
 
+  void keep_alive() override {
+    if (logs_in()) begin_packet(kPingreq, 0, 0);
+  }
+
  private:
-  enum PacketType : uint8_t { kConnect = 1, kConnack, kPublish, kPuback, kSubscribe = 8, kSuback };
+  enum PacketType : uint8_t {
+    kConnect = 1,
+    kConnack,
+    kPublish,
+    kPuback,
+    kSubscribe = 8,
+    kSuback,
+    kPingreq = 12
+  };
   static constexpr uint8_t kQosFlags = 0x06;
   static constexpr uint8_t kSubscribeFlags = 0x02;
 
@@ -35,15 +47,26 @@ class MqttClient final : public Client {
     return last_packet_id_;
   }
 
+  bool logs_in() const { return role().credentials != nullptr || !target().profile.client_id.empty(); }
+
   void greet() override {
     constexpr uint8_t kVersion = 4;
     constexpr uint8_t kCleanSession = 0x02;
+    constexpr uint8_t kUserNameAndPassword = 0xc0;
+    const bool lasts = role().resumes && qos_ == 1;
     ByteBuffer body;
     body.append_sized<uint16_t>("MQTT");
     body.append_be(kVersion);
-    body.append_be(kCleanSession);
-    body.append_be<uint16_t>(0);  // No keepalive.
+    body.append_be<uint8_t>((lasts ? 0 : kCleanSession) | (logs_in() ? kUserNameAndPassword : 0));
+    body.append_be<uint16_t>(logs_in() ? options().keep_alive_seconds : 0);
     body.append_sized<uint16_t>(role().name);
+    if (const Credentials* own = role().credentials) {
+      body.append_sized<uint16_t>(concat(own->client_id, '/', own->client_id));
+      body.append_sized<uint16_t>(own->password);
+    } else if (const Profile& profile = target().profile; logs_in()) {
+      body.append_sized<uint16_t>(concat(profile.client_id, '/', profile.username));
+      body.append_sized<uint16_t>(profile.password);
+    }
     begin_packet(kConnect, 0, body.size()).append(body.view());
   }
 
@@ -78,7 +101,8 @@ class MqttClient final : public Client {
       case kPuback:
         return confirm(1);
       case kConnack:
-        if (!body.ends_with('\0')) throw Failure("it refused an anonymous MQTT connection");
+        if (!body.ends_with('\0'))
+          throw Failure(logs_in() ? "it refused the MQTT login" : "it refused an anonymous MQTT connection");
         return role().subscribes ? subscribe() : ready();
       case kSuback:
         if (!body.ends_with(static_cast<char>(qos_))) throw Failure("it refused the subscription or its QoS");

@@ -30,7 +30,8 @@ Commands:
 
 The server:
   --profile FILE      A PSSP client profile (default: $PSSP_PROFILE). Its principal must be allowed
-                      to publish to PREFIX/+, and needs a grant for exactly that filter
+                      to publish to PREFIX/+, and needs a grant for exactly that filter. With
+                      mqtt it gives only the login, and without it mqtt is anonymous
   --protocol NAME     pssp (default), nats, mqtt, redis or relay. At QoS 1, nats is JetStream and
                       redis is streams
   --address HOST:PORT For all but pssp
@@ -41,6 +42,7 @@ The load:
   --publishers N      (1)
   --subscribers N     Each gets every message (1)
   --group NAME        The subscribers share the messages instead
+  --pairs             Subscriber N gets only topic N instead; there are as many of each
   --topics N          PREFIX/0, PREFIX/1 and so on, dealt out to the publishers (1)
   --prefix LEVEL      (bench)
   --stem TEXT         Makes the topics PREFIX/TEXT0 and so on. Device N is subscribed to
@@ -56,7 +58,7 @@ The load:
   --count N           Devices (1000)
   --devices FILE      Their credentials, or in a flow the publishers'. Without it they all use the
                       profile's principal
-  --keepalive S       Seconds between a PSSP connection's PINGs (30)
+  --keepalive S       Seconds between the pings of a connection that logs in (30)
   --directory DIR     (.)
   --batch N           (1)
 
@@ -159,13 +161,14 @@ void set_option(Options& options, std::string_view name, std::string_view value)
   if (name == "protocol") {
     options.protocol = choose<Protocol>(name, value, {"pssp", "nats", "mqtt", "redis", "relay"});
   }
+  if (name == "pairs") options.pairs = true;
   if (name == "json") options.json = true;
   if (name == "help") options.command = Command::help;
   if (name == "version") options.command = Command::version;
 }
 
 std::vector<option> long_options() {
-  std::vector<option> all{{"protocol", required_argument}, {"json"}, {"help"}, {"version"}};
+  std::vector<option> all{{"protocol", required_argument}, {"pairs"}, {"json"}, {"help"}, {"version"}};
   for (const TextOption& text : kTextOptions) all.push_back({text.name, required_argument});
   for (const NumberOption& number : kNumberOptions) all.push_back({number.name, required_argument});
   for (const TimeOption& time : kTimeOptions) all.push_back({time.name, required_argument});
@@ -178,6 +181,7 @@ void check_combination(const Options& options) {
     if (!condition) throw Failure(message);
   };
   const bool is_pssp = options.protocol == Protocol::pssp;
+  const bool is_mqtt = options.protocol == Protocol::mqtt;
   require(options.measured > Duration::zero(), "--seconds must be above 0");
   require(wire::is_valid_name(options.prefix), "--prefix takes letters, digits and . _ - : @");
   require(options.group.empty() || wire::is_valid_name(options.group),
@@ -185,7 +189,10 @@ void check_combination(const Options& options) {
   require(options.group.empty() || options.qos == 1, "--group needs --qos 1");
   require(options.subscribers > 0 || options.qos == 1, "--subscribers 0 needs --qos 1");
   require(is_pssp || options.bystanders == 0, "--bystanders needs --protocol pssp");
-  require(is_pssp || options.devices_file.empty(), "--devices needs --protocol pssp");
+  require(is_pssp || is_mqtt || options.devices_file.empty(), "--devices needs --protocol pssp or mqtt");
+  require(!options.pairs ||
+              ((is_pssp || is_mqtt) && options.subscribers == options.topics && options.group.empty()),
+          "--pairs needs --protocol pssp or mqtt, as many --subscribers as --topics, and no --group");
   if (options.protocol == Protocol::relay) {
     require(options.qos == 1 || options.publishers == 1, "at QoS 0 the relay takes one publisher");
     require(options.qos == 0 || options.subscribers <= 1 || !options.group.empty(),

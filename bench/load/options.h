@@ -43,6 +43,7 @@ struct Options {
   Duration trial = std::chrono::seconds(2);
   Duration spin = std::chrono::milliseconds(1);
   Duration patience = std::chrono::seconds(30);
+  bool pairs = false;
   bool json = false;
 };
 

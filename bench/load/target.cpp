@@ -22,6 +22,8 @@ Target::Target(const Options& options) {
     if (profile.security == Profile::Security::tls) tls = crypto::TlsContext::client(profile.ca_file);
   } else {
     address = required_address(options);
+    if (options.protocol == Protocol::mqtt && !options.profile.empty())
+      profile = Profile::load(options.profile);
   }
   socket_address = resolve(address).front();
 }

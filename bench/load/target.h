@@ -18,8 +18,8 @@ struct Target {
   Address address;
   SocketAddress socket_address;
 
+  Profile profile;  // For PSSP, and for MQTT if it logs in.
   // PSSP only.
-  Profile profile;
   std::vector<crypto::Key> pins;
   std::optional<crypto::TlsContext> tls;
 };
