@@ -4,12 +4,23 @@ import pytest
 
 pytest.register_assert_rewrite(f"{__package__}.support")
 
-from .support import Running  # noqa: E402 (must follow the line above)
+from .support import Admin, Running, Terminal  # noqa: E402 (must follow the line above)
 
 
 @pytest.fixture
 def profile(broker, feed):
     return broker.profile(feed.owner)
+
+
+@pytest.fixture
+def admin(broker):
+    return Admin(broker)
+
+
+@pytest.fixture
+def terminal():
+    with contextlib.closing(Terminal(columns=80)) as opened:
+        yield opened
 
 
 @pytest.fixture

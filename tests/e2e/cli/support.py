@@ -1,8 +1,15 @@
 """Runs the `pssp` command."""
 
+import fcntl
+import json
 import os
+import pty
+import re
+import select
 import signal
+import struct
 import subprocess
+import termios
 from contextlib import suppress
 
 from support import DEADLINE_SECONDS, program, run, unique, wait_until
@@ -32,6 +39,49 @@ def refusal(*arguments, status=1, **options):
     (line,) = result.stderr.splitlines()
     assert line.startswith("pssp: ") and result.stdout == ""
     return line
+
+
+class Admin:
+    def __init__(self, broker, service=None):
+        self.variables = broker.management_environment(service)
+
+    def text(self, *arguments):
+        return pssp("admin", *arguments, variables=self.variables).stdout
+
+    def json(self, *arguments):
+        return json.loads(self.text(*arguments, "--json"))
+
+    def table(self, *arguments):
+        heading, *rows = (
+            re.split("  +", line) for line in self.text(*arguments).splitlines() if "  " in line
+        )
+        return [dict(zip(heading, row, strict=True)) for row in rows]
+
+    def refusal(self, *arguments, **changed):
+        return refusal("admin", *arguments, variables={**self.variables, **changed})
+
+
+class Terminal:
+    """`device` is for the command, and the test reads and types at the other end."""
+
+    def __init__(self, columns):
+        self._own_end, self.device = pty.openpty()
+        fcntl.ioctl(self.device, termios.TIOCSWINSZ, struct.pack("HHHH", 50, columns, 0, 0))
+        self._shown = b""
+
+    def close(self):
+        os.close(self._own_end)
+        os.close(self.device)
+
+    def type(self, keys):
+        os.write(self._own_end, keys)
+
+    def wait_for(self, text):
+        """All that has been shown, once that includes the text."""
+        while text.encode() not in self._shown:
+            assert select.select([self._own_end], [], [], DEADLINE_SECONDS)[0], self._shown
+            self._shown += os.read(self._own_end, 65536)
+        return self._shown.decode(errors="replace")
 
 
 class Running:

@@ -8,36 +8,9 @@ import stat
 import tomllib
 from pathlib import Path
 
-import pytest
-
 from support import Feed, Principal, Service, payloads, unique, wait_until
 
-from .support import pssp, refusal
-
-
-class Admin:
-    def __init__(self, broker):
-        self.variables = broker.management_environment()
-
-    def text(self, *arguments):
-        return pssp("admin", *arguments, variables=self.variables).stdout
-
-    def json(self, *arguments):
-        return json.loads(self.text(*arguments, "--json"))
-
-    def table(self, *arguments):
-        heading, *rows = (
-            re.split("  +", line) for line in self.text(*arguments).splitlines() if "  " in line
-        )
-        return [dict(zip(heading, row, strict=True)) for row in rows]
-
-    def refusal(self, *arguments, **changed):
-        return refusal("admin", *arguments, variables={**self.variables, **changed})
-
-
-@pytest.fixture
-def admin(broker):
-    return Admin(broker)
+from .support import Admin, pssp, refusal
 
 
 def test_provision_writes_a_profile_that_works_until_delete(admin, feed, profile, tmp_path):

@@ -2,10 +2,11 @@
 
 A command is a line of JSON with `id` and `do`. Its answer has that `id`, and `result` or `error`; commands
 that wait for the broker may be answered out of turn. A line with `event` reports a `message`, a `gap`, a
-subscription that `ended`, a `notice` that no call awaits, or that the client `failed` for good. Payloads are
-hex. No driver settles a message unless it is told to, or runs a handler: `work` reports each payload as
-`handling`, dies of "poison" and lingers over a first "slow", and `respond`
-answers "re: <payload>" but fails on "fail".
+`retainedEnd`, a subscription that `ended` in an error or `finished` without one, a `notice` that no call
+awaits, or that the client `failed` for good. Payloads are hex. No driver settles a message unless it is told
+to, or runs a handler: `work` reports each payload as `handling`, dies of "poison", lingers over a first
+"slow" and throws at "fail", and `respond` answers "re: <payload>" but fails on "fail". `typed` makes one of
+the management client's own calls, and names the members of its result as the protocol does.
 """
 
 import itertools
@@ -126,6 +127,13 @@ class Driver(Program):
 
     def subscribe(self, topic_filter, **options):
         return self.call("subscribe", filter=topic_filter, **{"workerId": "w", "window": 16, **options})
+
+    def events(self, *names):
+        """Claims the lines with these events that have come, in their order."""
+        self.pending("event", None)
+        lines = [line for line in self._unclaimed if line.get("event") in names]
+        self._unclaimed = [line for line in self._unclaimed if line.get("event") not in names]
+        return lines
 
     def _claim(self, member, value):
         line = self.wait_until(lambda: self.pending(member, value), f"{member} {value}")[0]

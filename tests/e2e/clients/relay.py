@@ -12,6 +12,7 @@ class Relay:
         self.refusing = False
         self.refusal = b""  # What it says while it is refusing.
         self.corrupt_next_reply = False
+        self.hides_features = False  # On a plaintext listener: CONNACK then looks like an older broker's.
         self.reply_bytes_allowed = None  # If set, a new connection is muted once so many have passed.
         self._broker_port = broker_port
         self._sockets = []
@@ -78,6 +79,8 @@ class Relay:
             while data := broker.recv(65536):
                 if allowed is not None and passed >= allowed:
                     self._muted.add(client)
+                if self.hides_features:
+                    data = data.replace(b'"features"', b'"whatever"')
                 if self.corrupt_next_reply:
                     self.corrupt_next_reply = False
                     data = data[:-1] + bytes([data[-1] ^ 1])

@@ -25,7 +25,7 @@ CASES = [
         "broker.example:+1", "broker.example: 6688", "broker.example :6688", "broker example:6688",
         "broker.example:６６８８", "::1:6688", "[::1]", "[]:6688", "[::1:6688", "pssp://broker.example:6688",
         "broker.example:6688/", "user@broker.example:6688", "bücher.example:6688", "\u00a0localhost:6688")),
-    ("password", "", False),
+    *((key, "", False) for key in ("password", "server_name", "ca_file")),
 ]
 
 

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "client/management_json.h"
 #include "common/base/encoding.h"
 #include "common/base/json.h"
 #include "pssp/client.h"
@@ -41,6 +42,100 @@ pssp::StartPosition start_of(const Object& command) {
   }
   return command.string("start") == "earliest" ? pssp::StartPosition::earliest()
                                                : pssp::StartPosition::latest();
+}
+
+std::optional<pssp::EndPosition> end_of(const Object& command) {
+  const pssp::json::Value* until = command.find("until");
+  if (until == nullptr) return std::nullopt;
+  const Object* position = until->if_object();
+  if (position == nullptr) return pssp::EndPosition::now();
+  return position->has("offset") ? pssp::EndPosition::offset(position->integer("offset"))
+                                 : pssp::EndPosition::time(position->integer("time"));
+}
+
+std::vector<pssp::DeliveryGrant> grants_of(const Object& members, const char* name) {
+  return pssp::client::read_grants(members.has(name) ? members.array(name) : Array());
+}
+
+Object with_removed(Object result, const std::optional<pssp::Removed>& removed) {
+  return removed ? result.set("removed", pssp::client::to_json(*removed)) : result;
+}
+
+Object describe(const pssp::ProvisionResult& result) {
+  Object members{{"clientId", result.client_id}, {"username", result.username}, {"created", result.created}};
+  if (!result.password.empty()) members.set("password", result.password);
+  if (!result.previous_kind.empty()) members.set("previousKind", result.previous_kind);
+  return with_removed(members, result.removed);
+}
+
+pssp::json::Value call_on_principal(pssp::ManagementClient& management, const std::string& call,
+                                    const Object& members) {
+  const std::string& client_id = members.string("clientId");
+  if (call == "rotatePassword") return describe(management.rotate_password(client_id));
+  if (call == "getPrincipal") return pssp::json::parse(management.get_principal(client_id));
+  if (call == "updateGrants") {
+    const pssp::UpdatedGrants updated =
+        management.update_grants(client_id, {grants_of(members, "add"), grants_of(members, "remove")});
+    return with_removed({{"subscribeTopics", updated.subscribe_topics},
+                         {"deliveryGrants", pssp::client::grants_to_json(updated.delivery_grants)}},
+                        updated.removed);
+  }
+  if (call == "erasePrincipal") {
+    const std::optional<pssp::PrincipalErasure> erasure = management.erase_principal(client_id);
+    if (!erasure) return {};
+    return Object{{"erasureId", erasure->erasure_id},
+                  {"erasedTopics", erasure->erased_topics},
+                  {"sharedTopics", erasure->shared_topics}};
+  }
+  pssp::ProvisionRequest request{.client_id = client_id,
+                                 .kind = members.string("kind"),
+                                 .expires_unix_ms = members.optional_integer("expiresAt").value_or(0),
+                                 .dry_run = members.boolean_or("dryRun", false)};
+  if (members.has("subscribeTopics")) request.subscribe_topics = members.strings("subscribeTopics");
+  if (members.has("deliveryGrants")) request.delivery_grants = grants_of(members, "deliveryGrants");
+  return describe(management.provision(request));
+}
+
+pssp::json::Value call_on_group(pssp::ManagementClient& management, const std::string& call,
+                                const Object& members) {
+  const std::string& group = members.string("shareGroup");
+  pssp::LetterIds ids;
+  if (members.has("ids")) {
+    ids.emplace();
+    for (const pssp::json::Value& id : members.array("ids")) ids->push_back(*id.if_integer());
+  }
+  if (call == "dropDeadLetters") return management.drop_dead_letters(group, ids);
+  if (call == "retryDeadLetters") {
+    const pssp::RetriedLetters result = management.retry_dead_letters(group, ids);
+    return Object{{"retried", result.retried}, {"expired", result.expired}};
+  }
+  Array letters;
+  for (const pssp::DeadLetter& letter : management.list_dead_letters(group)) {
+    letters.emplace_back(Object{{"id", letter.id},
+                                {"shareGroup", letter.share_group},
+                                {"filter", letter.filter},
+                                {"topic", letter.topic},
+                                {"sequence", letter.sequence},
+                                {"offset", letter.offset},
+                                {"bytes", letter.bytes},
+                                {"storedAt", letter.stored_unix_ms},
+                                {"diedAt", letter.died_unix_ms},
+                                {"attempts", letter.attempts},
+                                {"reason", letter.reason},
+                                {"detail", letter.detail}});
+  }
+  return letters;
+}
+
+pssp::json::Value typed_call(const std::string& call, const Object& members) {
+  pssp::ManagementClient management(pssp::ManagementOptions::from_environment());
+  if (members.has("clientId")) return call_on_principal(management, call, members);
+  if (members.has("shareGroup")) return call_on_group(management, call, members);
+  if (call == "eraseMessages")
+    return management.erase_messages(members.string("filter"), members.optional_integer("before"));
+  const pssp::ErasureStatus status = management.erase_status(members.optional_integer("erasureId"));
+  return Object{
+      {"erasureId", status.erasure_id}, {"state", status.state}, {"requestedAt", status.requested_unix_ms}};
 }
 
 // Handles for what later commands refer to. Any thread may use it.
@@ -114,6 +209,8 @@ class Driver {
     if (action == "work") return work(command);
     if (action == "call") return call(command);
     if (action == "respond") return respond(command);
+    if (action == "features") return {{"names", client().features()}};
+    if (action == "typed") return {{"value", typed_call(command.string("call"), command.object("members"))}};
     if (action == "state") {
       return {{"lastPublishId", client().last_publish_id()}, {"pending", client().pending_publishes()}};
     }
@@ -152,6 +249,7 @@ class Driver {
     options.qos = static_cast<int>(command.optional_integer("qos").value_or(1));
     options.expiry = std::chrono::seconds(command.optional_integer("expirySeconds").value_or(0));
     options.publish_id = command.optional_integer("publishId").value_or(0);
+    options.retain = command.boolean_or("retain", false);
     if (command.has("headers")) {
       const Object& headers = command.object("headers");
       for (const auto& header : headers.members()) {
@@ -192,6 +290,10 @@ class Driver {
     options.earliest_if_new = command.optional_string("ifNew") == "earliest";
     options.max_inflight = static_cast<uint32_t>(command.integer("window"));
     options.manual_ack = true;
+    options.retained = command.boolean_or("retained", false);
+    options.on_retained_end = [] { emit({{"event", "retainedEnd"}}); };
+    options.temporary = command.boolean_or("temporary", false);
+    options.until = end_of(command);
     options.on_gap = [](const pssp::Gap& gap) {
       emit({{"event", "gap"},
             {"reason", gap.reason},
@@ -200,7 +302,12 @@ class Driver {
     };
     const pssp::Subscription subscription = client().subscribe(
         command.string("filter"), options, [this](const pssp::Message& message) { report(message); });
-    report_failure_of([subscription] { subscription.wait(); }, "ended");
+    report_failure_of(
+        [subscription] {
+          subscription.wait();
+          emit({{"event", "finished"}});
+        },
+        "ended");
     return {{"subscription", subscriptions_.add(subscription)},
             {"resumed", subscription.info().resumed},
             {"group", subscription.info().share_group}};
@@ -210,6 +317,7 @@ class Driver {
     const auto handle = [](const pssp::Message& message) {
       emit({{"event", "handling"}, {"payload", message.payload}});
       if (message.payload == "poison") std::raise(SIGKILL);
+      if (message.payload == "fail") throw std::runtime_error("out of tape");
       if (message.payload == "slow" && !message.redelivered)
         std::this_thread::sleep_for(std::chrono::minutes(1));
     };
@@ -247,6 +355,7 @@ class Driver {
           {"sequence", message.sequence},
           {"attempt", message.attempt},
           {"redelivered", message.redelivered},
+          {"retained", message.retained},
           {"storedAt", message.stored_at.time_since_epoch() / std::chrono::milliseconds(1)}});
   }
 
@@ -255,7 +364,8 @@ class Driver {
     if (succeeded) {
       message.ack();
     } else if (command.boolean("attempted")) {
-      message.nack(std::chrono::milliseconds(command.integer("delayMs")));
+      message.nack(std::chrono::milliseconds(command.integer("delayMs")),
+                   command.optional_string("reason").value_or(""));
     } else {
       message.release();
     }

@@ -33,10 +33,40 @@ async function reportMessages(subscription) {
         storedAt: message.storedAt?.getTime() ?? 0,
       });
     }
+    emit({ event: "finished" });
   } catch (error) {
     emit({ event: "ended", ...describe(error) });
   }
 }
+
+const asDate = (unixMs) => unixMs && new Date(unixMs);
+const withDates = (grants) =>
+  grants?.map((grant) => ({ ...grant, notBefore: asDate(grant.notBefore) }));
+
+const typed = {
+  provision: (management, members) =>
+    management.provisionPrincipal({
+      ...members,
+      deliveryGrants: withDates(members.deliveryGrants),
+      expiresAt: asDate(members.expiresAt),
+    }),
+  rotatePassword: (management, { clientId }) => management.rotatePassword(clientId),
+  updateGrants: (management, { clientId, add, remove }) =>
+    management.updateGrants(clientId, { add: withDates(add), remove }),
+  getPrincipal: (management, { clientId }) => management.getPrincipal(clientId),
+  erasePrincipal: (management, { clientId }) => management.erasePrincipal(clientId),
+  eraseMessages: (management, { filter, before }) =>
+    management.eraseMessages(filter, { before: asDate(before) }),
+  eraseStatus: (management, { erasureId }) => management.eraseStatus(erasureId),
+  async listDeadLetters(management, { shareGroup }) {
+    const letters = [];
+    for await (const letter of management.listDeadLetters(shareGroup)) letters.push(letter);
+    return letters;
+  },
+  retryDeadLetters: (management, { shareGroup, ids }) =>
+    management.retryDeadLetters(shareGroup, ids),
+  dropDeadLetters: (management, { shareGroup, ids }) => management.dropDeadLetters(shareGroup, ids),
+};
 
 const commands = {
   async connect({ profile, producerId, keepAliveSeconds, spool, spoolMaxBytes }) {
@@ -54,7 +84,7 @@ const commands = {
       emit({ event: "gap", reason, messages, throughOffset });
     });
   },
-  async publish({ topic, payloads, qos, headers, expirySeconds, publishId }) {
+  async publish({ topic, payloads, qos, headers, expirySeconds, publishId, retain }) {
     const pending = [];
     for (const payload of payloads) {
       await client.ready();
@@ -62,6 +92,7 @@ const commands = {
         qos,
         headers,
         expirySeconds,
+        retain,
         publishId: publishId && publishId + pending.length,
       };
       const receipt = client.publish(topic, Buffer.from(payload, "hex"), options);
@@ -69,9 +100,27 @@ const commands = {
     }
     return { receipts: await Promise.all(pending) };
   },
-  async subscribe({ filter, workerId, window, qos, group, start, ifNew }) {
+  async subscribe({
+    filter,
+    workerId,
+    window,
+    qos,
+    group,
+    start,
+    ifNew,
+    retained,
+    temporary,
+    until,
+  }) {
     const options = { qos, workerId, group, ifNew, from: start, maxInflight: window };
-    const subscription = await client.subscribe(filter, { ...options, manualAck: true });
+    const subscription = await client.subscribe(filter, {
+      ...options,
+      manualAck: true,
+      retained,
+      temporary,
+      until,
+      onRetainedEnd: () => emit({ event: "retainedEnd" }),
+    });
     reportMessages(subscription);
     const { resumed, group: granted = "" } = subscription;
     return { subscription: subscriptions.push(subscription) - 1, resumed, group: granted };
@@ -80,6 +129,7 @@ const commands = {
     const callback = async (message) => {
       writeSync(1, JSON.stringify({ event: "handling", payload: message.string() }) + "\n");
       if (message.string() === "poison") process.kill(process.pid, "SIGKILL");
+      if (message.string() === "fail") throw new Error("out of tape");
       if (message.string() === "slow" && !message.redelivered) await sleep(60_000);
     };
     // With neither a group nor a concurrency named, the window is the broker's default.
@@ -100,13 +150,18 @@ const commands = {
   },
   load: ({ profile }) => void loadProfile(profile),
   state: () => ({ lastPublishId: client.lastPublishId, pending: client.pendingPublishes }),
+  features: () => ({ names: client.features }),
   flush: () => client.flush(),
   ack: ({ handle }) => void messages[handle].ack(),
-  nack: ({ handle, delayMs, attempted }) => void messages[handle].nack({ delayMs, attempted }),
+  nack: ({ handle, delayMs, attempted, reason }) =>
+    void messages[handle].nack({ delayMs, attempted, reason }),
   drain: ({ subscription }) => void subscriptions[subscription].drain(),
   unsubscribe: ({ subscription, forget }) => subscriptions[subscription].unsubscribe({ forget }),
   request: ({ op, members }) => client.request(op, members),
   manage: ({ op, members }) => new Management().request(op, members),
+  typed: async ({ call, members }) => ({
+    value: (await typed[call](new Management(), members)) ?? null,
+  }),
   close: () => client.close(),
 };
 
