@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -125,6 +126,20 @@ def test_tools_run_prints_lines_that_work_and_keeps_its_data(tmp_path):
         assert "password:" not in server.log
 
 
+def test_the_containers_entry_point_fills_an_empty_volume_once(tmp_path):
+    def enter(*command):
+        return call(CHECKOUT / "deploy/container/entrypoint", *command, cwd=tmp_path,
+                    env={"PATH": f"{BUILD_DIR}:{os.defpath}"})
+
+    first = enter("pssp-broker", "check-config", "--config", "pssp.toml")
+    config, profile = (tomllib.loads((tmp_path / name).read_text()) for name in ("pssp.toml", "admin.toml"))
+    assert [listener["bind"] for listener in config["listeners"]] == ["0.0.0.0:6688"]
+    assert f"http://{config['metrics']['bind']}/readyz" in (CHECKOUT / "Containerfile").read_text()
+    assert profile["password"] not in first.stdout + first.stderr
+    second = enter("printenv", "PSSP_MANAGEMENT_SERVICE_ID")
+    assert (second.stdout, second.stderr) == ("local-deployment\n", "")
+
+
 @needs_full_build
 def test_meson_install_does_the_main_job(outside):
     call("meson", "install", "-C", BUILD_DIR, "--no-rebuild", "--destdir", outside / "installed")
@@ -136,7 +151,8 @@ def test_meson_install_does_the_main_job(outside):
 def test_the_package_does_the_main_job(package, outside):
     root = unpack(package, outside / "unpacked")
     assert sorted(path.name for path in (root / "usr/bin").iterdir()) == PROGRAMS
-    assert "libsqlite3" in call("dpkg-deb", "--field", package, "Depends").stdout
+    depends = call("dpkg-deb", "--field", package, "Depends").stdout
+    assert "libsqlite3" in depends and "ca-certificates" in depends
     do_the_main_job(root / "usr/bin", outside / "unpacked-data")
 
 
@@ -167,6 +183,8 @@ def test_the_units_pass_verification(package, tmp_path):
     folder = root / "usr/lib/systemd/system"
     units = sorted(path.name for path in folder.iterdir())
     assert units == ["pssp-broker.service", "pssp-pair-relay.service", "pssp-push-gateway.service"]
+    # systemd finds a bare name under either prefix.
+    assert all("\nExecStart=pssp-" in (folder / unit).read_text() for unit in units)
     # What the units refer to outside the package.
     shutil.copytree("/lib/systemd/system", folder, symlinks=True, dirs_exist_ok=True)
     (root / "bin").mkdir()
