@@ -76,6 +76,14 @@ def test_a_certificate_is_checked(connect, broker, feed, tmp_path, fault):
         connect(broker.profile(feed.owner, "tls", **overrides))
 
 
+def test_without_ca_file_the_roots_are_the_systems(make_driver, language, broker, feed):
+    profile = str(broker.profile(feed.owner, "tls", ca_file=None))
+    for variable in ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS") if language == "node" else ("SSL_CERT_FILE",):
+        client = make_driver(**{variable: str(broker.certificates.ca_file)})
+        client.call("connect", profile=profile)
+        assert not client.publish(feed.topic)["duplicate"]
+
+
 def test_a_private_authority_needs_no_extensions_but_must_be_a_root(connect, make_broker):
     """As `openssl req` and `openssl x509 -req` make them: without key usage or key identifiers."""
     broker = make_broker(start=False, tls=True)

@@ -6,15 +6,9 @@ import { decodeJson, encodeEmpty, encodeJson, type Frame, Type } from "./frames"
 import { type Endpoint, Link } from "./link";
 import type { Connack } from "./publish-queue";
 import { Deferred } from "./queues";
+import { readRoots } from "./roots";
 import type { ClientState } from "./state";
-import {
-  checkProfile,
-  checkWholeNumber,
-  decodePins,
-  type Profile,
-  readSmallFile,
-  splitAddress,
-} from "./settings";
+import { checkProfile, checkWholeNumber, decodePins, type Profile, splitAddress } from "./settings";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 const FIRST_RECONNECT_MS = 100;
@@ -23,7 +17,6 @@ const STEADY_MS = 5000; // A connection that lasted this long starts the backoff
 const FAREWELL_MS = 5000;
 const SILENT_PINGS = 3;
 const MAX_CONNECT_BYTES = 4096;
-const MAX_CA_BYTES = 4 * 2 ** 20;
 
 export interface ConnectOptions {
   /** Names this publisher for the broker's duplicate check. Default: random. */
@@ -51,11 +44,10 @@ export interface ConnectorObserver {
 function endpointOf(profile: Profile): Endpoint {
   checkProfile(profile);
   const { host, port } = splitAddress(profile.address);
-  const { security = "aes-only", caFile = "", serverName = "" } = profile;
+  const { security = "aes-only", caFile, serverName = "" } = profile;
   if (security === "aes-only") return { host, port, pins: decodePins("pins", profile.pins) };
   if (security === "plaintext") return { host, port };
-  const ca = caFile ? Buffer.from(readSmallFile(caFile, MAX_CA_BYTES)) : undefined;
-  return { host, port, tls: { ca, serverName: serverName || host } };
+  return { host, port, tls: { ca: readRoots(caFile), serverName: serverName || host } };
 }
 
 function encodeConnect(profile: Profile, options: ConnectOptions, producerId: string): Buffer {

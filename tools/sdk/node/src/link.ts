@@ -27,7 +27,7 @@ export interface Endpoint {
   /** Present for aes-only and the management plane. */
   pins?: Buffer[];
   service?: { serviceId: string; privateKey: KeyObject };
-  tls?: { ca?: Buffer; serverName: string };
+  tls?: { ca?: Buffer[]; serverName: string };
 }
 
 export interface LinkHandler {
