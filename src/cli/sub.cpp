@@ -159,6 +159,9 @@ class Subscriber {
     client_.close();
     if (output_failure_) std::rethrow_exception(output_failure_);
     if (has_lost_reader && !quota_.is_used_up()) throw Failure("nobody reads standard output any more");
+    // Status 0 would pass part of a recording off as all of it.
+    if (options_.temporary && was_signalled() && !quota_.is_used_up())
+      throw Failure("stopped before the end; " + stretch_.describe_rest());
     if (const std::string failures = stretch_.describe_failures(); !failures.empty()) throw Failure(failures);
   }
 

@@ -6,7 +6,7 @@ import time
 
 from support import Feed, payloads, wait_until
 
-from .support import Admin, pssp, refusal
+from .support import GATED_JOB, Admin, pssp, refusal, started
 
 
 def test_a_recording_is_got_out(admin, feed, profile):
@@ -40,6 +40,19 @@ def test_a_recording_with_a_failed_job_is_a_failure(feed, profile):
     job = '[ "$PSSP_SEQUENCE" != 2 ] && cat'
     result = pssp("sub", feed.filter, "--profile", profile, "--until", "now", "--exec", job, status=1)
     assert result.stdout == "ac" and "failed on 1 message" in result.stderr
+
+
+def test_a_recording_that_is_stopped_early_says_how_to_continue(feed, profile, subscribe, tmp_path):
+    feed.publish("a", "b", "c")
+    running = subscribe(feed.filter, profile, "--until", "now", "--exec", GATED_JOB)
+    wait_until(lambda: started(tmp_path), "the first job")
+    running.process.terminate()
+    running.wait_for_remark("stopping")
+    (tmp_path / "go").touch()
+    first = running.finish(status=1).decode()
+    position = re.search(r"continue with --from (\S+)", running.errors)[1]
+    flags = ["--from", position, "--until", "now", "--format", "raw", "--profile", profile]
+    assert first + pssp("sub", feed.filter, *flags).stdout == "abc"
 
 
 def test_last_values(feed, profile):

@@ -109,8 +109,11 @@ def test_top_quits_on_q_and_gives_the_terminal_back(admin, start, terminal):
     assert termios.tcgetattr(terminal.device) == before
 
 
-@pytest.mark.parametrize("command", [["admin", "audit", "--json"], ["top", "--count", "1"]], ids=" ".join)
-def test_a_full_output_that_does_not_block_is_waited_for(admin, start, command):
+@pytest.mark.parametrize("name", ["admin", "top", "sub"])
+def test_a_full_output_that_does_not_block_is_waited_for(admin, start, feed, profile, name):
+    feed.publish("a")
+    command = [name, *{"admin": ["audit", "--json"], "top": ["--count", 1],
+                       "sub": [feed.filter, "--until", "now", "--profile", profile]}[name]]
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
     filled = os.write(writing, b" " * (1 << 20))
