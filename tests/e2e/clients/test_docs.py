@@ -29,6 +29,7 @@ OUTPUT = {
     "numbered": ["0 false", "1 true"],
     "call": ["on"],
     "replay": ["1 waiting"],
+    "state": ["jobs/lamp on true", "jobs/a waiting", "jobs/lamp on"],
     "provision": ["true true", "true", "true"],
 }
 
