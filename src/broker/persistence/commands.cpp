@@ -12,6 +12,9 @@ bool is_costly(const messages::Command& command) {
   return std::holds_alternative<messages::Subscribe>(command.action) ||
          std::holds_alternative<messages::Unsubscribe>(command.action) ||
          std::holds_alternative<messages::Request>(command.action) ||
+         std::holds_alternative<messages::MqttBegin>(command.action) ||
+         std::holds_alternative<messages::MqttSubscribe>(command.action) ||
+         std::holds_alternative<messages::MqttUnsubscribe>(command.action) ||
          std::holds_alternative<messages::SessionEnded>(command.action);
 }
 
@@ -63,10 +66,13 @@ void Commands::apply(const messages::Command& command, Now now, store::Budget& b
     budget.spend(cost::kSqlWrite * (1 + session->subscriptions.size()));
     return sessions_.end(*session, *ending, now);
   }
-  if (session->is_cut) return;
+  // A DISCONNECT that crossed the cut still says what becomes of the will.
+  if (session->is_cut && !std::holds_alternative<messages::MqttDisconnect>(command.action)) return;
   std::visit(Overloaded{
                  [&](const messages::Subscribe& action) {
-                   exchange_.subscribe(*session, *action.request, now, budget);
+                   delivery::Subscription* subscription =
+                       exchange_.subscribe(*session, *action.request, now, budget);
+                   if (subscription != nullptr && action.request->retained) walks_.begin(*subscription);
                  },
                  [&](const messages::Unsubscribe& action) {
                    budget.spend(action.forget ? cost::kTransaction : cost::kSqlWrite);
@@ -81,8 +87,12 @@ void Commands::apply(const messages::Command& command, Now now, store::Budget& b
                  },
                  [](const messages::SessionEnded&) {},
                  [&](const auto& action) {
-                   if constexpr (requires { exchange_.apply(*session, action, now); })
+                   if constexpr (requires { exchange_.apply(*session, action, now); }) {
                      exchange_.apply(*session, action, now);
+                   } else {
+                     mqtt_.apply(*session->mqtt, action, budget);
+                   }
+                   walks_.wake(command.session);  // An answer or credit may have made room.
                  },
              },
              command.action);

@@ -18,8 +18,9 @@ namespace pssp::persistence {
 class Commands {
  public:
   // `push` is null while push is off.
-  Commands(Sessions& sessions, delivery::Exchange& exchange, delivery::Outbox& outbox, push::Notifier* push)
-      : sessions_(sessions), exchange_(exchange), outbox_(outbox), push_(push) {}
+  Commands(Sessions& sessions, delivery::Exchange& exchange, delivery::Outbox& outbox, retained::Walks& walks,
+           MqttSessions& mqtt, push::Notifier* push)
+      : sessions_(sessions), exchange_(exchange), outbox_(outbox), walks_(walks), mqtt_(mqtt), push_(push) {}
 
   void take(messages::Command command, Now now, store::Budget& budget);
   bool has_parked() const { return !parked_.empty(); }
@@ -34,6 +35,8 @@ class Commands {
   Sessions& sessions_;
   delivery::Exchange& exchange_;
   delivery::Outbox& outbox_;
+  retained::Walks& walks_;
+  MqttSessions& mqtt_;
   push::Notifier* push_;
   absl::flat_hash_map<messages::SessionId, std::list<messages::Command>> parked_;
   size_t parked_commands_ = 0;

@@ -266,6 +266,7 @@ void Directory::erase(store::Transaction& transaction, const auth::Principal& pr
   store_.principals.erase(principal.id);
   delivery::follow_grants(cursors_, transaction, &principal, nullptr, now);
   transaction.after_commit([this, id = principal.id] {
+    sessions_.forget_principal(id);
     if (push_ != nullptr) push_->forget_principal(id);
   });
 }

@@ -35,6 +35,7 @@ void Engine::start_serving() {
   store_.database.checkpoint();
   store_.database.preallocate();
   presence_.report_all_offline(store_.database);
+  mqtt_.load();
   // The first tail is made now, so that the first publish does not wait for it.
   keep_up_files();
   store_.wait_until_idle();
@@ -47,7 +48,7 @@ void Engine::keep_up_files() {
 }
 
 void Engine::turn(Now now) {
-  now_ = now;
+  now = now_ = store_.lifetimes.advance(now);
   take_finished_io();
 
   // Every part is set aside at the start, so that no kind of work can starve another.
@@ -57,6 +58,7 @@ void Engine::turn(Now now) {
   store::Budget commands = budget.part(2);
   store::Budget requests = budget.part(4);
   store::Budget saving = budget.part(2);
+  store::Budget mqtt_saving = budget.part(2);
   store::Budget background = budget.part(8);
   store::Budget deliveries = budget.part(1);
 
@@ -69,8 +71,9 @@ void Engine::turn(Now now) {
   take_input(commands);
   ingest_.commit();
   store_.committer.advance();
-  dispatcher_.dispatch(now, deliveries);
+  deliver(deliveries);
   outbox_.flush();
+  mqtt_saver_.step(now, mqtt_saving);
 
   take_requests(requests);
   upkeep_.save_cursors(now, saving);
@@ -124,10 +127,22 @@ void Engine::take_input(store::Budget& budget) {
       commands_.apply_parked(batch.publishes[i].session, now_);
     ingest_.gather(std::move(batch));
   }
+  store::Budget for_mqtt = budget.part(2);
+  mqtt_.step(for_mqtt);
   // An acknowledgement that is parked was still in time.
   if (commands_.has_parked()) return;
   store::Budget for_timers = budget.part(1);
   exchange_.run_timers(now_, for_timers);
+}
+
+// The cursors come last, since a walk that ends lets its cursor send.
+void Engine::deliver(store::Budget& budget) {
+  store::Budget for_walks = budget.part(4);
+  walks_.advance(now_, for_walks);
+  store::Budget for_relay = budget.part(2);
+  relay_.advance(now_, for_relay);
+  store::Budget for_cursors = budget.part(1);
+  dispatcher_.dispatch(now_, for_cursors);
 }
 
 void Engine::take_requests(store::Budget& budget) {
@@ -150,8 +165,11 @@ void Engine::keep_up(store::Budget& budget) {
     job(part);
   };
   step([this](store::Budget& part) { letters_.step(now_, part); });
-  step([this](store::Budget& part) { retention_.step(now_, part); });
-  step([this](store::Budget& part) { sweeper_.step(now_, part); });
+  step([this](store::Budget& part) { values_.step(now_, part); });
+  if (!values_.needs_log_kept(now_)) {
+    step([this](store::Budget& part) { retention_.step(now_, part); });
+    step([this](store::Budget& part) { sweeper_.step(now_, part); });
+  }
   if (store_.compactor.is_idle()) store_.compactor.pack_next(now_);
   step([this](store::Budget& part) { store_.compactor.step(part); });
   step([this](store::Budget& part) { backup_.step(now_, part); });
@@ -181,11 +199,13 @@ void Engine::end_turn() {
 Instant Engine::next_deadline() const {
   const bool has_work_now = has_requests_left_ || (has_publishes_left_ && ingest_.room_bytes() > 0) ||
                             commands_.has_parked() || store_.committer.has_due_action() ||
-                            store_.compactor.has_step_ready();
+                            store_.compactor.has_step_ready() || walks_.has_work() || relay_.has_work();
   if (has_work_now) return {};
   return std::min({dispatcher_.next_deadline(), ingest_.next_deadline(), letters_.next_deadline(),
-                   retention_.next_deadline(now_), sweeper_.next_deadline(), upkeep_.next_deadline(), backup_.next_deadline(),
-                   manager_.next_deadline(now_), push_ ? push_->next_due() : kNever,
+                   retention_.next_deadline(now_), sweeper_.next_deadline(), upkeep_.next_deadline(),
+                   backup_.next_deadline(), values_.next_deadline(now_), mqtt_.next_deadline(),
+                   mqtt_saver_.next_deadline(), manager_.next_deadline(now_),
+                   push_ ? push_->next_due() : kNever,
                    charged_bytes_ > 0 && memory_.is_tight() ? now_.steady + kMemoryPoll : kNever});
 }
 
@@ -227,7 +247,7 @@ void Engine::reply_when_durable(messages::ControlReply reply) {
 }
 
 bool Engine::save_progress() {
-  return cursors_.save_all() && (!push_ || push_->save());
+  return cursors_.save_all() && mqtt_saver_.save_all() && values_.save_all() && (!push_ || push_->save());
 }
 
 // Stop follows the cores' last batches, so a turn that begins after it and leaves nothing behind has seen
@@ -254,6 +274,8 @@ messages::StorageStats& Engine::stats() {
   stats_.bytes = store_.log.bytes();
   stats_.topics = store_.log.topics().count();
   stats_.cursors = cursors_.durable();
+  stats_.retained_values = values_.entries().size();
+  stats_.retained_bytes = values_.bytes();
   return stats_;
 }
 

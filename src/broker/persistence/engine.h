@@ -54,6 +54,7 @@ class Engine {
   // ---- The parts of a turn
   void take_finished_io();
   void take_input(store::Budget& budget);
+  void deliver(store::Budget& budget);
   void take_requests(store::Budget& budget);
   void keep_up(store::Budget& budget);
   void keep_up_files();
@@ -86,12 +87,20 @@ class Engine {
   erasure::Sweeper sweeper_{store_, cursors_, exchange_, stats_};
   std::unique_ptr<push::Notifier> push_ = make_notifier();  // Null while push is off.
   Presence presence_;
-  Sessions sessions_{store_, settings_, exchange_, outbox_, presence_};
-  Commands commands_{sessions_, exchange_, outbox_, push_.get()};
-  Ingest ingest_{{store_, retention_, letters_, sessions_, presence_, outbox_, stats_},
-                 settings_,
-                 now_,
-                 [this](auto postings) { on_stored(postings); }};
+  retained::Values values_{store_, settings_, now_};
+  retained::Sender sender_{exchange_, dispatcher_, outbox_};
+  retained::Walks walks_{store_, values_, sender_, exchange_, outbox_};
+  retained::Relay relay_{values_, sender_, cursors_, outbox_};
+  MqttSaver mqtt_saver_{store_, cursors_};
+  MqttSessions mqtt_{
+      {store_, cursors_, exchange_, outbox_, walks_, mqtt_saver_, stats_}, relay_, settings_, now_};
+  Sessions sessions_{store_, settings_, exchange_, outbox_, presence_, walks_, mqtt_};
+  Commands commands_{sessions_, exchange_, outbox_, walks_, mqtt_, push_.get()};
+  Ingest ingest_{
+      {store_, retention_, letters_, sessions_, presence_, values_, relay_, mqtt_.wills(), outbox_, stats_},
+      settings_,
+      now_,
+      [this](auto postings) { on_stored(postings); }};
   recovery::Backup backup_{store_, [this] { save_progress(); }};
   Manager manager_{{store_, settings_, cursors_, exchange_, sessions_, push_.get(), backup_, stats_},
                    [this](messages::Done done) { reply_when_durable(std::move(done)); }};

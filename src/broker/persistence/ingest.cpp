@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/base/log.h"
+#include "common/base/overloaded.h"
 
 namespace pssp::persistence {
 namespace {
@@ -22,6 +23,17 @@ constexpr auto kTopicWarningInterval = std::chrono::seconds(10);
 
 bool is_for_lack_of_room(Verdict verdict) {
   return verdict == Verdict::disk_full || verdict == Verdict::log_full;
+}
+
+store::Record message_of(const Session& session, const messages::QueuedPublish& publish,
+                         std::string_view content, uint64_t unix_us) {
+  return {.stored_unix_us = unix_us,
+          .expiry_seconds = publish.expiry_seconds,
+          .has_headers = publish.has_headers,
+          .content = content,
+          .traits = {.retain = publish.retain,
+                     .is_qos2 = publish.kind == messages::PublishKind::stored_once,
+                     .origin = session.mqtt ? session.mqtt->terms.origin : 0}};
 }
 
 // Keeps a few publishes ahead of the one being numbered, so that the waits for their topics overlap.
@@ -61,6 +73,9 @@ Ingest::Ingest(const Parts& parts, const delivery::Settings& settings, const Now
       letters_(parts.letters),
       sessions_(parts.sessions),
       presence_(parts.presence),
+      values_(parts.values),
+      relay_(parts.relay),
+      wills_(parts.wills),
       outbox_(parts.outbox),
       stats_(parts.stats),
       settings_(settings),
@@ -83,8 +98,7 @@ void Ingest::gather(messages::PublishBatch batch) {
 void Ingest::commit() {
   const bool has_own = has_own_messages();
   if (gathered_.empty() && !has_own) return;
-  Commit commit{.bytes = gathered_bytes_ + (has_own ? presence_.bytes() + letters_.bytes() : 0),
-                .began = now_.steady};
+  Commit commit{.bytes = gathered_bytes_ + (has_own ? own_bytes() : 0), .began = now_.steady};
   std::optional<Room> room = find_room(commit.bytes);
   if (!room) return;
 
@@ -92,7 +106,7 @@ void Ingest::commit() {
   for (const messages::PublishBatch& batch : gathered_) number(batch, append, *room, commit);
   gathered_.clear();
   gathered_bytes_ = 0;
-  commit.has_own_messages = has_own && add_own_messages(append, *room);
+  commit.has_own_messages = has_own && add_own_messages(append, *room, commit);
 
   if (!append.empty()) {
     add_marks(append, commit);
@@ -101,10 +115,12 @@ void Ingest::commit() {
     store_.writer.write(std::move(append), [this](auto postings) { finish(postings); });
   } else if (in_flight_.empty()) {
     answer(commit);
+    follow_up(commit);
   } else {
     // Nothing is to be written, but the answers must not overtake those of the commit in flight.
     std::vector<Outcome>& earlier = in_flight_.back().outcomes;
     earlier.insert(earlier.end(), commit.outcomes.begin(), commit.outcomes.end());
+    std::ranges::move(commit.sequels, std::back_inserter(in_flight_.back().sequels));
   }
 }
 
@@ -117,7 +133,8 @@ std::optional<Ingest::Room> Ingest::find_room(size_t bytes) {
 
   const Readiness readiness = store_.writer.prepare(bytes);
   if (readiness == Readiness::busy) return std::nullopt;
-  if (readiness == Readiness::full || !store_.database.make_room(bytes / kIndexShare)) return Room{};
+  const size_t database_bytes = bytes / kIndexShare + values_.unsaved_growth();
+  if (readiness == Readiness::full || !store_.database.make_room(database_bytes)) return Room{};
   if (in_log == delivery::Retention::Room::enough) return Room{INT64_MAX, INT64_MAX};
   const auto max_bytes = static_cast<int64_t>(settings_->retention.max_bytes);
   const int64_t left = max_bytes - static_cast<int64_t>(store_.log.bytes() + unstored_bytes - bytes);
@@ -143,8 +160,15 @@ void Ingest::number(const messages::PublishBatch& batch, store::Append& append, 
     if (session == nullptr || session->recipient.session != publish.session)
       session = sessions_.find(publish.session);
     PSSP_CHECK(session != nullptr);
+    if (publish.kind == messages::PublishKind::live || publish.kind == messages::PublishKind::release) {
+      // Answering it may release the session.
+      take_unlogged(*std::exchange(session, nullptr), publish, content, room, commit);
+      continue;
+    }
+    const uint16_t packet_id = publish.kind == messages::PublishKind::stored_once ? publish.packet_id : 0;
     Outcome& outcome = commit.outcomes.emplace_back(session, publish.publish_id, 0, publish.content_bytes,
-                                                    screen(*session, publish), publish.verdict);
+                                                    screen(*session, publish), publish.verdict, packet_id);
+    ++session->publishes_in_commits;
     if (outcome.fate != Fate::stored) continue;
 
     const bool is_draining = room.refusal == Verdict::log_full && session->principal->has_shared_grant();
@@ -153,11 +177,18 @@ void Ingest::number(const messages::PublishBatch& batch, store::Append& append, 
       outcome.verdict = room.refusal;
       session->resend_from = publish.publish_id;
       refused_bytes_ = commit.bytes;
-    } else if (const std::optional<store::TopicId> topic =
-                   find_topic(wire::topic_of(content), append, outcome)) {
-      outcome.sequence = append.add(*topic, content, publish.has_headers, publish.expiry_seconds);
-      if (session->producer) session->mark.note_stored(publish.publish_id);
+      continue;
     }
+    store::Record message = message_of(*session, publish, content, append.unix_us());
+    outcome.verdict = add(message, *session->principal, append, commit);
+    if (outcome.verdict != Verdict::permitted) {
+      outcome.fate = Fate::refused;
+      if (session->producer) session->mark.note_refused(publish.publish_id);
+      continue;
+    }
+    outcome.sequence = message.sequence;
+    if (session->producer) session->mark.note_stored(publish.publish_id);
+    if (packet_id != 0) session->mqtt->note_received(packet_id, message.offset, append);
   }
 }
 
@@ -172,27 +203,74 @@ Ingest::Fate Ingest::screen(Session& session, const messages::QueuedPublish& pub
     return Fate::out_of_order;
   }
   session.last_publish_id = publish.publish_id;
+  if (publish.kind == messages::PublishKind::stored_once && session.mqtt->has_received(publish.packet_id))
+    return Fate::duplicate;
   if (publish.verdict == Verdict::permitted)
     return session.mark.has_stored(publish.publish_id) ? Fate::duplicate : Fate::stored;
   if (session.producer) session.mark.note_refused(publish.publish_id);
   return Fate::refused;
 }
 
-// Finds or adds it. Where a limit forbids that, the publish is refused.
-std::optional<store::TopicId> Ingest::find_topic(std::string_view name, store::Append& append,
-                                                 Outcome& outcome) {
+// A publish that is not logged takes effect after those of its session that wait for a commit.
+void Ingest::take_unlogged(Session& session, const messages::QueuedPublish& publish, std::string_view content,
+                           const Room& room, Commit& commit) {
+  const auto answer_now = [&](auto event) {
+    outbox_.answer(session.recipient, event);
+    sessions_.note_answer(session);
+  };
+  if (session.is_cut) return answer_now(messages::PublishDiscarded{publish.content_bytes});
+  if (publish.kind == messages::PublishKind::release) {
+    ++session.publishes_in_commits;
+    commit.sequels.emplace_back(
+        Release{&session, {publish.packet_id, session.mqtt->release_received(publish.packet_id)}});
+    return;
+  }
+  const store::Record message = message_of(session, publish, content, now_.unix_us);
+  if (publish.retain && room.is_disk_full() && values_.growth_by(message) > 0)
+    return answer_now(messages::PublishRefused{0, publish.content_bytes, 0, Verdict::disk_full});
+  Live live{&session, std::make_shared<const retained::Value>(message)};
+  if (session.publishes_in_commits == 0) return relay(live);
+  ++session.publishes_in_commits;
+  commit.sequels.emplace_back(std::move(live));
+}
+
+Verdict Ingest::add(store::Record& message, const auth::Principal& publisher, store::Append& append,
+                    Commit& commit) {
+  store::Traits& traits = message.traits;
+  const uint64_t growth = traits.retain ? values_.growth_by(message) : 0;
+  if (growth > 0 && !values_.has_room_for(growth + commit.value_growth + unstored_value_growth()))
+    return Verdict::retained_full;
+  const std::string_view name = wire::topic_of(message.content);
+  std::optional<store::TopicId> topic = store_.log.topics().find(name);
+  if (!topic) {
+    if (const Verdict verdict = check_new_topic(name, publisher); verdict != Verdict::permitted)
+      return verdict;
+    topic = append.add_topic(name, publisher.id);
+  }
+  const config::RetentionRule* rule =
+      settings_->retention.rules.empty() ? nullptr : store_.lifetimes.rule_of(*topic);
+  traits.is_last_value = traits.retain || (rule != nullptr && rule->keep_last);
+  if (traits.is_last_value) commit.sequels.emplace_back(NewValue{append.end_offset()});
+  commit.value_growth += growth;
+  message.offset = append.end_offset();
+  message.sequence = append.add(*topic, message.content, message.has_headers, message.expiry_seconds, traits);
+  return Verdict::permitted;
+}
+
+uint64_t Ingest::unstored_value_growth() const {
+  uint64_t growth = 0;
+  for (const Commit& commit : in_flight_) growth += commit.value_growth;
+  return growth;
+}
+
+Verdict Ingest::check_new_topic(std::string_view name, const auth::Principal& creator) {
   const store::TopicTable& topics = store_.log.topics();
-  if (const std::optional<store::TopicId> known = topics.find(name)) return known;
   const config::Limits& limits = settings_->limits;
-  const auth::Principal& creator = *outcome.session->principal;
   const bool is_broker_at_limit = topics.count() >= limits.max_topics;
   const bool is_device_at_limit =
       creator.kind == auth::Kind::device && topics.created_by(creator.id) >= limits.max_topics_per_device;
-  if (!is_broker_at_limit && !is_device_at_limit) return append.add_topic(name, creator.id);
+  if (!is_broker_at_limit && !is_device_at_limit) return Verdict::permitted;
 
-  outcome.fate = Fate::refused;
-  outcome.verdict = is_broker_at_limit ? Verdict::too_many_topics : Verdict::too_many_topics_for_device;
-  if (outcome.session->producer) outcome.session->mark.note_refused(outcome.publish_id);
   ++stats_.topics_refused;
   if (now_.steady >= next_topic_warning_) {
     next_topic_warning_ = now_.steady + kTopicWarningInterval;
@@ -202,28 +280,49 @@ std::optional<store::TopicId> Ingest::find_topic(std::string_view name, store::A
                   {"limit", is_broker_at_limit ? "max_topics" : "max_topics_per_device"},
                   {"refusedInAll", stats_.topics_refused}});
   }
-  return std::nullopt;
+  return is_broker_at_limit ? Verdict::too_many_topics : Verdict::too_many_topics_for_device;
 }
 
-bool Ingest::add_own_messages(store::Append& append, Room& room) {
+bool Ingest::add_own_messages(store::Append& append, Room& room, Commit& commit) {
   // A message in the oldest segment keeps it there until its dead letter is stored, so that letter cannot
   // wait for retention to make room.
   const store::Segment* oldest = store_.log.oldest_whole_segment();
   const bool unblocks = room.refusal == Verdict::log_full && oldest != nullptr &&
                         letters_.has_original_before(oldest->end_offset);
-  if (!room.take(presence_.bytes() + letters_.bytes(), true) && !unblocks) {
+  if (!room.take(own_bytes(), true) && !unblocks) {
     put_off_own_messages();
     return false;
   }
   if (letters_.is_ready()) letters_.add_to(append);
+  wills_.add_to_commit([&](const Wills::Due& due) { return add_will(due, append, commit); });
+  const store::Offset first_presence = append.end_offset();
   presence_.add_to(append);
+  for (store::Offset offset = first_presence; offset < append.end_offset(); ++offset)
+    commit.sequels.emplace_back(NewValue{offset});
   return true;
+}
+
+bool Ingest::add_will(const Wills::Due& due, store::Append& append, Commit& commit) {
+  store::Record message = message_of(due.will, append.unix_us());
+  const Verdict verdict = add(message, due.principal, append, commit);
+  if (verdict == Verdict::permitted) {
+    append.notes().add(store::WillNote{due.will.id});
+    return true;
+  }
+  will_warnings_.write(now_.steady, log::Level::warning, "a will is dropped, since a limit is reached",
+                       {{"clientId", due.principal.client_id},
+                        {"topic", wire::topic_of(message.content)},
+                        {"limit", verdict == Verdict::retained_full     ? "retained_max_bytes"
+                                  : verdict == Verdict::too_many_topics ? "max_topics"
+                                                                        : "max_topics_per_device"}});
+  return false;
 }
 
 void Ingest::put_off_own_messages() {
   own_messages_due_ = now_.steady + kOwnMessagesRetry;
   letters_.try_again_at(own_messages_due_);
   presence_.on_failed();
+  wills_.on_failed();
 }
 
 void Ingest::add_marks(store::Append& append, const Commit& commit) {
@@ -243,6 +342,7 @@ void Ingest::finish(std::optional<std::span<const store::Posting>> postings) {
   in_flight_.pop_front();
   if (commit.has_own_messages) is_storing_own_ = false;
   answer(commit);
+  follow_up(commit);
   if (!postings) {
     if (commit.has_own_messages) put_off_own_messages();
     return;
@@ -252,6 +352,7 @@ void Ingest::finish(std::optional<std::span<const store::Posting>> postings) {
   if (commit.has_own_messages) {
     letters_.on_stored();
     presence_.on_stored();
+    wills_.on_stored();
   }
   ++stats_.commits;
   stats_.messages_stored += postings->size();
@@ -265,11 +366,14 @@ void Ingest::finish(std::optional<std::span<const store::Posting>> postings) {
 void Ingest::fail_commits_in_flight() {
   absl::flat_hash_set<const Session*> told;
   for (Commit& commit : in_flight_) {
+    std::erase_if(commit.sequels,
+                  [](const Sequel& sequel) { return std::holds_alternative<NewValue>(sequel); });
     for (Outcome& outcome : commit.outcomes) {
       Session& session = *outcome.session;
       const bool was_stored = outcome.fate == Fate::stored;
       if (was_stored && session.producer)
         session.mark.take_back(outcome.publish_id, store_.marks.find(*session.producer));
+      if (was_stored && outcome.packet_id != 0) session.mqtt->take_back_received(outcome.packet_id);
       if (told.contains(&session) && outcome.fate != Fate::out_of_order) {
         outcome.fate = Fate::discarded;
       } else if (was_stored) {
@@ -284,7 +388,9 @@ void Ingest::fail_commits_in_flight() {
 }
 
 void Ingest::answer(const Commit& commit) {
-  for (const auto& [session, publish_id, sequence, content_bytes, fate, verdict] : commit.outcomes) {
+  for (const auto& [session, publish_id, sequence, content_bytes, fate, verdict, packet_id] :
+       commit.outcomes) {
+    --session->publishes_in_commits;
     const delivery::Recipient to = session->recipient;
     switch (fate) {
       case Fate::duplicate:
@@ -309,6 +415,39 @@ void Ingest::answer(const Commit& commit) {
     }
     sessions_.note_answer(*session);
   }
+}
+
+void Ingest::follow_up(const Commit& commit) {
+  store::RowPtr row;
+  const Overloaded run{
+      [&](const NewValue& value) {
+        if (row == nullptr || !row->holds(value.offset)) row = store_.rows.read_now(value.offset);
+        if (row != nullptr) values_.set_from_log(row->record(value.offset), now_);
+      },
+      [this](const Live& live) {
+        --live.session->publishes_in_commits;
+        relay(live);
+      },
+      [this](const Release& release) {
+        Session& session = *release.session;
+        --session.publishes_in_commits;
+        session.mqtt->complete(release.answer, [this, &session] { sessions_.note_answer(session); });
+      },
+  };
+  for (const Sequel& sequel : commit.sequels) std::visit(run, sequel);
+}
+
+// The publish stays in its session's window until it has been sent on, which bounds what waits in the relay.
+void Ingest::relay(const Live& live) {
+  Session& session = *live.session;
+  const auto content_bytes = static_cast<uint32_t>(live.message->record().content.size());
+  const bool is_taken = relay_.publish(live.message, now_, [this, &session, content_bytes] {
+    outbox_.answer(session.recipient, messages::PublishDiscarded{content_bytes});
+    sessions_.note_answer(session);
+  });
+  if (is_taken) return;
+  outbox_.answer(session.recipient, messages::PublishRefused{0, content_bytes, 0, Verdict::retained_full});
+  sessions_.note_answer(session);
 }
 
 uint32_t Ingest::limit_behind(Verdict verdict) const {

@@ -3,7 +3,10 @@ subdir('recovery')
 subdir('delivery')
 subdir('erasure')
 subdir('push')
+subdir('retained')
+subdir('mqtt')
 
+persistence_deps = [config_dep, erasure_dep, mqtt_sessions_dep, push_dep, recovery_dep]
 persistence_lib = static_library(
   'persistence',
   files(
@@ -22,6 +25,6 @@ persistence_lib = static_library(
     'thread.cpp',
     'upkeep.cpp',
   ),
-  dependencies: [config_dep, erasure_dep, push_dep, recovery_dep],
+  dependencies: persistence_deps,
 )
-persistence_dep = declare_dependency(link_with: persistence_lib, dependencies: [config_dep, erasure_dep, push_dep, recovery_dep])
+persistence_dep = declare_dependency(link_with: persistence_lib, dependencies: persistence_deps)

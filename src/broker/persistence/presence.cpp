@@ -56,7 +56,7 @@ void Presence::add_to(store::Append& append) {
     wire::append_content(
         content, topic, {},
         json::Object{{"clientId", client_id}, {"online", is_online}, {"reason", reason}}.dump());
-    append.add(append.own_topic(topic), content.view(), false, 0);
+    append.add(append.own_topic(topic), content.view(), false, 0, {.is_last_value = true});
     append.notes().add(store::PresenceNote{client_id, is_online});
     being_stored_.splice(being_stored_.end(), waiting_, waiting_.begin());
   }

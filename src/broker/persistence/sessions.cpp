@@ -30,16 +30,15 @@ messages::ControlReply Sessions::admit(const messages::Admit& request, Now now) 
   if (current->has_expired(now.unix_ms()))
     return refuse(wire::code::kAuthenticationFailed, "the principal has expired");
 
+  if (std::optional<wire::Error> refusal = request.mqtt ? mqtt_.check(*current, *request.mqtt) : std::nullopt)
+    return messages::NotAdmitted{request.session, std::move(*refusal)};
+
   auto session = std::make_unique<Session>();
-  Session* replaced = nullptr;
-  if (!request.producer_id.empty()) {
-    session->producer.emplace(current->id, request.producer_id);
-    const auto older = by_producer_.find(std::string(session->producer->packed()));
-    if (older != by_producer_.end()) replaced = older->second;
-  }
+  if (!request.producer_id.empty()) session->producer.emplace(current->id, request.producer_id);
+  Session* replaced = find_replaced(*session, request);
   Client& client = by_client_id_[current->client_id];
   const uint32_t limit = settings_->limits.connections_per_principal;
-  if (client.counted - (replaced != nullptr && is_connected(*replaced) ? 1 : 0) >= limit) {
+  if (client.counted - (replaced != nullptr && replaced->is_counted ? 1 : 0) >= limit) {
     return refuse(wire::code::kLimitExceeded,
                   concat(current->client_id, " has reached limits.connections_per_principal (", limit, ')'));
   }
@@ -48,12 +47,8 @@ messages::ControlReply Sessions::admit(const messages::Admit& request, Now now) 
   session->recipient = {request.session, request.core};
   session->principal = std::make_shared<const auth::Principal>(std::move(*current));
   messages::Admitted admitted{request.session, session->principal};
-  if (replaced != nullptr) {
-    cut(*replaced, now);
-    admitted.replaced = {
-        {replaced->recipient.session},
-        wire::make_error(wire::code::kProducerTakenOver, "a newer connection has this producerId")};
-  }
+  if (replaced != nullptr) admitted.replaced = replace(*replaced, now);
+  if (request.mqtt) session->mqtt = mqtt_.admit(*session, *request.mqtt);
   if (session->producer) {
     store_.marks.connect(*session->producer);
     by_producer_.emplace(session->producer->packed(), session.get());
@@ -66,6 +61,36 @@ messages::ControlReply Sessions::admit(const messages::Admit& request, Now now) 
   ++client.counted;
   by_id_.emplace(request.session, std::move(session));
   return admitted;
+}
+
+Session* Sessions::find_replaced(const Session& session, const messages::Admit& request) {
+  if (request.mqtt) {
+    const MqttConnection* older =
+        mqtt_.find_newest(request.verified->id, request.mqtt->terms.client_identifier);
+    return older == nullptr ? nullptr : find(older->link.recipient.session);
+  }
+  if (!session.producer) return nullptr;
+  const auto older = by_producer_.find(std::string(session.producer->packed()));
+  return older == by_producer_.end() ? nullptr : older->second;
+}
+
+messages::Cut Sessions::replace(Session& older, Now now) {
+  // The newer MQTT connection waits for the older one's release, so what that has sent so far still counts.
+  older.mqtt ? uncount(older) : cut(older, now);
+  return {{older.recipient.session},
+          wire::make_error(
+              wire::code::kProducerTakenOver,
+              concat("a newer connection has this ", older.mqtt ? "Client Identifier" : "producerId"))};
+}
+
+void Sessions::uncount(Session& session) {
+  if (std::exchange(session.is_counted, false)) --by_client_id_.at(session.principal->client_id).counted;
+}
+
+void Sessions::end_subscriptions(Session& session, bool lost, Now now) {
+  if (session.mqtt) session.mqtt->phase = MqttConnection::Phase::ended;
+  exchange_.end_all(session, lost, now);
+  walks_.wake(session.recipient.session);
 }
 
 void Sessions::complete(messages::Admitted& admitted) {
@@ -85,9 +110,9 @@ void Sessions::abandon(messages::SessionId id, Now now) {
 void Sessions::cut(Session& session, Now now) {
   if (session.is_cut) return;
   session.is_cut = true;
-  if (is_connected(session)) --by_client_id_.at(session.principal->client_id).counted;
+  uncount(session);
   if (session.producer) by_producer_.erase(std::string(session.producer->packed()));
-  exchange_.end_all(session, false, now);
+  end_subscriptions(session, false, now);
 }
 
 messages::Cut Sessions::cut_all(const std::string& client_id, wire::Error error, Now now) {
@@ -96,6 +121,9 @@ messages::Cut Sessions::cut_all(const std::string& client_id, wire::Error error,
   if (found == by_client_id_.end()) return order;
   for (const auto& [id, session] : found->second.sessions) {
     cut(*session, now);
+    // A will outlives a change of permissions, which are checked again when it is published.
+    if (session->mqtt && order.error.code != wire::code::kPermissionsChanged)
+      mqtt_.discard_will(*session->mqtt);
     order.sessions.push_back(id);
   }
   return order;
@@ -116,11 +144,12 @@ messages::Regrant Sessions::regrant(auth::Principal principal) {
 
 void Sessions::end(Session& session, const messages::SessionEnded& ending, Now now) {
   if (!is_connected(session)) return;
-  exchange_.end_all(session, !ending.clean, now);
+  end_subscriptions(session, !ending.clean, now);
+  if (session.mqtt) session.mqtt->is_ended_by_stop = ending.reason == wire::code::kShuttingDown;
   session.publishes_in_all = ending.publishes;
   const std::string& client_id = session.principal->client_id;
   Client& client = by_client_id_.at(client_id);
-  if (!session.is_cut) --client.counted;
+  uncount(session);
   if (--client.connected == 0) presence_.report_offline(client_id, ending.reason);
   if (session.publishes_answered == ending.publishes) release(session);
 }
@@ -128,6 +157,7 @@ void Sessions::end(Session& session, const messages::SessionEnded& ending, Now n
 void Sessions::release(Session& session) {
   const delivery::Recipient recipient = session.recipient;
   if (session.has_core) outbox_.send_when_durable(recipient, messages::Released{});
+  if (session.mqtt) mqtt_.release(*session.mqtt);
   if (session.producer) {
     if (!session.is_cut) by_producer_.erase(std::string(session.producer->packed()));
     store_.marks.disconnect(*session.producer);

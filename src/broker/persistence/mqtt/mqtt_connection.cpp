@@ -1,8 +1,8 @@
 #include "broker/persistence/mqtt/mqtt_connection.h"
 
-#include <absl/strings/str_format.h>
-
 #include <algorithm>
+
+#include "common/base/text.h"
 
 namespace pssp::persistence {
 namespace {
@@ -10,7 +10,8 @@ namespace {
 using Stage = SentIds::Stage;
 
 constexpr uint8_t kFirstFailingReason = 0x80;
-// The window bounds the held deliveries that have a packet ID. Past this many in all, those at QoS 0 are dropped.
+// The window bounds the held deliveries that have a packet ID. Past this many in all, those at QoS 0 are
+// dropped.
 constexpr size_t kMaxHeldDeliveries = 4096;
 
 // A message that goes out at all has a second left, since 0 would say that it never expires.
@@ -18,6 +19,11 @@ uint32_t seconds_left(const store::Record& record, uint64_t unix_ms) {
   if (record.expiry_seconds == 0) return 0;
   const uint64_t waited = (unix_ms - std::min(unix_ms, record.stored_unix_us / 1000)) / 1000;
   return waited < record.expiry_seconds ? static_cast<uint32_t>(record.expiry_seconds - waited) : 1;
+}
+
+std::string describe_reason(uint8_t code) {
+  constexpr std::string_view kDigits = "0123456789ABCDEF";
+  return concat("MQTT reason code 0x", kDigits[code >> 4], kDigits[code & 0x0F]);
 }
 
 uint8_t qos_of(const store::Record& record) {
@@ -56,8 +62,10 @@ uint64_t MqttConnection::carry_value(delivery::Subscription& subscription, messa
   if (!subscription.cursor.is_group() && !wants(subscription, record)) return 0;
   if (MqttSession::Subscription& saved = options_of(subscription); delivery.stamp.retained) {
     const bool is_qos2 = std::min(qos_of(record), saved.options.qos) == 2;
-    const bool is_resend = session.state.sent.find_unsent({subscription.cursor.id(), record.offset, true}).has_value();
-    const bool was_done = !saved.walked_to || (is_qos2 && saved.is_resumed && value->topic() <= *saved.walked_to);
+    const bool is_resend =
+        session.state.sent.find_unsent({subscription.cursor.id(), record.offset, true}).has_value();
+    const bool was_done =
+        !saved.walked_to || (is_qos2 && saved.is_resumed && value->topic() <= *saved.walked_to);
     if (was_done && !is_resend) return 0;
     if (is_qos2 && saved.walked_to && value->topic() > *saved.walked_to) saved.walked_to = value->topic();
   }
@@ -82,9 +90,10 @@ bool MqttConnection::stamp(delivery::Subscription& subscription, messages::Deliv
   const SentIds::Message message{subscription.cursor.id(), record.offset, is_value};
   const std::optional<uint16_t> earlier_id = sent.find_unsent(message);
   stamp.dup = earlier_id.has_value();
-  stamp.packet_id = earlier_id ? *earlier_id
-                               : sent.add({message, stamp.qos == 2 ? Stage::awaiting_pubrec : Stage::awaiting_puback,
-                                           subscription.cursor.is_group()});
+  stamp.packet_id = earlier_id
+                        ? *earlier_id
+                        : sent.add({message, stamp.qos == 2 ? Stage::awaiting_pubrec : Stage::awaiting_puback,
+                                    subscription.cursor.is_group()});
   sent.mark_out(stamp.packet_id);
   SentIds::Entry& entry = *sent.find(stamp.packet_id);
   stamp.qos = entry.stage == Stage::awaiting_pubrec ? 2 : 1;
@@ -108,8 +117,8 @@ void MqttConnection::send_held() {
   do {
     const Held& held = held_.front();
     link.unsent_bytes -= std::min<uint64_t>(link.unsent_bytes, held.delivery.content.size());
-    link.unsent_bytes += parts_.outbox.deliver(link.recipient, held.subscription_id, held.delivery, held.owner,
-                                               parts_.exchange.least_delivery_cost());
+    link.unsent_bytes += parts_.outbox.deliver(link.recipient, held.subscription_id, held.delivery,
+                                               held.owner, parts_.exchange.least_delivery_cost());
     held_.pop_front();
   } while (!held_.empty() && !held_.front().awaits_save);
   parts_.exchange.resume(link);
@@ -160,10 +169,11 @@ void MqttConnection::apply(const messages::MqttAnswer& answer, Now now) {
     }
     return release_when_saved(id);
   }
-  const bool is_awaited = answer.kind == Kind::puback    ? is_at(Stage::awaiting_puback)
-                          : answer.kind == Kind::pubrec  ? is_at(Stage::awaiting_pubrec)
-                          : answer.kind == Kind::pubcomp ? is_at(Stage::awaiting_pubcomp)
-                                                         : entry != nullptr && !is_at(Stage::awaiting_pubcomp);
+  const bool is_awaited = answer.kind == Kind::puback   ? is_at(Stage::awaiting_puback)
+                          : answer.kind == Kind::pubrec ? is_at(Stage::awaiting_pubrec)
+                          : answer.kind == Kind::pubcomp
+                              ? is_at(Stage::awaiting_pubcomp)
+                              : entry != nullptr && !is_at(Stage::awaiting_pubcomp);
   if (!is_awaited) return;
   if (answer.kind != Kind::pubcomp)
     settle(*entry, is_refusal ? std::optional(answer.reason_code) : std::nullopt, now);
@@ -183,8 +193,10 @@ void MqttConnection::settle(const SentIds::Entry& entry, std::optional<uint8_t> 
     parts_.stats.rejected += static_cast<uint64_t>(refusal.has_value());
     if (!entry.is_out && !entry.message.is_value) exchange.settle(entry.message.cursor, entry.message.offset);
   } else if (refusal) {
-    auto reason = std::make_unique<std::string>(absl::StrFormat("MQTT reason code 0x%02X", *refusal));
-    exchange.apply(link, messages::Nack{entry.subscription_id, 0, entry.delivery_id, true, true, std::move(reason)}, now);
+    auto reason = std::make_unique<std::string>(describe_reason(*refusal));
+    exchange.apply(link,
+                   messages::Nack{entry.subscription_id, 0, entry.delivery_id, true, true, std::move(reason)},
+                   now);
   } else {
     exchange.apply(link, messages::Ack{entry.subscription_id, 1, entry.delivery_id}, now);
   }
@@ -227,17 +239,15 @@ void MqttConnection::resend_releases() {
 
 // ---- Incoming QoS 2
 
-void MqttConnection::note_received(uint16_t packet_id, store::Append& append) {
-  session.state.received.emplace(packet_id, append.end_offset());
-  if (session.is_lasting())
-    append.notes().add(store::PacketIdNote{session.state.row, packet_id, append.end_offset()});
+void MqttConnection::note_received(uint16_t packet_id, store::Offset offset, store::Append& append) {
+  session.state.received.emplace(packet_id, offset);
+  if (session.is_lasting()) append.notes().add(store::PacketIdNote{session.state.row, packet_id, offset});
 }
 
 // The session's publishes keep the connection from being released, so it is still there for the answer.
-void MqttConnection::complete(uint16_t packet_id, std::function<void()> done) {
-  const bool was_known = session.state.received.erase(packet_id) > 0;
-  auto answer = [this, packet_id, was_known, done = std::move(done)] {
-    parts_.outbox.answer(link.recipient, messages::MqttCompleted{packet_id, was_known});
+void MqttConnection::complete(messages::MqttCompleted event, std::function<void()> done) {
+  auto answer = [this, event, done = std::move(done)] {
+    parts_.outbox.answer(link.recipient, event);
     done();
   };
   session.is_lasting() ? parts_.saver.save_then(session, std::move(answer)) : answer();

@@ -32,7 +32,8 @@ class MqttConnection final : public retained::Courier, public std::enable_shared
     ended,  // Or cut. It may still have publishes on their way.
   };
 
-  MqttConnection(const MqttParts& parts, delivery::Session& link, MqttSession& session, messages::MqttAdmit admit)
+  MqttConnection(const MqttParts& parts, delivery::Session& link, MqttSession& session,
+                 messages::MqttAdmit admit)
       : link(link), session(session), terms(std::move(admit.terms)), parts_(parts) {
     if (admit.will) will = std::make_unique<messages::Will>(std::move(*admit.will));
   }
@@ -71,12 +72,14 @@ class MqttConnection final : public retained::Courier, public std::enable_shared
   // ---- Incoming QoS 2
 
   bool has_received(uint16_t packet_id) const { return session.state.received.contains(packet_id); }
-  // The publish is the next message of `append`.
-  void note_received(uint16_t packet_id, store::Append& append);
+  // The publish is the message at `offset` in `append`.
+  void note_received(uint16_t packet_id, store::Offset offset, store::Append& append);
   // Its commit has failed.
   void take_back_received(uint16_t packet_id) { session.state.received.erase(packet_id); }
-  // Applies a PUBREL, and answers it once that is durable. `done` follows the answer.
-  void complete(uint16_t packet_id, std::function<void()> done);
+  // Applies a PUBREL, and returns whether its ID was in use.
+  bool release_received(uint16_t packet_id) { return session.state.received.erase(packet_id) > 0; }
+  // Answers that PUBREL once it is durable. `done` follows the answer.
+  void complete(messages::MqttCompleted event, std::function<void()> done);
 
   // ---- As the session's courier
 

@@ -19,8 +19,8 @@ void MqttSaver::load(const std::function<MqttSession&(int64_t, std::string)>& ta
                      const std::function<void(SavedWill)>& take_will) {
   last_row_ = tables_.last_session_id();
   last_will_id_ = tables_.last_will_id();
-  erased_rows_ =
-      tables_.for_each_session([&](int64_t principal, std::string client_identifier, MqttSession::State state) {
+  erased_rows_ = tables_.for_each_session(
+      [&](int64_t principal, std::string client_identifier, MqttSession::State state) {
         MqttSession& session = take(principal, std::move(client_identifier));
         session.state = std::move(state);
         by_row_.emplace(session.state.row, &session);
@@ -97,7 +97,8 @@ bool MqttSaver::save_some(store::Budget& budget) {
   size_t from_round = 0;
   size_t from_jobs = 0;
   while (from_round < round_.size() && !for_round.is_spent()) take(round_[from_round++], for_round);
-  while (from_jobs < jobs_.size() && (from_jobs == 0 || !budget.is_spent())) take(jobs_[from_jobs++].row, budget);
+  while (from_jobs < jobs_.size() && (from_jobs == 0 || !budget.is_spent()))
+    take(jobs_[from_jobs++].row, budget);
   if (!write(sessions, budget)) return false;
 
   round_.erase(round_.begin(), round_.begin() + static_cast<std::ptrdiff_t>(from_round));
@@ -114,7 +115,8 @@ bool MqttSaver::write(const std::vector<MqttSession*>& sessions, store::Budget& 
   if (sessions.empty() && new_wills_.empty() && erased_wills_.empty() && erased_rows_.empty()) return true;
   std::vector<store::CursorId> cursors;
   for (const MqttSession* session : sessions)
-    cursors.insert(cursors.end(), session->state.cursors_to_save.begin(), session->state.cursors_to_save.end());
+    cursors.insert(cursors.end(), session->state.cursors_to_save.begin(),
+                   session->state.cursors_to_save.end());
   while (!cursors.empty()) {
     store::Budget unlimited = store::Budget::unlimited();
     if (!cursors_.save(cursors, delivery::CursorSet::Urgency::all, unlimited)) return false;

@@ -11,8 +11,8 @@
 
 namespace pssp::persistence {
 
-// Brings the changes to MQTT sessions and wills into SQLite, in one transaction a turn however many there are.
-// It lives on the reserve when the disk is full, and whoever waits for it waits until there is room.
+// Brings the changes to MQTT sessions and wills into SQLite, in one transaction a turn however many there
+// are. It lives on the reserve when the disk is full, and whoever waits for it waits until there is room.
 class MqttSaver {
  public:
   MqttSaver(store::Store& store, delivery::CursorSet& cursors)
@@ -33,8 +33,8 @@ class MqttSaver {
   // For a will whose row a commit's note deletes.
   void forget_will(int64_t id) { new_wills_.erase(id); }
 
-  // `action` runs once the session as it is now, and every change to the wills so far, is durable. Actions run
-  // in the order given. For a passing session with nothing ahead of it, no transaction is made.
+  // `action` runs once the session as it is now, and every change to the wills so far, is durable. Actions
+  // run in the order given. For a passing session with nothing ahead of it, no transaction is made.
   void save_then(MqttSession& session, std::function<void()> action);
   // For a change that may be lost in a crash. It is saved with the next round of cursors.
   void save_soon(const MqttSession& session) {
@@ -68,7 +68,8 @@ class MqttSaver {
 
   std::deque<Job> jobs_;
   absl::btree_set<int64_t> changed_;
-  std::deque<int64_t> round_;  // Sessions from changed_, which are saved with what the jobs leave of the budget.
+  std::deque<int64_t>
+      round_;  // Sessions from changed_, which are saved with what the jobs leave of the budget.
   absl::btree_map<int64_t, const SavedWill*> new_wills_;
   std::vector<int64_t> erased_wills_;
   std::vector<int64_t> erased_rows_;

@@ -35,7 +35,8 @@ struct MqttSession {
     uint64_t ended_unix_ms = 0;                             // 0 while it has a connection.
     absl::btree_map<uint32_t, Subscription> subscriptions;  // By the ID that the last connection gave each.
     SentIds sent;
-    // The packet IDs of the client's QoS 2 publishes that it has not released, each with its message's offset.
+    // The packet IDs of the client's QoS 2 publishes that it has not released, each with its message's
+    // offset.
     absl::btree_map<uint16_t, store::Offset> received;
 
     // ---- What the next save has to do
@@ -57,8 +58,8 @@ struct MqttSession {
   State state;
   // Oldest first. Only the first can have begun, and all but the last have been taken over.
   std::vector<MqttConnection*> connections;
-  int64_t will = 0;         // Its ID in Wills, until it has been published or cancelled.
-  bool is_counted = false;  // Towards limits.sessions_per_principal.
+  int64_t will = 0;                // Its ID in Wills, until it has been published or cancelled.
+  bool is_counted = false;         // Towards limits.sessions_per_principal.
   io::Timer<MqttSession*> review;  // When MqttSessions next has to look at it.
 };
 

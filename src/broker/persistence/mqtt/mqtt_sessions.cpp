@@ -42,7 +42,8 @@ void MqttSessions::load() {
 }
 
 MqttSession& MqttSessions::find_or_add(int64_t principal, std::string client_identifier) {
-  if (const auto found = by_key_.find({principal, client_identifier}); found != by_key_.end()) return *found->second;
+  if (const auto found = by_key_.find({principal, client_identifier}); found != by_key_.end())
+    return *found->second;
   auto session = std::make_unique<MqttSession>(principal, std::move(client_identifier), reviews_);
   const Key key(principal, session->client_identifier);
   return *by_key_.emplace(key, std::move(session)).first->second;
@@ -50,14 +51,17 @@ MqttSession& MqttSessions::find_or_add(int64_t principal, std::string client_ide
 
 const MqttConnection* MqttSessions::find_newest(int64_t principal, std::string_view client_identifier) const {
   const auto found = by_key_.find({principal, client_identifier});
-  return found == by_key_.end() || found->second->connections.empty() ? nullptr : found->second->connections.back();
+  return found == by_key_.end() || found->second->connections.empty() ? nullptr
+                                                                      : found->second->connections.back();
 }
 
-std::optional<wire::Error> MqttSessions::check(const auth::Principal& principal, const messages::MqttAdmit& request) {
+std::optional<wire::Error> MqttSessions::check(const auth::Principal& principal,
+                                               const messages::MqttAdmit& request) {
   size_t likely_filter = 0;
   if (request.will && !principal.may_publish(wire::topic_of(request.will->content), likely_filter)) {
-    return wire::make_error(wire::code::kPublishNotAuthorized,
-                            concat("no publish filter of ", principal.client_id, " matches the will's topic"));
+    return wire::make_error(
+        wire::code::kPublishNotAuthorized,
+        concat("no publish filter of ", principal.client_id, " matches the will's topic"));
   }
   const auto known = by_key_.find({principal.id, request.terms.client_identifier});
   const bool adds_lasting =
@@ -65,8 +69,9 @@ std::optional<wire::Error> MqttSessions::check(const auth::Principal& principal,
   const auto counted = counted_by_principal_.find(principal.id);
   const uint32_t limit = settings_->limits.sessions_per_principal;
   if (adds_lasting && (counted == counted_by_principal_.end() ? 0 : counted->second) >= limit) {
-    return wire::make_error(wire::code::kLimitExceeded,
-                            concat(principal.client_id, " has reached limits.sessions_per_principal (", limit, ')'));
+    return wire::make_error(
+        wire::code::kLimitExceeded,
+        concat(principal.client_id, " has reached limits.sessions_per_principal (", limit, ')'));
   }
   if (!adds_lasting && !request.will) return std::nullopt;
   const size_t bytes = kNewSessionBytes + (request.will ? request.will->content.size() : 0);
@@ -75,7 +80,8 @@ std::optional<wire::Error> MqttSessions::check(const auth::Principal& principal,
   return std::nullopt;
 }
 
-std::shared_ptr<MqttConnection> MqttSessions::admit(delivery::Session& link, const messages::MqttAdmit& request) {
+std::shared_ptr<MqttConnection> MqttSessions::admit(delivery::Session& link,
+                                                    const messages::MqttAdmit& request) {
   MqttSession& session = find_or_add(link.principal->id, request.terms.client_identifier);
   auto connection = std::make_shared<MqttConnection>(parts_, link, session, request);
   link.courier = connection.get();
@@ -89,11 +95,13 @@ void MqttSessions::apply(MqttConnection& connection, const messages::MqttBegin&,
   review(connection.session, budget);
 }
 
-void MqttSessions::apply(MqttConnection& connection, const messages::MqttSubscribe& command, store::Budget& budget) {
+void MqttSessions::apply(MqttConnection& connection, const messages::MqttSubscribe& command,
+                         store::Budget& budget) {
   subscriber_.apply(connection, command, now_, budget);
 }
 
-void MqttSessions::apply(MqttConnection& connection, const messages::MqttUnsubscribe& command, store::Budget& budget) {
+void MqttSessions::apply(MqttConnection& connection, const messages::MqttUnsubscribe& command,
+                         store::Budget& budget) {
   subscriber_.apply(connection, command, now_, budget);
 }
 
@@ -101,7 +109,8 @@ void MqttSessions::apply(MqttConnection& connection, const messages::MqttAnswer&
   connection.apply(command, now_);
 }
 
-void MqttSessions::apply(MqttConnection& connection, const messages::MqttDisconnect& command, store::Budget&) {
+void MqttSessions::apply(MqttConnection& connection, const messages::MqttDisconnect& command,
+                         store::Budget&) {
   if (!connection.has_begun) return;
   MqttSession& session = connection.session;
   if (!command.keeps_will) wills_.cancel(session);
@@ -111,8 +120,7 @@ void MqttSessions::apply(MqttConnection& connection, const messages::MqttDisconn
   }
 }
 
-void MqttSessions::cut(MqttConnection& connection) {
-  connection.phase = Phase::ended;
+void MqttSessions::discard_will(MqttConnection& connection) {
   if (connection.has_begun) wills_.cancel(connection.session);
 }
 
@@ -131,8 +139,8 @@ void MqttSessions::release(MqttConnection& connection) {
 }
 
 void MqttSessions::forget_principal(int64_t principal) {
-  for (auto entry = by_key_.lower_bound({principal, {}}); entry != by_key_.end() && entry->first.first == principal;
-       ++entry) {
+  for (auto entry = by_key_.lower_bound({principal, {}});
+       entry != by_key_.end() && entry->first.first == principal; ++entry) {
     MqttSession& session = *entry->second;
     wills_.cancel(session);
     parts_.saver.erase(session);
@@ -203,7 +211,8 @@ void MqttSessions::end_state(MqttSession& session, store::Budget& budget) {
 // For a session that no connection has.
 Instant MqttSessions::expiry_of(const MqttSession& session) const {
   if (!session.is_lasting()) return {};
-  const std::chrono::milliseconds away(now_.unix_ms() - std::min(now_.unix_ms(), session.state.ended_unix_ms));
+  const std::chrono::milliseconds away(now_.unix_ms() -
+                                       std::min(now_.unix_ms(), session.state.ended_unix_ms));
   return now_.steady + (std::chrono::seconds(session.state.expiry_seconds) - away);
 }
 

@@ -13,7 +13,8 @@ namespace pssp::persistence {
 class MqttSessions {
  public:
   // `now` is the time of the turn, whichever that is. All of these outlive this.
-  MqttSessions(const MqttParts& parts, retained::Relay& relay, const delivery::Settings& settings, const Now& now);
+  MqttSessions(const MqttParts& parts, retained::Relay& relay, const delivery::Settings& settings,
+               const Now& now);
 
   // For a serving broker. Each session's connection counts as having ended now, unless it had before.
   void load();
@@ -32,8 +33,8 @@ class MqttSessions {
   void apply(MqttConnection& connection, const messages::MqttAnswer& command, store::Budget& budget);
   void apply(MqttConnection& connection, const messages::MqttDisconnect& command, store::Budget& budget);
 
-  // Its principal has been revoked, which discards its will.
-  void cut(MqttConnection& connection);
+  // Its principal has been revoked.
+  void discard_will(MqttConnection& connection);
   // When all its publishes have been answered, so that its will follows them.
   void release(MqttConnection& connection);
 

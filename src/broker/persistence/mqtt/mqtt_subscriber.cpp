@@ -14,7 +14,8 @@ delivery::Subscription* find_open(MqttConnection& connection, uint32_t id) {
 bool is_member_already(const MqttSession::State& state, const messages::MqttSubscription& options) {
   return !options.share_group.empty() && std::ranges::any_of(state.subscriptions, [&](const auto& other) {
     const messages::MqttSubscription& known = other.second.options;
-    return known.id != options.id && known.share_group == options.share_group && known.filter == options.filter;
+    return known.id != options.id && known.share_group == options.share_group &&
+           known.filter == options.filter;
   });
 }
 
@@ -32,8 +33,9 @@ wire::Subscribe MqttSubscriber::request_for(const MqttConnection& connection, co
           .temporary = !is_shared && !connection.session.is_lasting()};
 }
 
-wire::OrError<delivery::Subscription*> MqttSubscriber::open(MqttConnection& connection, const wire::Subscribe& request,
-                                                            Now now, store::Budget& budget) {
+wire::OrError<delivery::Subscription*> MqttSubscriber::open(MqttConnection& connection,
+                                                            const wire::Subscribe& request, Now now,
+                                                            store::Budget& budget) {
   auto outcome = parts_.exchange.open(connection.link, request, now, budget);
   if (auto* refusal = std::get_if<wire::Error>(&outcome)) return std::move(*refusal);
   delivery::Subscription* subscription = std::get<delivery::Exchange::Opened>(outcome).subscription;
@@ -43,7 +45,8 @@ wire::OrError<delivery::Subscription*> MqttSubscriber::open(MqttConnection& conn
 
 void MqttSubscriber::release(MqttConnection& connection, const std::vector<uint32_t>& held) {
   for (const uint32_t id : held) {
-    if (delivery::Subscription* subscription = find_open(connection, id)) parts_.exchange.release(*subscription);
+    if (delivery::Subscription* subscription = find_open(connection, id))
+      parts_.exchange.release(*subscription);
   }
   parts_.walks.wake(connection.link.recipient.session);
 }
@@ -59,7 +62,8 @@ bool MqttSubscriber::authorize_again(const MqttConnection& connection, Options& 
   return !options.no_local && !is_member_already(connection.session.state, options);
 }
 
-void MqttSubscriber::resume(MqttConnection& connection, bool is_session_present, Now now, store::Budget& budget) {
+void MqttSubscriber::resume(MqttConnection& connection, bool is_session_present, Now now,
+                            store::Budget& budget) {
   MqttSession::State& state = connection.session.state;
   auto earlier = std::exchange(state.subscriptions, {});
   std::vector<uint32_t> held;
@@ -109,21 +113,22 @@ void MqttSubscriber::apply(MqttConnection& connection, const messages::MqttSubsc
   }
   connection.session.state.are_subscriptions_unsaved = true;
   connection.save_then([this, held = std::move(held), refused = std::move(refused)](MqttConnection& self) {
-    self.send(messages::MqttSubscribed{refused.empty() ? nullptr : std::make_unique<std::vector<uint32_t>>(refused)});
+    self.send(messages::MqttSubscribed{refused.empty() ? nullptr
+                                                       : std::make_unique<std::vector<uint32_t>>(refused)});
     release(self, held);
   });
 }
 
-bool MqttSubscriber::subscribe(MqttConnection& connection, const Options& options, std::vector<uint32_t>& held,
-                               Now now, store::Budget& budget) {
+bool MqttSubscriber::subscribe(MqttConnection& connection, const Options& options,
+                               std::vector<uint32_t>& held, Now now, store::Budget& budget) {
   MqttSession::State& state = connection.session.state;
   budget.spend(store::cost::kCursorVisit);
   delivery::Subscription* subscription = find_open(connection, options.id);
   const bool is_new = subscription == nullptr;
   if (is_new && is_member_already(state, options)) return false;
-  const bool gets_values =
-      options.share_group.empty() && (options.retain_handling == messages::RetainHandling::always ||
-                                      (options.retain_handling == messages::RetainHandling::if_new && is_new));
+  const bool gets_values = options.share_group.empty() &&
+                           (options.retain_handling == messages::RetainHandling::always ||
+                            (options.retain_handling == messages::RetainHandling::if_new && is_new));
 
   const bool changes_cursor = !is_new && subscription->cursor.is_live() != (options.qos == 0);
   if (is_new || changes_cursor) {
@@ -152,8 +157,8 @@ bool MqttSubscriber::subscribe(MqttConnection& connection, const Options& option
 }
 
 // QoS 0 has another kind of cursor than the other two. Returns where the new one keeps the old one's place.
-wire::Position MqttSubscriber::close_for_new_qos(MqttConnection& connection, delivery::Subscription& subscription,
-                                                 Now now) {
+wire::Position MqttSubscriber::close_for_new_qos(MqttConnection& connection,
+                                                 delivery::Subscription& subscription, Now now) {
   const store::CursorKey key = subscription.cursor.key();
   const wire::Position place{wire::Position::Kind::offset, subscription.cursor.backlog().frontier()};
   const bool was_live = subscription.cursor.is_live();
@@ -189,8 +194,8 @@ void MqttSubscriber::apply(MqttConnection& connection, const messages::MqttUnsub
 void MqttSubscriber::forget_cursors(const MqttSession& session, store::Budget& budget) {
   for (const auto& [id, saved] : session.state.subscriptions) {
     if (!saved.has_own_cursor()) continue;
-    delivery::Cursor* cursor =
-        parts_.cursors.find(store::CursorKey{session.principal, saved.options.filter, session.client_identifier});
+    delivery::Cursor* cursor = parts_.cursors.find(
+        store::CursorKey{session.principal, saved.options.filter, session.client_identifier});
     if (cursor == nullptr || !cursor->members().empty()) continue;
     budget.spend(store::cost::kTransaction);
     parts_.cursors.forget(*cursor);

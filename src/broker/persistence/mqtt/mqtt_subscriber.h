@@ -12,8 +12,10 @@ class MqttSubscriber {
 
   // Opens those of the session's subscriptions that are still authorized, and answers MqttBegin.
   void resume(MqttConnection& connection, bool is_session_present, Now now, store::Budget& budget);
-  void apply(MqttConnection& connection, const messages::MqttSubscribe& command, Now now, store::Budget& budget);
-  void apply(MqttConnection& connection, const messages::MqttUnsubscribe& command, Now now, store::Budget& budget);
+  void apply(MqttConnection& connection, const messages::MqttSubscribe& command, Now now,
+             store::Budget& budget);
+  void apply(MqttConnection& connection, const messages::MqttUnsubscribe& command, Now now,
+             store::Budget& budget);
   // Deletes the broadcast cursors of a lasting session that has no subscription open.
   void forget_cursors(const MqttSession& session, store::Budget& budget);
 
@@ -23,8 +25,8 @@ class MqttSubscriber {
   static wire::Subscribe request_for(const MqttConnection& connection, const Options& options);
   static bool authorize_again(const MqttConnection& connection, Options& options);
   // The subscription is held, until the connection has been answered.
-  wire::OrError<delivery::Subscription*> open(MqttConnection& connection, const wire::Subscribe& request, Now now,
-                                              store::Budget& budget);
+  wire::OrError<delivery::Subscription*> open(MqttConnection& connection, const wire::Subscribe& request,
+                                              Now now, store::Budget& budget);
   // Adds the subscription's ID to `held` if it holds it. False if it is refused.
   bool subscribe(MqttConnection& connection, const Options& options, std::vector<uint32_t>& held, Now now,
                  store::Budget& budget);

@@ -6,8 +6,10 @@
 
 // state          varint expirySeconds ‖ varint endedUnixMilliseconds ‖ sentIds
 //                ‖ varint n ‖ n × u16 receivedId ‖ any number of (u16 n ‖ text[n] ‖ u16 m ‖ walkedTo[m])
-// subscriptions  any number of (u16 n ‖ text[n] ‖ u16 filterBytes ‖ u8 m ‖ shareGroup[m] ‖ u8 qos ‖ u8 noLocal
-//                ‖ u8 retainAsPublished ‖ u8 retainHandling ‖ varint identifier), where the filter ends the text
+// subscriptions  any number of (u16 n ‖ text[n] ‖ u16 filterBytes ‖ u8 m ‖ shareGroup[m] ‖ u8 qos ‖ u8
+// noLocal
+//                ‖ u8 retainAsPublished ‖ u8 retainHandling ‖ varint identifier), where the filter ends the
+//                text
 // will           u16 n ‖ clientIdentifier[n] ‖ u64 origin ‖ u8 hasHeaders ‖ u8 qos ‖ u8 retain
 //                ‖ varint expirySeconds ‖ varint delaySeconds ‖ content
 namespace pssp::persistence {
@@ -50,7 +52,8 @@ void write_state(ByteBuffer& out, const MqttSession::State& state, store::Offset
   out.append_varint(state.expiry_seconds);
   out.append_varint(state.ended_unix_ms);
   state.sent.write(out);
-  out.append_varint(std::ranges::count_if(state.received, [=](const auto& id) { return id.second < log_end; }));
+  out.append_varint(
+      std::ranges::count_if(state.received, [=](const auto& id) { return id.second < log_end; }));
   for (const auto& [packet_id, offset] : state.received) {
     if (offset < log_end) out.append_be(packet_id);
   }
@@ -74,7 +77,8 @@ void read_state(ByteReader reader, MqttSession::State& state) {
     topic = reader.take_sized<uint16_t>();
   }
   for (auto& [id, subscription] : state.subscriptions) {
-    if (auto walk = walked_to.extract(subscription.options.text)) subscription.walked_to = std::move(walk.mapped());
+    if (auto walk = walked_to.extract(subscription.options.text))
+      subscription.walked_to = std::move(walk.mapped());
   }
 }
 
@@ -82,8 +86,9 @@ void read_state(ByteReader reader, MqttSession::State& state) {
 
 std::vector<int64_t> MqttTables::for_each_session(const SessionVisitor& visit) {
   std::vector<int64_t> damaged;
-  for (store::Query query = database_.query("SELECT id, principal, client_identifier, state, data "
-                                            "FROM mqtt_sessions LEFT JOIN mqtt_subscriptions ON session = id");
+  for (store::Query query =
+           database_.query("SELECT id, principal, client_identifier, state, data "
+                           "FROM mqtt_sessions LEFT JOIN mqtt_subscriptions ON session = id");
        query.next();) {
     const uint64_t id = query.integer(0);
     const std::optional<std::string_view> body = store::open_blob(query.bytes(3), id);
@@ -128,7 +133,8 @@ std::vector<int64_t> MqttTables::for_each_will(const std::function<void(SavedWil
 }
 
 int64_t MqttTables::last_session_id() {
-  return static_cast<int64_t>(database_.integer("SELECT seq FROM sqlite_sequence WHERE name = 'mqtt_sessions'"));
+  return static_cast<int64_t>(
+      database_.integer("SELECT seq FROM sqlite_sequence WHERE name = 'mqtt_sessions'"));
 }
 
 int64_t MqttTables::last_will_id() {

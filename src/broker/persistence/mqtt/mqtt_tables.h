@@ -20,7 +20,8 @@ struct SavedWill {
 // whose principal has gone does nothing.
 class MqttTables {
  public:
-  using SessionVisitor = std::function<void(int64_t principal, std::string client_identifier, MqttSession::State)>;
+  using SessionVisitor =
+      std::function<void(int64_t principal, std::string client_identifier, MqttSession::State)>;
 
   explicit MqttTables(store::Database& database) : database_(database) {}
 

@@ -90,7 +90,8 @@ void SentIds::detach_subscription(uint32_t subscription_id) {
   }
 }
 
-// A value that was sent twice, to a SUBSCRIBE that was repeated, is sent again once. The other ID is released.
+// A value that was sent twice, to a SUBSCRIBE that was repeated, is sent again once. The other ID is
+// released.
 void SentIds::on_connection_ended() {
   out_ = 0;
   unsent_.clear();
@@ -98,10 +99,11 @@ void SentIds::on_connection_ended() {
     auto& [id, entry] = *position;
     entry.is_out = false;
     entry.subscription_id = 0;
-    const bool is_listed =
-        entry.stage != Stage::awaiting_pubcomp && !entry.is_shared && unsent_.emplace(entry.message, id).second;
+    const bool is_listed = entry.stage != Stage::awaiting_pubcomp && !entry.is_shared &&
+                           unsent_.emplace(entry.message, id).second;
     if (!is_listed && entry.stage == Stage::awaiting_pubrec) entry.stage = Stage::awaiting_pubcomp;
-    position = is_listed || entry.stage == Stage::awaiting_pubcomp ? std::next(position) : entries_.erase(position);
+    position =
+        is_listed || entry.stage == Stage::awaiting_pubcomp ? std::next(position) : entries_.erase(position);
   }
 }
 

@@ -14,8 +14,18 @@ size_t stored_bytes_of(const SavedWill& will) {
 
 }  // namespace
 
+store::Record message_of(const SavedWill& will, uint64_t unix_us) {
+  const messages::Will& message = will.message;
+  return {.stored_unix_us = unix_us,
+          .expiry_seconds = message.expiry_seconds,
+          .has_headers = message.has_headers,
+          .content = message.content,
+          .traits = {.retain = message.retain, .is_qos2 = message.qos == 2, .origin = will.origin}};
+}
+
 void Wills::add(MqttSession& session, uint64_t origin, messages::Will message) {
-  restore(session, {saver_.next_will_id(), session.principal, session.client_identifier, origin, std::move(message)});
+  restore(session,
+          {saver_.next_will_id(), session.principal, session.client_identifier, origin, std::move(message)});
   saver_.add_will(by_id_.at(session.will).will);
 }
 
@@ -47,7 +57,8 @@ void Wills::cancel(MqttSession& session) {
 
 bool Wills::is_due(const MqttSession& session, Now now) const {
   const auto found = by_id_.find(session.will);
-  return found != by_id_.end() && (found->second.is_on_its_way || found->second.delay.deadline() <= now.steady);
+  return found != by_id_.end() &&
+         (found->second.is_on_its_way || found->second.delay.deadline() <= now.steady);
 }
 
 void Wills::step(Now now, store::Budget& budget) {
@@ -77,11 +88,7 @@ void Wills::publish(Entry& entry, Now now) {
     entry.principal = std::make_unique<auth::Principal>(std::move(*principal));
     return due_.push_back(&entry);
   }
-  const store::Record record{.stored_unix_us = now.unix_us,
-                             .expiry_seconds = message.expiry_seconds,
-                             .has_headers = message.has_headers,
-                             .content = message.content,
-                             .traits = {.retain = message.retain, .origin = entry.will.origin}};
+  const store::Record record = message_of(entry.will, now.unix_us);
   if (relay_.publish(std::make_shared<const retained::Value>(record), now, drop)) return;
   warnings_.write(now.steady, log::Level::warning,
                   "a will is dropped, since retention.retained_max_bytes is reached",
@@ -91,7 +98,8 @@ void Wills::publish(Entry& entry, Now now) {
 
 size_t Wills::commit_count() const {
   size_t count = 0;
-  for (size_t bytes = 0; count < std::min(due_.size(), kWillsPerCommit) && bytes < kWillBytesPerCommit; ++count)
+  for (size_t bytes = 0; count < std::min(due_.size(), kWillsPerCommit) && bytes < kWillBytesPerCommit;
+       ++count)
     bytes += stored_bytes_of(due_[count]->will);
   return count;
 }

@@ -9,6 +9,9 @@
 
 namespace pssp::persistence {
 
+// The will's message as it is published at this time. Its content stays the will's.
+store::Record message_of(const SavedWill& will, uint64_t unix_us);
+
 // The wills of MQTT sessions, from CONNECT until each is published or cancelled. One at QoS 1 or 2 is stored
 // with a note that spends it, so that a crash neither loses nor repeats it.
 class Wills {

@@ -61,7 +61,8 @@ void ValueTable::write(const store::Record& value) {
   }
   blob.append(value.content);
   store::finish_blob(blob, blob_key_of(topic));
-  database_.run("INSERT INTO retained VALUES (?, ?, ?) "
+  database_.run(
+      "INSERT INTO retained VALUES (?, ?, ?) "
       "ON CONFLICT (topic) DO UPDATE SET stored_us = excluded.stored_us, data = excluded.data",
       topic, value.stored_unix_us, store::Blob{blob.view()});
 }

@@ -1,6 +1,7 @@
 #include "broker/persistence/retained/values.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/wire/topic.h"
 
@@ -26,8 +27,9 @@ Values::Values(store::Store& store, const delivery::Settings& settings, Now now)
   });
   bytes_at_last_round_ = bytes_;
   replay(now);
-  store_.erasures.add_hook(
-      [this](store::Transaction& transaction, const store::Erasure& erasure) { erase(transaction, erasure); });
+  store_.erasures.add_hook([this](store::Transaction& transaction, const store::Erasure& erasure) {
+    erase(transaction, erasure);
+  });
 }
 
 void Values::replay(Now now) {
@@ -86,8 +88,8 @@ void Values::set(ValuePtr value, Now now) {
   ++last_serial_;
   if (record.offset != 0 && first_change_.at == kNever) first_change_ = {record.offset, now.steady};
 
-  const bool fits = record.traits.retain || wire::is_broker_topic(topic) ||
-                    has_room_for(bytes_of(record)) || has_room_for(growth_by(record));
+  const bool fits = record.traits.retain || wire::is_broker_topic(topic) || has_room_for(bytes_of(record)) ||
+                    has_room_for(growth_by(record));
   if (!fits) {
     warnings_.write(now.steady, log::Level::warning,
                     "a topic's last value is not kept, since retention.retained_max_bytes is reached",
@@ -182,7 +184,8 @@ void Values::drop_expired(Now now, store::Budget& budget) {
 }
 
 bool Values::is_round_due(Now now) const {
-  if (!changed_.empty() || first_change_.at != kNever) return now.steady >= next_round_ || needs_log_kept(now);
+  if (!changed_.empty() || first_change_.at != kNever)
+    return now.steady >= next_round_ || needs_log_kept(now);
   // Such a round only shortens the replay.
   const store::Log& log = store_.log;
   return saved_before_ < log.end() - log.tail_messages() ||
@@ -204,7 +207,8 @@ bool Values::needs_log_kept(Now now) const {
   if (first.at == kNever || is_disk_full_) return false;
   const store::Segment* oldest = store_.log.oldest_whole_segment();
   return (oldest != nullptr && first.offset < oldest->end_offset) ||
-         now.steady - first.at >= store_.lifetimes.shortest_age();
+         std::cmp_greater_equal(std::chrono::floor<std::chrono::milliseconds>(now.steady - first.at).count(),
+                                store_.lifetimes.shortest_age_ms());
 }
 
 void Values::begin_round() {

@@ -77,8 +77,8 @@ bool Walk::is_wanted(const Value& value, Now now) const {
   const store::Record& record = value.record();
   const auth::Principal& principal = *subscription_.session.principal;
   const uint64_t stored_unix_ms = record.stored_unix_us / 1000;
-  const bool is_older_than_principal =
-      record.offset != 0 ? record.offset < principal.first_offset : stored_unix_ms < principal.created_unix_ms;
+  const bool is_older_than_principal = record.offset != 0 ? record.offset < principal.first_offset
+                                                          : stored_unix_ms < principal.created_unix_ms;
   if (principal.kind == auth::Kind::device && is_older_than_principal) return false;
   if (stored_unix_ms < subscription_.not_before_unix_ms) return false;
   return !record.posting().has_expired(now.unix_ms()) && !will_cursor_send(value);

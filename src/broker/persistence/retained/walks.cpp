@@ -55,7 +55,8 @@ void Walks::visit(Walk& walk, Now now, store::Budget& budget) {
   delivery::Subscription& subscription = walk.subscription();
   const auto [session, core] = subscription.session.recipient;
   if (outbox_.is_backed_up(core)) return awaiting_core_[core].push_back(walk.place);
-  const bool may_send = subscription.phase == delivery::Subscription::Phase::receiving && subscription.holds == 1;
+  const bool may_send =
+      subscription.phase == delivery::Subscription::Phase::receiving && subscription.holds == 1;
   switch (may_send ? walk.advance(now, budget) : Walk::Outcome::out_of_room) {
     case Walk::Outcome::ended:
       return exchange_.release(subscription);
