@@ -1,66 +1,31 @@
 """The example web service, over HTTP and against the real broker."""
 
 import hashlib
-import http.client
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import DEADLINE_SECONDS, BrokerError, Service, wait_until
+from support import BrokerError, Principal, Service, wait_until
+from support.mqtt_wire import Kind
 
-from .support import CHECKOUT, principal_of
+from .support import principal_of
+from .webservice import BROKER_OPTIONS, DEVICES, SERVICE, VIEWER, WebService, command_in, variables_for
 
 pytestmark = pytest.mark.usefixtures("node_built")
 
-MAIN = CHECKOUT / "tools/examples/webservice/dist/main.js"
-DEVICES = "/api/me/devices"
-SERVICE = Service("oxrecorder-webservice", {
-    "permissions": ["principal.provision", "principal.delete"],
-    "principal_kinds": ["device"],
-    "client_id_patterns": ["ox-device-*"],
-    "username_patterns": ["device-*"],
-    "allowed_delivery_modes": ["broadcast"],
-    "allowed_share_groups": [],
-    "publish_topic_patterns": ["/api/devices/*/heartbeat", "/api/devices/*/audio/chunks"],
-    "subscribe_topic_patterns": ["/api/devices/*/commands"],
-})
-
-
-class WebService:
-    def __init__(self, program):
-        self.program = program
-        self.port = int(re.search(r"port (\d+)", program.wait_for("listening"))[1])
-
-    def call(self, method, path=DEVICES, user="first", body=None):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=DEADLINE_SECONDS)
-        connection.request(method, path, body, {"Authorization": f"Bearer {user}-token"} if user else {})
-        with connection.getresponse() as response:
-            return response.status, json.loads(response.read() or "{}")
-
-    def register(self, **options):
-        status, device = self.call("POST", **options)
-        assert status == 201, device
-        return device
-
-    def devices(self, user="first"):
-        return self.call("GET", user=user)[1]["devices"]
+NOT_AUTHORIZED = 0x87
 
 
 @pytest.fixture
 def broker(make_broker):
-    return make_broker(services=[SERVICE])
+    return make_broker(**BROKER_OPTIONS)
 
 
 @pytest.fixture
 def start(launch, broker, tmp_path):
-    users = tmp_path / "users.json"
-    users.write_text(json.dumps({user: hashlib.sha256(f"{user}-token".encode()).hexdigest()
-                                 for user in ("first", "second")}))
-    defaults = {"PSSP_DEVICE_PROVISIONING_ENABLED": "true", **broker.management_environment(SERVICE)}
-    return lambda **variables: launch("node", MAIN, "--users", users, "--data", tmp_path / "data",
-                                      "--port", 0, **{**defaults, **variables})
+    command, defaults = command_in(tmp_path), variables_for(broker)
+    return lambda *options, **variables: launch(*command, *options, **{**defaults, **variables})
 
 
 @pytest.fixture
@@ -70,6 +35,20 @@ def web(start):
 
 def broker_devices(broker):
     return [item["clientId"] for item in broker.manage().items("listPrincipals") if item["kind"] == "device"]
+
+
+def broker_viewers(broker):
+    return broker.manage().items("listPrincipals", clientId="ox-viewer-*")
+
+
+def stored_topics(broker):
+    return [item["topic"] for item in broker.manage().items("listTopics")]
+
+
+def new_viewer(web, user="first"):
+    status, credential = web.call("POST", VIEWER, user)
+    assert status == 201, credential
+    return Principal(*credential["username"].split("/"), credential["password"])
 
 
 def stored_files(tmp_path):
@@ -83,6 +62,8 @@ def test_a_device_gets_its_own_topics_and_a_password_that_is_not_kept(web, broke
     assert client.subscribe(f"{topics}/commands").suback["mode"] == "broadcast"
     client.expect_subscribe_refused("subscribe_not_authorized", f"/api/devices/{other['id']}/commands")
 
+    endpoint = [device.pop(f"pssp_{name}") for name in ("address", "security", "pins")]
+    assert endpoint == [f"127.0.0.1:{broker.port()}", "aes-only", [broker.data_key.pin]]
     password = device.pop("pssp_password")
     assert device["name"] == "录音笔" and device in web.devices()
     kept = [path.read_text() for path in stored_files(tmp_path)]
@@ -103,6 +84,54 @@ def test_only_its_owner_sees_or_deletes_a_device(web, broker):
     with pytest.raises(BrokerError, match="credentials_changed"):
         client.ping()
     assert web.devices() == broker_devices(broker) == []
+
+
+def test_deleting_a_device_erases_its_messages_and_no_others(web, broker):
+    deleted, kept = web.register(), web.register()
+    viewer = broker.connect_mqtt(new_viewer(web))
+    for device in (deleted, kept):
+        broker.connect(principal_of(device)).publish(f"/api/devices/{device['id']}/audio/chunks", "private")
+        viewer.publish(f"/api/devices/{device['id']}/commands", "record")
+    assert web.call("DELETE", f"{DEVICES}/{deleted['id']}")[0] == 204
+    assert sorted(stored_topics(broker)) == [f"$presence/ox-device-{kept['id']}",
+                                             f"/api/devices/{kept['id']}/audio/chunks",
+                                             f"/api/devices/{kept['id']}/commands"]
+
+
+def test_an_entry_from_before_erasure_still_registers_and_deletes(make_broker, launch, tmp_path):
+    service = Service(SERVICE.id, {
+        **SERVICE.entry, "permissions": ["principal.provision", "principal.delete"],
+        "publish_topic_patterns": ["/api/devices/*/heartbeat", "/api/devices/*/audio/chunks"],
+        "subscribe_topic_patterns": ["/api/devices/*/commands"]})
+    broker = make_broker(services=[service])
+    web = WebService(launch(*command_in(tmp_path), PSSP_DEVICE_PROVISIONING_ENABLED="true",
+                            **broker.management_environment(service)))
+    device = web.register()
+    assert "pssp_address" not in device and web.call("POST", VIEWER)[1]["error"] == "viewers_disabled"
+    assert web.call("DELETE", f"{DEVICES}/{device['id']}")[0] == 204
+    assert broker_devices(broker) == []
+    wait_until(lambda: "its messages are not erased" in web.program.stderr, "the warning")
+
+
+def test_a_viewer_reaches_only_its_customers_devices_and_no_audio(web, broker):
+    own, other = (web.register(user=user)["id"] for user in ("first", "second"))
+    assert web.call("POST", VIEWER, None)[0] == 401
+    viewer = broker.connect_mqtt(new_viewer(web))
+    assert viewer.subscribe(f"/api/devices/{own}/+", f"$presence/ox-device-{own}") == [1, 1]
+    for refused in (f"/api/devices/{other}/+", f"$presence/ox-device-{other}", "/api/devices/+/+",
+                    f"/api/devices/{own}/audio/chunks"):
+        assert viewer.subscribe(refused) == [NOT_AUTHORIZED]
+    for refused in (f"/api/devices/{other}/commands", f"/api/devices/{own}/heartbeat"):
+        viewer.expect_ack(Kind.PUBACK, viewer.send_publish(refused, qos=1), NOT_AUTHORIZED)
+
+
+def test_viewers_are_bounded_and_expire(start, web, broker):
+    viewers = [new_viewer(web, "second") for _ in range(33)]
+    assert len(broker_viewers(broker)) == 32 and viewers[0].client_id == viewers[-1].client_id
+
+    viewer = broker.connect_mqtt(new_viewer(WebService(start(PSSP_VIEWER_SECONDS="4"))))
+    viewer.expect_ended(NOT_AUTHORIZED)
+    wait_until(lambda: len(broker_viewers(broker)) == 32, "the viewer's deletion")
 
 
 def test_with_the_broker_down_nothing_is_half_made_or_half_deleted(web, broker, tmp_path):
@@ -152,6 +181,7 @@ def test_bad_requests_and_the_limit_on_devices(web, broker):
     with ThreadPoolExecutor(6) as pool:
         statuses = list(pool.map(lambda _: web.call("POST")[0], range(6)))
     assert set(statuses) == {201, 409} and len(broker_devices(broker)) == 98 + statuses.count(201) <= 100
+    assert len(web.call("POST", VIEWER)[1]["devices"]) == len(broker_devices(broker))
 
 
 def test_the_variables_are_obeyed(start, broker):
@@ -161,7 +191,9 @@ def test_the_variables_are_obeyed(start, broker):
     assert WebService(start(PSSP_MANAGEMENT_BROKER_PUBLIC_KEY=broker.data_key.pin)).call("POST")[0] == 502
     assert broker_devices(broker) == []
     for name, value in (("PSSP_DEVICE_PROVISIONING_ENABLED", "ture"), ("PSSP_MANAGEMENT_SERVICE_ID", ""),
-                        ("PSSP_MANAGEMENT_TIMEOUT_MS", "15s")):
+                        ("PSSP_MANAGEMENT_TIMEOUT_MS", "15s"), ("PSSP_DEVICE_ADDRESS", "broker"),
+                        ("PSSP_DEVICE_PINS", ""), ("PSSP_VIEWER_URL", "http://broker"),
+                        ("PSSP_VIEWER_SECONDS", "10m")):
         refusing = start(**{name: value})
         refusing.finish(1)
         assert name in refusing.stderr

@@ -42,14 +42,14 @@ dispatch = "by_topic"
 [[management.allowed_services]]
 service_id = "oxrecorder-webservice"
 ed25519_public_key = "{public_key}"
-permissions = ["principal.provision", "principal.delete"]
+permissions = ["principal.provision", "principal.delete", "message.erase"]
 principal_kinds = ["device"]
 client_id_patterns = ["ox-device-*"]
 username_patterns = ["device-*"]
 allowed_delivery_modes = ["broadcast"]
 allowed_share_groups = []
-publish_topic_patterns = ["/api/devices/*/heartbeat", "/api/devices/*/audio/chunks"]
-subscribe_topic_patterns = ["/api/devices/*/commands"]
+publish_topic_patterns = ["/api/devices/{{id}}/heartbeat", "/api/devices/{{id}}/audio/chunks"]
+subscribe_topic_patterns = ["/api/devices/{{id}}/commands"]
 """
 
 T = TypeVar("T")

@@ -1,10 +1,11 @@
-// The HTTP interface: /api/me/devices.
+// The HTTP interface: /api/me/devices and /api/me/viewer.
 import express, { type NextFunction, type Request, type Response } from "express";
 import { NetworkError, PsspError } from "pssp";
 
 import { type Devices, MAX_DEVICES_PER_USER, TooManyDevicesError } from "./devices";
 import type { DeviceStore } from "./store";
 import type { Authenticate } from "./users";
+import type { Viewers } from "./viewers";
 
 const MAX_NAME_CHARACTERS = 100;
 
@@ -53,11 +54,17 @@ function toHttpError(error: unknown): HttpError {
   return new HttpError(500, "internal_error", "the service failed; see its log");
 }
 
-/** Without `devices`, provisioning is switched off and the service only lists. */
+/** The parts that can be switched off. Without any, the service only lists. */
+export interface Parts {
+  devices?: Devices;
+  viewers?: Viewers;
+  dashboard?: express.Router;
+}
+
 export function createApp(
   authenticate: Authenticate,
   store: DeviceStore,
-  devices?: Devices,
+  { devices, viewers, dashboard }: Parts,
 ): express.Express {
   const enabled = (): Devices => {
     if (devices) return devices;
@@ -93,6 +100,12 @@ export function createApp(
     response.status(204).end();
   });
 
+  app.post("/api/me/viewer", async (_request, response: UserResponse) => {
+    if (!viewers) throw new HttpError(503, "viewers_disabled", "viewers are switched off");
+    response.status(201).json(await viewers.create(response.locals.user));
+  });
+
+  if (dashboard) app.use(dashboard);
   app.use(() => {
     throw new HttpError(404, "not_found", "there is no such path");
   });

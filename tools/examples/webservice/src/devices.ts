@@ -3,11 +3,25 @@ import { randomBytes } from "node:crypto";
 
 import { type Management, PsspError } from "pssp";
 
+import type { DeviceEndpoint } from "./settings";
 import type { Device, DeviceStore } from "./store";
 
 export const MAX_DEVICES_PER_USER = 100;
 
 export class TooManyDevicesError extends Error {}
+
+export type NewDevice = Device & Partial<DeviceEndpoint> & { pssp_password?: string };
+
+export interface DeviceOptions {
+  endpoint?: DeviceEndpoint;
+  /** Also lets devices publish what only a viewer reads: their audio level, and replies. */
+  hasViewers: boolean;
+}
+
+/** What all of a device's topics begin with. */
+export function topicsOf(device: Device): string {
+  return `/api/devices/${device.id}`;
+}
 
 function clientIdOf(deviceId: string): string {
   return `ox-device-${deviceId}`;
@@ -19,10 +33,15 @@ export class Devices {
   constructor(
     private readonly store: DeviceStore,
     private readonly broker: Management,
+    private readonly options: DeviceOptions,
   ) {}
 
+  get sweepIntervalMs(): number {
+    return this.broker.timeoutMs;
+  }
+
   /** The password is in the result and nowhere else. */
-  async register(user: string, name: string): Promise<Device & { pssp_password?: string }> {
+  async register(user: string, name: string): Promise<NewDevice> {
     const earlier = this.registering.get(user) ?? 0;
     this.registering.set(user, earlier + 1);
     try {
@@ -41,18 +60,18 @@ export class Devices {
       await this.store.addPending(device);
       const password = await this.provision(device);
       await this.store.assign(id, user);
-      return { ...device, pssp_password: password };
+      return { ...device, ...this.options.endpoint, pssp_password: password };
     } finally {
       this.registering.set(user, (this.registering.get(user) ?? 1) - 1);
     }
   }
 
-  /** Returns false if this user has no such device. */
+  /** Deletes a device and its messages. Returns false if this user has no such device. */
   async delete(user: string, id: string): Promise<boolean> {
     const device = await this.store.find(user, id);
     if (!device) return false;
     // The broker goes first: a device that can still log in must stay in its owner's list.
-    await this.broker.deletePrincipal(device.pssp_client_id);
+    await this.erase(device.pssp_client_id);
     await this.store.remove(user, device);
     return true;
   }
@@ -65,14 +84,27 @@ export class Devices {
     }
   }
 
+  private async erase(clientId: string): Promise<void> {
+    try {
+      await this.broker.erasePrincipal(clientId);
+    } catch (error) {
+      if (!(error instanceof PsspError && error.code === "management_not_authorized")) throw error;
+      // An entry without message.erase must still be able to lock out a lost device.
+      await this.broker.deletePrincipal(clientId);
+      console.error(`${clientId} is deleted, but its messages are not erased: ${error.message}`);
+    }
+  }
+
   private async provision(device: Device): Promise<string | undefined> {
-    const topics = `/api/devices/${device.id}`;
+    const topics = topicsOf(device);
+    const names = ["heartbeat", "audio/chunks"];
+    if (this.options.hasViewers) names.push("level", "replies");
     try {
       const { password } = await this.broker.provisionPrincipal({
         clientId: device.pssp_client_id,
         username: device.pssp_username,
         kind: "device",
-        publishTopics: [`${topics}/heartbeat`, `${topics}/audio/chunks`],
+        publishTopics: names.map((name) => `${topics}/${name}`),
         subscribeTopics: [`${topics}/commands`],
         ifExists: "fail",
       });
