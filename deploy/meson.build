@@ -23,7 +23,7 @@ install_subdir(
   meson.current_source_dir(),
   install_dir: doc_directory / 'examples',
   strip_directory: true,
-  exclude_directories: ['container', 'debian', 'systemd'],
+  exclude_directories: ['container', 'debian', 'man', 'systemd'],
   exclude_files: ['meson.build', 'completion.bash', 'sysusers.conf', 'write-man-pages'],
 )
 

@@ -159,11 +159,25 @@ def test_the_package_does_the_main_job(package, outside):
 @needs_full_build
 def test_the_package_has_man_pages_and_completion(package, tmp_path):
     share = unpack(package, tmp_path / "root") / "usr/share"
-    pages = {name: call("man", "--warnings", "--local-file", share / f"man/man1/{name}.1.gz",
-                        env={**os.environ, "MANWIDTH": "200", "LC_ALL": "C"}) for name in PROGRAMS}
+
+    def read(page):
+        return call("man", "--warnings", "--local-file", share / "man" / page,
+                    env={**os.environ, "MANWIDTH": "200", "LC_ALL": "C"})
+
+    pages = {name: read(f"man1/{name}.1.gz") for name in PROGRAMS}
     assert [page.stderr for page in pages.values()] == [""] * len(PROGRAMS)
     assert re.search(r"principal add.*--shared GROUP=FILTER.*a share", pages["pssp-broker"].stdout, re.S)
     assert all(re.search(rf"NAME\s+{name} - \w", page.stdout) for name, page in pages.items())
+    for page in pages.values():
+        assert re.search(r"(?ms)^EXAMPLES$.*^FILES$.*^ENVIRONMENT$.*^EXIT STATUS$", page.stdout)
+    sources = [*CHECKOUT.glob("src/cli/*.cpp"), *CHECKOUT.glob("src/client/*.cpp")]
+    client_variables = re.findall(r'"(PSSP_[A-Z_]+)', "".join(path.read_text() for path in sources))
+    assert client_variables and [name for name in client_variables if name not in pages["pssp"].stdout] == []
+
+    configuration = read("man5/pssp.toml.5.gz")
+    keys = re.findall(r"(?m)^\| `(\w+)`", (CHECKOUT / "docs/configuration.md").read_text())
+    assert keys and [key for key in keys if key not in configuration.stdout] == []
+    assert configuration.stderr == "" and not re.search(r"\]\(|\|-|`", configuration.stdout)
 
     def complete(program, *words):
         script = '. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _pssp_complete; echo "${COMPREPLY[@]}"'
