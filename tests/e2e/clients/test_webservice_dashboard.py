@@ -90,7 +90,8 @@ def test_the_manuals_steps_show_three_recorders_that_obey(page, stack, tmp_path)
         stack.callback(port.release)
     script = re.sub("|".join(ports), lambda found: str(ports[found[0]].number), script)
     (tmp_path / "tools").symlink_to(CHECKOUT / "tools")
-    variables = environment(PATH=f"{BUILD_DIR}:{os.environ['PATH']}", no_proxy="127.0.0.1")
+    variables = environment(PATH=f"{BUILD_DIR}:{os.environ['PATH']}", no_proxy="127.0.0.1",
+                            TMPDIR=str(tmp_path))
     shell = stack.enter_context(subprocess.Popen(
         ["bash", "-ec", script + "read -r; kill $!; wait"], cwd=tmp_path, env=variables, text=True,
         stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True))
