@@ -66,7 +66,14 @@ def unrestricted_service(groups: Iterable[str]) -> Service:
     return Service(
         "tests",
         {
-            "permissions": ["principal.provision", "principal.delete", "broker.inspect", "broker.operate"],
+            "permissions": [
+                "principal.provision",
+                "principal.delete",
+                "message.erase",
+                "broker.inspect",
+                "broker.operate",
+            ],
+            "allow_narrowable_grants": True,
             "principal_kinds": ["device", "worker", "service"],
             "client_id_patterns": ["*"],
             "username_patterns": ["*"],
