@@ -15,7 +15,7 @@ def test_a_recording_is_got_out(admin, feed, profile):
 
     assert recording("--until", "now") == ""
     feed.publish("a", "b")
-    watcher = feed.watch(**{"from": "earliest"})
+    watcher = feed.watch(start="earliest")
     first, second = watcher.take(2)
     watcher.unsubscribe(forget=True)
     stored_ms = second.stored_microseconds // 1000
@@ -76,7 +76,7 @@ def test_erasing(make_broker):
     assert f"{feed.root}/own" in admin.text("delete", device.client_id, "--erase-messages")
     status = admin.json("erase", feed.topic, "--wait")
     assert status["state"] == "done" and admin.json("erase-status") == status
-    assert payloads(feed.watch(**{"from": "earliest"}).take(1)) == ["kept"]
+    assert payloads(feed.watch(start="earliest").take(1)) == ["kept"]
 
 
 def test_dead_letters_are_found_retried_and_dropped(make_broker, subscribe):

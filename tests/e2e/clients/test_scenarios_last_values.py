@@ -118,4 +118,4 @@ def test_an_older_broker_gets_nothing_that_it_lacks(connect, broker, make_relay,
     recorder.publish(feed.topic, "spooled")
     relay.refusing = False
     recorder.wait_for_notice("unsupported")
-    assert payloads(feed.watch(**{"from": "earliest"}).take(2)) == ["plain", "spooled"]
+    assert payloads(feed.watch(start="earliest").take(2)) == ["plain", "spooled"]

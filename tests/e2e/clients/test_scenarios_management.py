@@ -46,7 +46,7 @@ def test_one_thing_changes_at_a_time(manage, broker, feed):
 
 def test_a_viewer_for_a_while(manage, connect, broker, feed):
     feed.publish("the previous owner's")
-    stored_ms = feed.watch(**{"from": "earliest"}).next().stored_microseconds // 1000
+    stored_ms = feed.watch(start="earliest").next().stored_microseconds // 1000
     wait_until(lambda: time.time() * 1000 > stored_ms + 2, "the next millisecond")
     grant = {**broadcast_grant(feed.filter), "narrowable": True, "notBefore": stored_ms + 1}
     name, expires_at = unique("viewer"), stored_ms + 3_600_000
@@ -88,7 +88,7 @@ def test_a_principal_is_erased_with_its_own_topics(manage, broker, feed):
     erasure = manage("erasePrincipal", clientId=device.client_id)
     assert own in erasure["erasedTopics"] and erasure["sharedTopics"] == [shared]
     assert manage("eraseStatus")["erasureId"] == erasure["erasureId"]
-    assert payloads(feed.watch(**{"from": "earliest"}).take(1)) == ["common"]
+    assert payloads(feed.watch(start="earliest").take(1)) == ["common"]
     assert manage("erasePrincipal", clientId=device.client_id) is None
 
 
