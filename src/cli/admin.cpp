@@ -218,8 +218,8 @@ void Admin::audit(const Listing& listing) {
 void Admin::trace(Listing listing, const std::string& topic, uint64_t sequence) {
   listing.filters = {{"topic", topic}, {"sequence", sequence}};
   const json::Object result = fetch("trace", listing);
-  std::string summary =
-      concat(topic, " #", sequence, result.boolean("retained") ? " is retained" : " is no longer retained");
+  std::string summary = concat(topic, " #", sequence,
+                               result.boolean("retained") ? " is in the log" : " is no longer in the log");
   if (const auto offset = result.optional_integer("offset")) summary += concat(", offset ", *offset);
   if (const auto stored = result.optional_integer("storedAt"))
     summary += ", stored " + console::format_time(*stored);

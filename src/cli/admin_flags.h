@@ -30,7 +30,7 @@ class AdminCommands {
 
   void add_provision(CLI::App& admin) {
     CLI::App* command =
-        add_command(admin, "provision", "Create a principal, or replace its password and permissions",
+        add_command(admin, "provision", "Create a principal, or replace all of one",
                     [this](Admin& session) { provision(session.broker(), provision_, as_json_); });
     command->add_option("client-id", provision_.principal.client_id, "The principal")->required();
     add_principal_flags(*command, provision_.principal);

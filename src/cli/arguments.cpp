@@ -10,13 +10,12 @@
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "common/console/console.h"
 
 namespace pssp::cli {
 namespace {
 
 constexpr std::string_view kTimeForms =
-    "time:UNIX_MILLISECONDS, a UTC time such as 2024-05-01T12:00:00Z or a length such as 1h";
+    "time:UNIX_MILLISECONDS, a time with its zone such as 2024-05-01T12:00:00Z, or a length such as 1h";
 
 std::optional<uint64_t> number_after(std::string_view prefix, std::string_view text) {
   if (!text.starts_with(prefix)) return std::nullopt;
@@ -24,17 +23,34 @@ std::optional<uint64_t> number_after(std::string_view prefix, std::string_view t
   return number <= json::kMaxInteger ? number : std::nullopt;
 }
 
-std::optional<uint64_t> parse_utc_time(const std::string& text) {
-  std::tm parts{};
-  if (strptime(text.c_str(), "%Y-%m-%dT%H:%M:%SZ", &parts) == nullptr) return std::nullopt;
-  const uint64_t unix_ms = static_cast<uint64_t>(std::max<time_t>(timegm(&parts), 0)) * 1000;
+// Takes a fraction of a second from the start of `text`, if there is one.
+uint64_t take_milliseconds(const char*& text) {
+  uint64_t milliseconds = 0;
+  if (*text != '.') return milliseconds;
+  for (uint64_t worth = 100; *++text >= '0' && *text <= '9'; worth /= 10)
+    milliseconds += worth * static_cast<uint64_t>(*text - '0');
+  return milliseconds;
+}
+
+// As in RFC 3339. The zone is required, since a file may come from a machine in another one.
+std::optional<uint64_t> parse_calendar_time(const std::string& text) {
+  std::tm written{};
+  const char* rest = strptime(text.c_str(), "%Y-%m-%d", &written);
+  if (rest == nullptr || (*rest != 'T' && *rest != ' ')) return std::nullopt;
+  rest = strptime(rest + 1, "%H:%M:%S", &written);
+  if (rest == nullptr) return std::nullopt;
+  const uint64_t milliseconds = take_milliseconds(rest);
+  if (strptime(rest, "%z", &written) != text.c_str() + text.size()) return std::nullopt;
+  std::tm normalised = written;
+  const time_t seconds = timegm(&normalised) - written.tm_gmtoff;
   // timegm() would turn 30 February into a day of March.
-  return console::format_time(unix_ms) == text ? std::optional(unix_ms) : std::nullopt;
+  if (seconds < 0 || normalised.tm_mday != written.tm_mday) return std::nullopt;
+  return static_cast<uint64_t>(seconds) * 1000 + milliseconds;
 }
 
 std::optional<uint64_t> read_time(const std::string& text, Tense tense) {
   if (const auto time = number_after("time:", text)) return time;
-  if (const auto time = parse_utc_time(text)) return time;
+  if (const auto time = parse_calendar_time(text)) return time;
   const auto length = text == "now" ? std::chrono::microseconds(0) : parse_duration(text);
   if (!length) return std::nullopt;
   const uint64_t now = unix_milliseconds();

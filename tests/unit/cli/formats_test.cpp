@@ -24,6 +24,20 @@ TEST_CASE("positions") {
   }
 }
 
+TEST_CASE("a time may be in any zone, but must name it") {
+  for (const char* noon :
+       {"2024-05-01 12:00:00Z", "2024-05-01T12:00:00+00:00", "2024-05-01T17:30:00+05:30",
+        "2024-05-01 08:00:00 -0400", "2024-05-02 00:00:00+12", "2024-05-01T12:00:00.000Z"}) {
+    CHECK(parse_time(noon, Tense::past) == 1714564800000);
+  }
+  CHECK(parse_time("2024-05-01T12:00:00.25Z", Tense::past) == 1714564800250);
+  CHECK(parse_time("2024-05-01T12:00:00.123999Z", Tense::past) == 1714564800123);
+  for (const char* bad : {"2024-05-01", "2024-05-01 12:00:00", "01/05/2024 12:00:00Z", "24-05-01T12:00:00Z",
+                          "2024-05-01T12:00:00Zulu", "2024-05-01T24:00:00Z", "2024-05-01T12:00:00+5"}) {
+    CHECK_THROWS_WITH(parse_time(bad, Tense::past), doctest::Contains("with its zone"));
+  }
+}
+
 TEST_CASE("a length of time counts from the present") {
   const uint64_t before = unix_milliseconds();
   const uint64_t hour_ago = parse_position("1h").value;
