@@ -274,6 +274,7 @@ void Directory::erase(store::Transaction& transaction, const auth::Principal& pr
 uint64_t Directory::erase_own_messages(store::Transaction& transaction, const std::string& client_id,
                                        std::vector<std::string> topics, std::string_view actor, Now now) {
   topics.push_back("$presence/" + client_id);
+  transaction.after_commit([this, client_id] { sessions_.forget_presence(client_id); });
   return store_.erase(transaction, std::move(topics), std::nullopt, actor, now);
 }
 

@@ -34,8 +34,10 @@ std::unique_ptr<push::Notifier> Engine::make_notifier() {
 void Engine::start_serving() {
   store_.database.checkpoint();
   store_.database.preallocate();
-  presence_.report_all_offline(store_.database);
+  presence_.report_all_offline(store_, values_);
   mqtt_.load();
+  // On a full disk nothing is stored before a later round has done this.
+  std::ignore = values_.save_all();
   // The first tail is made now, so that the first publish does not wait for it.
   keep_up_files();
   store_.wait_until_idle();
@@ -70,10 +72,11 @@ void Engine::turn(Now now) {
 
   take_input(commands);
   ingest_.commit();
+  mqtt_saver_.step(now, mqtt_saving);
   store_.committer.advance();
   deliver(deliveries);
   outbox_.flush();
-  mqtt_saver_.step(now, mqtt_saving);
+  mqtt_saver_.step(now, mqtt_saving);  // For the packet IDs that delivering has given.
 
   take_requests(requests);
   upkeep_.save_cursors(now, saving);
@@ -135,14 +138,14 @@ void Engine::take_input(store::Budget& budget) {
   exchange_.run_timers(now_, for_timers);
 }
 
-// The cursors come last, since a walk that ends lets its cursor send.
+// A walk that ends lets its cursor send, and a relayed message may have waited for one that a cursor has.
 void Engine::deliver(store::Budget& budget) {
   store::Budget for_walks = budget.part(4);
   walks_.advance(now_, for_walks);
   store::Budget for_relay = budget.part(2);
-  relay_.advance(now_, for_relay);
-  store::Budget for_cursors = budget.part(1);
+  store::Budget for_cursors = budget.part(relay_.has_work() ? 2 : 1);
   dispatcher_.dispatch(now_, for_cursors);
+  relay_.advance(now_, for_relay);
 }
 
 void Engine::take_requests(store::Budget& budget) {

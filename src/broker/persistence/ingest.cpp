@@ -322,7 +322,7 @@ void Ingest::put_off_own_messages() {
   own_messages_due_ = now_.steady + kOwnMessagesRetry;
   letters_.try_again_at(own_messages_due_);
   presence_.on_failed();
-  wills_.on_failed();
+  wills_.on_failed(now_);
 }
 
 void Ingest::add_marks(store::Append& append, const Commit& commit) {

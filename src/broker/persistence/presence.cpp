@@ -14,12 +14,28 @@ constexpr size_t kMaxChangeBytes = 512;
 // clients.
 constexpr size_t kMaxWaitingChanges = 65'536;
 
+std::string topic_for(std::string_view client_id) {
+  return concat("$presence/", client_id);
+}
+
 }  // namespace
 
-void Presence::report_all_offline(store::Database& database) {
-  for (store::Query query = database.query("SELECT client_id FROM online"); query.next();) {
-    waiting_.push_back({query.text(0), false, "broker_restarted"});
+void Presence::report_all_offline(store::Store& store, const retained::Values& values) {
+  std::vector<std::string> erased;
+  for (store::Query query = store.database.query("SELECT client_id FROM online"); query.next();) {
+    std::string client_id = query.text(0);
+    if (values.entries().contains(topic_for(client_id)) || store.principals.find(client_id)) {
+      waiting_.push_back({std::move(client_id), false, "broker_restarted"});
+    } else {
+      erased.push_back(std::move(client_id));
+    }
   }
+  if (erased.empty()) return;
+  // On a full disk the rows wait for the next start.
+  std::ignore = store.committer.commit([&](store::Transaction&) {
+    for (const std::string& client_id : erased)
+      store::file_note(store.database, store::PresenceNote{client_id, false});
+  });
 }
 
 void Presence::report_online(const std::string& client_id) {
@@ -28,6 +44,18 @@ void Presence::report_online(const std::string& client_id) {
 
 void Presence::report_offline(const std::string& client_id, std::string_view reason) {
   if (online_.erase(client_id) > 0) report({client_id, false, reason});
+}
+
+void Presence::forget(const std::string& client_id) {
+  online_.erase(client_id);
+  excess_.erase(client_id);
+  waiting_.remove_if([&](const Change& change) { return change.client_id == client_id; });
+  for (Change& change : being_stored_) change.is_erased = change.is_erased || change.client_id == client_id;
+}
+
+void Presence::on_failed() {
+  being_stored_.remove_if([](const Change& change) { return change.is_erased; });
+  waiting_.splice(waiting_.begin(), being_stored_);
 }
 
 void Presence::report(Change change) {
@@ -47,11 +75,11 @@ size_t Presence::bytes() const {
 void Presence::add_to(store::Append& append) {
   ByteBuffer content;
   while (!waiting_.empty() && being_stored_.size() < kChangesPerCommit) {
-    const auto& [client_id, is_online, reason] = waiting_.front();
+    const auto& [client_id, is_online, reason, is_erased] = waiting_.front();
     if (const auto excess = excess_.find(client_id);
         excess != excess_.end() && excess->second == waiting_.begin())
       excess_.erase(excess);
-    const std::string topic = concat("$presence/", client_id);
+    const std::string topic = topic_for(client_id);
     content.clear();
     wire::append_content(
         content, topic, {},

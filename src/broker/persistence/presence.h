@@ -6,7 +6,7 @@
 #include <list>
 #include <string>
 
-#include "broker/persistence/store/append.h"
+#include "broker/persistence/retained/values.h"
 
 namespace pssp::persistence {
 
@@ -14,12 +14,14 @@ namespace pssp::persistence {
 // after a crash exactly those whose last word was "online" are reported offline.
 class Presence {
  public:
-  // At the start, for those who were online when the broker last ran.
-  void report_all_offline(store::Database& database);
+  // At the start, for those who were online when the broker last ran and have not been erased.
+  void report_all_offline(store::Store& store, const retained::Values& values);
 
   void report_online(const std::string& client_id);
   // Does nothing for a client that was not reported online. `reason` is static text.
   void report_offline(const std::string& client_id, std::string_view reason);
+  // The client's presence has been erased with its principal, so nothing more is said of it.
+  void forget(const std::string& client_id);
 
   // ---- A commit takes a bounded number of the changes that wait. Only one such commit is in flight.
 
@@ -28,13 +30,14 @@ class Presence {
   size_t bytes() const;
   void add_to(store::Append& append);
   void on_stored() { being_stored_.clear(); }
-  void on_failed() { waiting_.splice(waiting_.begin(), being_stored_); }
+  void on_failed();
 
  private:
   struct Change {
     std::string client_id;
     bool is_online;
     std::string_view reason;
+    bool is_erased = false;
   };
 
   void report(Change change);

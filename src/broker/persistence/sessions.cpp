@@ -43,12 +43,13 @@ messages::ControlReply Sessions::admit(const messages::Admit& request, Now now) 
                   concat(current->client_id, " has reached limits.connections_per_principal (", limit, ')'));
   }
 
+  const uint64_t credentials = credentials_of(*current);
   std::string().swap(current->password_hash);  // A session has no use for it, and may last for months.
   session->recipient = {request.session, request.core};
   session->principal = std::make_shared<const auth::Principal>(std::move(*current));
   messages::Admitted admitted{request.session, session->principal};
   if (replaced != nullptr) admitted.replaced = replace(*replaced, now);
-  if (request.mqtt) session->mqtt = mqtt_.admit(*session, *request.mqtt);
+  if (request.mqtt) session->mqtt = mqtt_.admit(*session, credentials, *request.mqtt);
   if (session->producer) {
     store_.marks.connect(*session->producer);
     by_producer_.emplace(session->producer->packed(), session.get());
@@ -121,9 +122,6 @@ messages::Cut Sessions::cut_all(const std::string& client_id, wire::Error error,
   if (found == by_client_id_.end()) return order;
   for (const auto& [id, session] : found->second.sessions) {
     cut(*session, now);
-    // A will outlives a change of permissions, which are checked again when it is published.
-    if (session->mqtt && order.error.code != wire::code::kPermissionsChanged)
-      mqtt_.discard_will(*session->mqtt);
     order.sessions.push_back(id);
   }
   return order;

@@ -60,6 +60,7 @@ class Sessions {
   messages::Regrant regrant(auth::Principal principal);
   // The principal has been deleted, and its MQTT sessions go with it.
   void forget_principal(int64_t principal) { mqtt_.forget_principal(principal); }
+  void forget_presence(const std::string& client_id) { presence_.forget(client_id); }
 
   // Both may release the session, which destroys it.
   void end(Session& session, const messages::SessionEnded& ending, Now now);

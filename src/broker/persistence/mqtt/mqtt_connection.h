@@ -48,6 +48,7 @@ class MqttConnection final : public retained::Courier, public std::enable_shared
   bool has_begun = false;
   bool is_ended_by_stop = false;
   std::unique_ptr<messages::Will> will;  // Until it begins.
+  uint64_t credentials = 0;              // Those that it logged in with: see credentials_of().
 
   // Runs action(*this) once the session as it is now is durable, unless the connection has ended by then.
   template <typename Action>

@@ -20,6 +20,7 @@ void MqttSaver::load(const std::function<MqttSession&(int64_t, std::string)>& ta
   last_row_ = tables_.last_session_id();
   last_will_id_ = tables_.last_will_id();
   erased_rows_ = tables_.for_each_session(
+      store_.log.sequence_floor(),
       [&](int64_t principal, std::string client_identifier, MqttSession::State state) {
         MqttSession& session = take(principal, std::move(client_identifier));
         session.state = std::move(state);
@@ -86,9 +87,9 @@ bool MqttSaver::save_some(store::Budget& budget) {
     part.spend(1);
     const auto found = by_row_.find(row);
     if (found == by_row_.end()) return;
-    const MqttSession::State& state = found->second->state;
-    const bool has_news = state.is_unsaved || (state.must_save_sent && state.sent.needs_saving());
-    if (!has_news || !taken.insert(row).second) return;
+    MqttSession::State& state = found->second->state;
+    state.must_save_sent = state.must_save_sent && state.sent.needs_saving();
+    if (!(state.is_unsaved || state.must_save_sent) || !taken.insert(row).second) return;
     sessions.push_back(found->second);
     part.spend(cost_of_saving(state));
   };

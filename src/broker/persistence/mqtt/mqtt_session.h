@@ -32,7 +32,7 @@ struct MqttSession {
   struct State {
     int64_t row = 0;  // 0 unless it is lasting. A row's ID is never reused.
     uint32_t expiry_seconds = 0;
-    uint64_t ended_unix_ms = 0;                             // 0 while it has a connection.
+    uint64_t ended_unix_ms = 0;  // 0 while it has a connection, or the broker stops.
     absl::btree_map<uint32_t, Subscription> subscriptions;  // By the ID that the last connection gave each.
     SentIds sent;
     // The packet IDs of the client's QoS 2 publishes that it has not released, each with its message's

@@ -80,10 +80,11 @@ std::optional<wire::Error> MqttSessions::check(const auth::Principal& principal,
   return std::nullopt;
 }
 
-std::shared_ptr<MqttConnection> MqttSessions::admit(delivery::Session& link,
+std::shared_ptr<MqttConnection> MqttSessions::admit(delivery::Session& link, uint64_t credentials,
                                                     const messages::MqttAdmit& request) {
   MqttSession& session = find_or_add(link.principal->id, request.terms.client_identifier);
   auto connection = std::make_shared<MqttConnection>(parts_, link, session, request);
+  connection->credentials = credentials;
   link.courier = connection.get();
   session.connections.push_back(connection.get());
   if (request.terms.session_expiry_seconds > 0) set_counted(session, true);
@@ -120,21 +121,18 @@ void MqttSessions::apply(MqttConnection& connection, const messages::MqttDisconn
   }
 }
 
-void MqttSessions::discard_will(MqttConnection& connection) {
-  if (connection.has_begun) wills_.cancel(connection.session);
-}
-
 void MqttSessions::release(MqttConnection& connection) {
   MqttSession& session = connection.session;
   std::erase(session.connections, &connection);
   review_soon(session);
   if (!connection.has_begun) return;
   session.state.sent.on_connection_ended();
-  session.state.ended_unix_ms = now_.unix_ms();
   session.state.is_unsaved = true;
   parts_.saver.save_soon(session);
   // Nobody is left to hear a will while the broker stops, so it stays on disk for the next start.
+  // The session's expiry runs from then too, since its client cannot return any earlier.
   if (connection.is_ended_by_stop) return session.review.cancel();
+  session.state.ended_unix_ms = now_.unix_ms();
   wills_.start_delay(session, now_);
 }
 
@@ -142,7 +140,7 @@ void MqttSessions::forget_principal(int64_t principal) {
   for (auto entry = by_key_.lower_bound({principal, {}});
        entry != by_key_.end() && entry->first.first == principal; ++entry) {
     MqttSession& session = *entry->second;
-    wills_.cancel(session);
+    wills_.revoke(session);
     parts_.saver.erase(session);
     review_soon(session);
   }
@@ -194,7 +192,8 @@ void MqttSessions::begin(MqttConnection& connection, store::Budget& budget) {
   set_counted(session, session.is_lasting());
 
   wills_.cancel(session);
-  if (connection.will) wills_.add(session, connection.terms.origin, std::move(*connection.will));
+  if (connection.will)
+    wills_.add(session, connection.terms.origin, connection.credentials, std::move(*connection.will));
   budget.spend(session.is_lasting() || connection.will ? store::cost::kSqlWrite : store::cost::kCursorVisit);
   connection.will.reset();
   subscriber_.resume(connection, is_session_present, now_, budget);
@@ -211,6 +210,7 @@ void MqttSessions::end_state(MqttSession& session, store::Budget& budget) {
 // For a session that no connection has.
 Instant MqttSessions::expiry_of(const MqttSession& session) const {
   if (!session.is_lasting()) return {};
+  if (session.state.ended_unix_ms == 0) return kNever;  // The broker is stopping.
   const std::chrono::milliseconds away(now_.unix_ms() -
                                        std::min(now_.unix_ms(), session.state.ended_unix_ms));
   return now_.steady + (std::chrono::seconds(session.state.expiry_seconds) - away);

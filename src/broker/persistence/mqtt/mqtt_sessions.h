@@ -25,7 +25,8 @@ class MqttSessions {
   // The connection that a new one would take over, or null.
   const MqttConnection* find_newest(int64_t principal, std::string_view client_identifier) const;
   std::optional<wire::Error> check(const auth::Principal& principal, const messages::MqttAdmit& request);
-  std::shared_ptr<MqttConnection> admit(delivery::Session& link, const messages::MqttAdmit& request);
+  std::shared_ptr<MqttConnection> admit(delivery::Session& link, uint64_t credentials,
+                                        const messages::MqttAdmit& request);
 
   void apply(MqttConnection& connection, const messages::MqttBegin& command, store::Budget& budget);
   void apply(MqttConnection& connection, const messages::MqttSubscribe& command, store::Budget& budget);
@@ -33,8 +34,6 @@ class MqttSessions {
   void apply(MqttConnection& connection, const messages::MqttAnswer& command, store::Budget& budget);
   void apply(MqttConnection& connection, const messages::MqttDisconnect& command, store::Budget& budget);
 
-  // Its principal has been revoked.
-  void discard_will(MqttConnection& connection);
   // When all its publishes have been answered, so that its will follows them.
   void release(MqttConnection& connection);
 

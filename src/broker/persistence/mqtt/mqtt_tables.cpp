@@ -10,8 +10,8 @@
 // noLocal
 //                ‖ u8 retainAsPublished ‖ u8 retainHandling ‖ varint identifier), where the filter ends the
 //                text
-// will           u16 n ‖ clientIdentifier[n] ‖ u64 origin ‖ u8 hasHeaders ‖ u8 qos ‖ u8 retain
-//                ‖ varint expirySeconds ‖ varint delaySeconds ‖ content
+// will           u16 n ‖ clientIdentifier[n] ‖ u64 origin ‖ u64 credentials ‖ u8 hasHeaders ‖ u8 qos
+//                ‖ u8 retain ‖ varint expirySeconds ‖ varint delaySeconds ‖ content
 namespace pssp::persistence {
 namespace {
 
@@ -84,10 +84,14 @@ void read_state(ByteReader reader, MqttSession::State& state) {
 
 }  // namespace
 
-std::vector<int64_t> MqttTables::for_each_session(const SessionVisitor& visit) {
+uint64_t credentials_of(const auth::Principal& principal) {
+  return store::checksum(principal.password_hash, 0);
+}
+
+std::vector<int64_t> MqttTables::for_each_session(store::Offset restored_at, const SessionVisitor& visit) {
   std::vector<int64_t> damaged;
   for (store::Query query =
-           database_.query("SELECT id, principal, client_identifier, state, data "
+           database_.query("SELECT id, principal, client_identifier, state, data, received_before "
                            "FROM mqtt_sessions LEFT JOIN mqtt_subscriptions ON session = id");
        query.next();) {
     const uint64_t id = query.integer(0);
@@ -104,6 +108,7 @@ std::vector<int64_t> MqttTables::for_each_session(const SessionVisitor& visit) {
          noted.next();) {
       state.received.emplace(noted.integer(0), 0);
     }
+    if (query.integer(5) < restored_at) state.received.clear();
     visit(static_cast<int64_t>(query.integer(1)), query.text(2), std::move(state));
   }
   return damaged;
@@ -121,6 +126,7 @@ std::vector<int64_t> MqttTables::for_each_will(const std::function<void(SavedWil
     ByteReader reader(*body);
     will.client_identifier = reader.take_sized<uint16_t>();
     will.origin = reader.read<uint64_t>();
+    will.credentials = reader.read<uint64_t>();
     will.message.has_headers = reader.read<uint8_t>() != 0;
     will.message.qos = reader.read<uint8_t>();
     will.message.retain = reader.read<uint8_t>() != 0;
@@ -168,6 +174,7 @@ size_t MqttTables::write(const SavedWill& will) {
   store::begin_blob(blob);
   blob.append_sized<uint16_t>(will.client_identifier);
   blob.append_be(will.origin);
+  blob.append_be(will.credentials);
   blob.append_be(static_cast<uint8_t>(will.message.has_headers));
   blob.append_be(will.message.qos);
   blob.append_be(static_cast<uint8_t>(will.message.retain));

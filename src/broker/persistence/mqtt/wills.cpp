@@ -23,9 +23,9 @@ store::Record message_of(const SavedWill& will, uint64_t unix_us) {
           .traits = {.retain = message.retain, .is_qos2 = message.qos == 2, .origin = will.origin}};
 }
 
-void Wills::add(MqttSession& session, uint64_t origin, messages::Will message) {
-  restore(session,
-          {saver_.next_will_id(), session.principal, session.client_identifier, origin, std::move(message)});
+void Wills::add(MqttSession& session, uint64_t origin, uint64_t credentials, messages::Will message) {
+  restore(session, {saver_.next_will_id(), session.principal, session.client_identifier, origin, credentials,
+                    std::move(message)});
   saver_.add_will(by_id_.at(session.will).will);
 }
 
@@ -55,6 +55,11 @@ void Wills::cancel(MqttSession& session) {
   remove(*entry);
 }
 
+void Wills::revoke(MqttSession& session) {
+  cancel(session);
+  if (const auto found = by_id_.find(session.will); found != by_id_.end()) found->second.principal.reset();
+}
+
 bool Wills::is_due(const MqttSession& session, Now now) const {
   const auto found = by_id_.find(session.will);
   return found != by_id_.end() &&
@@ -76,24 +81,23 @@ void Wills::publish(Entry& entry, Now now) {
   const std::string_view topic = wire::topic_of(message.content);
   std::optional<auth::Principal> principal = store_.principals.find(entry.will.principal);
   size_t likely_filter = 0;
-  const auto drop = [this, &entry] {
-    saver_.erase_will(entry.will.id);
-    spend(entry);
-  };
-  if (!principal || principal->has_expired(now.unix_ms()) || !principal->may_publish(topic, likely_filter))
-    return drop();
+  if (!principal || credentials_of(*principal) != entry.will.credentials ||
+      principal->has_expired(now.unix_ms()) || !principal->may_publish(topic, likely_filter))
+    return drop(entry);
 
   entry.is_on_its_way = true;
   if (message.qos > 0) {
     entry.principal = std::make_unique<auth::Principal>(std::move(*principal));
-    return due_.push_back(&entry);
+    // Its row has to be durable before its note, or after a crash the note could spend another with its ID.
+    return saver_.save_then(entry.session, [this, &entry] { due_.push_back(&entry); });
   }
   const store::Record record = message_of(entry.will, now.unix_us);
-  if (relay_.publish(std::make_shared<const retained::Value>(record), now, drop)) return;
+  if (relay_.publish(std::make_shared<const retained::Value>(record), now, [this, &entry] { drop(entry); }))
+    return;
   warnings_.write(now.steady, log::Level::warning,
                   "a will is dropped, since retention.retained_max_bytes is reached",
                   {{"clientId", principal->client_id}, {"topic", topic}});
-  drop();
+  drop(entry);
 }
 
 size_t Wills::commit_count() const {
@@ -114,13 +118,12 @@ size_t Wills::bytes() const {
 void Wills::add_to_commit(const std::function<bool(const Due&)>& add) {
   for (size_t left = is_ready() ? commit_count() : 0; left > 0; --left) {
     Entry& entry = *due_[being_stored_];
-    if (add({entry.will, *entry.principal})) {
+    if (entry.principal && add({entry.will, *entry.principal})) {
       ++being_stored_;
       continue;
     }
     due_.erase(due_.begin() + static_cast<std::ptrdiff_t>(being_stored_));
-    saver_.erase_will(entry.will.id);
-    spend(entry);
+    drop(entry);
   }
 }
 
@@ -131,6 +134,25 @@ void Wills::on_stored() {
     saver_.forget_will(entry.will.id);
     spend(entry);
   }
+}
+
+void Wills::on_failed(Now now) {
+  being_stored_ = 0;
+  for (Entry* entry : std::exchange(due_, {})) {
+    if (entry->session.connections.empty()) {
+      due_.push_back(entry);
+      continue;
+    }
+    warnings_.write(now.steady, log::Level::warning,
+                    "a will is dropped, since storage is full and its client has returned",
+                    {{"topic", wire::topic_of(entry->will.message.content)}});
+    drop(*entry);
+  }
+}
+
+void Wills::drop(Entry& entry) {
+  saver_.erase_will(entry.will.id);
+  spend(entry);
 }
 
 void Wills::spend(Entry& entry) {

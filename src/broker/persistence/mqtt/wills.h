@@ -29,7 +29,7 @@ class Wills {
       : store_(store), saver_(saver), relay_(relay), on_spent_(std::move(on_spent)) {}
 
   // The session has no will, and stays where it is in memory while it has one.
-  void add(MqttSession& session, uint64_t origin, messages::Will message);
+  void add(MqttSession& session, uint64_t origin, uint64_t credentials, messages::Will message);
   void restore(MqttSession& session, SavedWill will);
 
   // ---- These do nothing for a session without a will, or whose will is on its way already.
@@ -38,6 +38,9 @@ class Wills {
   void start_delay(MqttSession& session, Now now);
   void publish_now(MqttSession& session, Now now);
   void cancel(MqttSession& session);
+
+  // As cancel(), but it also stops a will that waits for a commit.
+  void revoke(MqttSession& session);
 
   void step(Now now, store::Budget& budget);
   Instant next_deadline() const { return delays_.next_deadline(); }
@@ -51,7 +54,8 @@ class Wills {
   // `add` stores the will's message with its WillNote, or returns false if a limit forbids that.
   void add_to_commit(const std::function<bool(const Due&)>& add);
   void on_stored();
-  void on_failed() { being_stored_ = 0; }
+  // Storage is full. The wills wait for room, but for those whose clients have returned and wait for them.
+  void on_failed(Now now);
 
  private:
   struct Entry {
@@ -61,7 +65,7 @@ class Wills {
     SavedWill will;
     MqttSession& session;
     io::Timer<Entry*> delay;
-    std::unique_ptr<auth::Principal> principal;  // Set while it is in due_.
+    std::unique_ptr<auth::Principal> principal;  // Set while it waits for a commit, unless it is revoked.
     bool is_on_its_way = false;
   };
 
@@ -69,7 +73,8 @@ class Wills {
   Entry* find_waiting(const MqttSession& session);
   size_t commit_count() const;
   void publish(Entry& entry, Now now);
-  // Both destroy the entry.
+  // These destroy the entry.
+  void drop(Entry& entry);
   void spend(Entry& entry);
   void remove(Entry& entry);
 

@@ -7,7 +7,7 @@ namespace pssp::retained {
 
 bool Relay::publish(ValuePtr message, Now now, std::function<void()> done) {
   std::optional<Values::Serial> serial;
-  if (message->record().traits.retain) {
+  if (message->record().traits.retain && !values_.is_erased(*message)) {
     if (!values_.has_room_for(values_.growth_by(message->record()))) return false;
     values_.set(message, now);
     serial = values_.last_serial();
@@ -29,7 +29,7 @@ void Relay::advance(Now now, store::Budget& budget) {
     waiting_.pop_front();
     const store::Record& record = waiting.message->record();
     budget.spend(store::cost::kCursorVisit);
-    if (!record.posting().has_expired(now.unix_ms())) {
+    if (!record.posting().has_expired(now.unix_ms()) && !values_.is_erased(*waiting.message)) {
       cursors_.match(waiting.message->topic(), [&](const delivery::CursorSet::Sharers& sharers) {
         for (const auto& [id, cursor] : sharers) {
           budget.spend(store::cost::kDelivery, cursor->members().empty() ? 0 : std::ssize(record.content));

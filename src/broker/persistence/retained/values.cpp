@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/base/text.h"
 #include "common/wire/topic.h"
 
 namespace pssp::retained {
@@ -35,7 +36,8 @@ Values::Values(store::Store& store, const delivery::Settings& settings, Now now)
 void Values::replay(Now now) {
   store::Log& log = store_.log;
   const std::optional<store::Offset> recorded = table_.saved_before();
-  // A log from before there were values has none to replay. Its first round records where they begin.
+  // A log from before there were values has none to replay. The first round, which precedes serving, records
+  // where they begin.
   if (!recorded || *recorded > log.end()) return;
   saved_before_ = *recorded;
   std::vector<store::Offset> offsets;
@@ -70,6 +72,28 @@ Values::Entries::const_iterator Values::seek(std::string_view filter, std::strin
   return found != entries_.end() && found->first.starts_with(prefix) ? found : entries_.end();
 }
 
+std::string Values::next_after(std::string_view filter, std::string_view topic) {
+  // `head` is the levels of the topic that have matched so far, each with its slash.
+  for (size_t head_bytes = 0; !filter.empty();) {
+    const std::string_view wanted = filter.substr(0, filter.find('/'));
+    const std::string_view head = topic.substr(0, head_bytes);
+    const std::string_view rest = topic.substr(head_bytes);
+    const std::string_view level = rest.substr(0, rest.find('/'));
+    if (wanted == "#") break;
+    if (wanted != "+" && wanted != level) {
+      if (rest < wanted) return concat(head, wanted);
+      if (rest < concat(wanted, '/')) return concat(head, wanted, '/');
+      return concat(head, '\xFF');  // No UTF-8 text has this byte.
+    }
+    if (level.size() == rest.size()) break;
+    // The topic has more levels than the filter, as have all that begin like it.
+    if (wanted.size() == filter.size()) return concat(head, level, "/\xFF");
+    head_bytes += level.size() + 1;
+    filter.remove_prefix(wanted.size() + 1);
+  }
+  return concat(topic, '\0');
+}
+
 uint64_t Values::growth_by(const store::Record& record) const {
   if (payload_bytes_of(record) == 0) return 0;
   const auto found = entries_.find(wire::topic_of(record.content));
@@ -80,6 +104,12 @@ uint64_t Values::growth_by(const store::Record& record) const {
 // An erasure also covers the commits that were in flight.
 void Values::set_from_log(const store::Record& record, Now now) {
   if (!store_.lifetimes.is_erased(record)) set(std::make_shared<const Value>(record), now);
+}
+
+bool Values::is_erased(const Value& message) const {
+  store::ErasureSet& pending = store_.erasures.pending();
+  return !pending.empty() &&
+         pending.find_by_time(message.topic(), message.record().stored_unix_us) != nullptr;
 }
 
 void Values::set(ValuePtr value, Now now) {
@@ -132,7 +162,8 @@ void Values::uncount(const Entries::value_type& entry) {
 void Values::erase(store::Transaction& transaction, const store::Erasure& erasure) {
   std::vector<std::string> topics;
   for (const std::string& filter : erasure.filters) {
-    for (auto entry = seek(filter, {}); entry != entries_.end(); entry = seek(filter, entry->first + '\0')) {
+    for (auto entry = seek(filter, {}); entry != entries_.end();
+         entry = seek(filter, next_after(filter, entry->first))) {
       const bool is_old_enough = entry->second.value->record().stored_unix_us < erasure.before_unix_us;
       if (is_old_enough && wire::matches(filter, entry->first)) topics.push_back(entry->first);
     }
@@ -194,7 +225,7 @@ bool Values::is_round_due(Now now) const {
 
 Instant Values::next_deadline(Now now) const {
   Instant deadline = kNever;
-  if (is_disk_full_ || !changed_.empty()) deadline = next_round_;
+  if (is_disk_full_ || !changed_.empty() || first_change_.at != kNever) deadline = next_round_;
   if (!is_disk_full_ && (round_ || is_round_due(now))) return {};
   if (by_expiry_.empty()) return deadline;
   const uint64_t left_ms = by_expiry_.begin()->first - std::min(by_expiry_.begin()->first, now.unix_ms());

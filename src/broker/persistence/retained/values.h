@@ -50,6 +50,10 @@ class Values {
   // The first entry whose topic `filter` may match, at or after `from`, which is empty at first.
   Entries::const_iterator seek(std::string_view filter, std::string_view from) const;
 
+  // Where to seek from after `topic`. It leaps over the topics that `filter` cannot match, so that a filter
+  // such as "+/7/state" costs a step for each first level, and not one for each value.
+  static std::string next_after(std::string_view filter, std::string_view topic);
+
   // How much bytes() would rise if this message became its topic's value.
   uint64_t growth_by(const store::Record& record) const;
   bool has_room_for(uint64_t growth) const {
@@ -63,6 +67,9 @@ class Values {
   void set(ValuePtr value, Now now);
   // For a message of the log that is marked as a value. They come in the order of their offsets.
   void set_from_log(const store::Record& record, Now now);
+
+  // Whether an erasure has come for a QoS 0 message while that waited its turn.
+  bool is_erased(const Value& message) const;
 
   // Drops expired values, and goes on saving.
   void step(Now now, store::Budget& budget);

@@ -45,7 +45,7 @@ Walk::Outcome Walk::advance(Now now, store::Budget& budget) {
       budget.spend(store::cost::kCursorVisit);
       const bool is_due = began_after(entry.serial) && wire::matches(filter_, topic);
       if (is_due && !offer(entry.value, now, budget)) return Outcome::out_of_room;
-      next_topic_.assign(topic).push_back('\0');
+      next_topic_ = Values::next_after(filter_, topic);
     } else {
       shared_.sender.send_end(subscription_);
       has_sent_end_ = true;
