@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <thread>
+#include <utility>
 
 #include "common/base/glob.h"
 #include "common/base/log.h"
@@ -19,15 +20,20 @@ constexpr config::Seconds kLongestBackupRetry = std::chrono::minutes(10);
 // Only files with this name are ever pruned. Sorting the names sorts them by time.
 constexpr std::string_view kScheduledPrefix = "scheduled-";
 constexpr std::string_view kScheduledNames = "scheduled-pssp-*T*Z.db";
+constexpr std::string_view kScheduledDrafts = "scheduled-pssp-*T*Z.db.draft*";
 constexpr std::string_view kDefaultNames = "pssp-*T*Z.db";
 
 // Throws std::filesystem::filesystem_error.
-BackupSchedule::Shelf list_and_prune(const std::string& directory, const std::string& just_made,
+BackupSchedule::Shelf list_and_prune(const std::string& directory, const BackupSchedule::Chores& chores,
                                      size_t keep) {
+  const std::string& just_made = chores.just_made;
+  if (!chores.superseded.empty()) std::filesystem::remove(chores.superseded);
   BackupSchedule::Shelf shelf;
   std::vector<std::filesystem::path> older;
-  for (const std::filesystem::path path : std::filesystem::directory_iterator(directory)) {
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(directory)) {
+    const std::filesystem::path& path = entry.path();
     const std::string name = path.filename();
+    if (chores.removes_drafts && glob_matches(kScheduledDrafts, name)) std::filesystem::remove(path);
     const bool is_scheduled = glob_matches(kScheduledNames, name);
     struct stat file{};
     if ((!is_scheduled && !glob_matches(kDefaultNames, name)) || stat(path.c_str(), &file) != 0) continue;
@@ -47,11 +53,13 @@ BackupSchedule::Shelf list_and_prune(const std::string& directory, const std::st
 }  // namespace
 
 void BackupSchedule::step(const config::Config& config, Now now) {
-  if (config.storage.backup_directory.empty() || now.steady < next_step_) return;
+  // A running backup is watched in every turn, so that one which starts right after it cannot hide its end.
+  if (config.storage.backup_directory.empty() || (!is_running_ && now.steady < next_step_)) return;
   next_step_ = now.steady + kScheduleStep;
-  if (!has_visited_) visit_folder(config, "");
+  if (!has_visited_) visit_folder(config, {.removes_drafts = true});
   if (shelf_.valid()) take_shelf(now);
-  if (follow_backup(config, now) || shelf_.valid()) return;
+  follow_backup(config, now);
+  if (is_running_ || shelf_.valid()) return;
 
   const std::chrono::milliseconds interval = config.backups.interval;
   // A clock that was set back must not put the next one off.
@@ -60,13 +68,13 @@ void BackupSchedule::step(const config::Config& config, Now now) {
   if (is_due && now.steady >= next_attempt_) start(config, now);
 }
 
-void BackupSchedule::visit_folder(const config::Config& config, std::string just_made) {
+void BackupSchedule::visit_folder(const config::Config& config, Chores chores) {
   has_visited_ = true;
-  std::packaged_task<Shelf()> visit([directory = config.storage.backup_directory,
-                                     just_made = std::move(just_made), keep = config.backups.keep] {
+  std::packaged_task<Shelf()> visit([directory = config.storage.backup_directory, chores = std::move(chores),
+                                     keep = config.backups.keep] {
     pthread_setname_np(pthread_self(), "pssp-prune");
     try {
-      return list_and_prune(directory, just_made, keep);
+      return list_and_prune(directory, chores, keep);
     } catch (const std::filesystem::filesystem_error& error) {
       return error.code() == std::errc::no_such_file_or_directory ? Shelf() : Shelf{.error = error.what()};
     }
@@ -91,22 +99,27 @@ void BackupSchedule::take_shelf(Now now) {
     stats_.last_backup_unix_ms = std::min(shelf.any_unix_ms, now.unix_ms());
 }
 
-bool BackupSchedule::follow_backup(const config::Config& config, Now now) {
+void BackupSchedule::follow_backup(const config::Config& config, Now now) {
   const json::Object status = backup_.status();
   const std::string& state = status.string("state");
-  if (state == "running") finished_path_.clear();
-  if (state == "running" || state == "idle" || status.string("file") == finished_path_)
-    return state == "running";
+  is_running_ = state == "running";
+  if (is_running_) return finished_path_.clear();
+  if (state == "idle" || status.string("file") == finished_path_) return;
   finished_path_ = status.string("file");
 
-  // One that lacks messages is no reason to prune those that may still have them.
   const bool is_good = state == "done" && !status.boolean_or("incomplete", false);
   if (is_good) stats_.last_backup_unix_ms = now.unix_ms();
   stats_.backups_failed += is_good ? 0 : 1;
-  if (finished_path_ != own_path_) return false;
-  if (is_good) visit_folder(config, own_path_);
-  if (state == "failed") last_scheduled_unix_ms_ = 0;
-  return false;
+  if (finished_path_ != own_path_) return;
+  if (state == "failed") {
+    last_scheduled_unix_ms_ = 0;
+    return;
+  }
+  next_attempt_ = {};
+  // One that lacks messages is no reason to prune those that may still have them. It replaces the last of its
+  // kind, or damage would fill the disk with backups for as long as it lasts.
+  visit_folder(config, is_good ? Chores{.just_made = own_path_}
+                               : Chores{.superseded = std::exchange(incomplete_path_, own_path_)});
 }
 
 void BackupSchedule::start(const config::Config& config, Now now) {
@@ -117,6 +130,7 @@ void BackupSchedule::start(const config::Config& config, Now now) {
     ++stats_.backups_failed;
     return log::error("a scheduled backup could not start", {{"cause", refusal->message}});
   }
+  is_running_ = true;
   own_path_ = std::get<std::string>(path);
   last_scheduled_unix_ms_ = now.unix_ms();
 }

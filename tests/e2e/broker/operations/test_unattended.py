@@ -26,6 +26,7 @@ def test_scheduled_backups_repeat_and_prune_only_their_own(make_broker):
     broker, folder = with_backups(make_broker, interval_seconds="1s", keep=2)
     others = {leave_file(folder, name, 86_400) for name in ("pssp-20200101T000000.000Z.db", "scheduled-x")}
     oldest = leave_file(folder, "scheduled-pssp-20200101T000000.000Z.db", 86_400)
+    leave_file(folder, "scheduled-pssp-20200102T000000.000Z.db.draft", 60)  # A crash leaves this.
     began = int(time.time())
     broker.start()
     wait_until(lambda: not (folder / oldest).exists(), "the second backup to replace the oldest")
@@ -38,6 +39,23 @@ def test_scheduled_backups_repeat_and_prune_only_their_own(make_broker):
     broker.stop()
     assert others < set(os.listdir(folder))
     run("pssp-broker", "verify", "--file", max(folder.glob("scheduled-pssp-*.db")))
+
+
+def test_backups_that_lack_damaged_messages_replace_each_other_and_no_good_one(make_broker):
+    broker, folder = with_backups(make_broker)
+    good = leave_file(folder, "scheduled-pssp-20200101T000000.000Z.db", 86_400)
+    Feed(broker.start()).publish(b"a marker" + bytes(8192))
+    for path in (broker.folder / "pssp.db-log").iterdir():
+        if (place := path.read_bytes().find(b"a marker")) >= 0:
+            with path.open("r+b") as file:
+                file.seek(place)
+                file.write(b"damage")
+    broker.settings["backups"] = {"interval_seconds": 1, "keep": 1}
+    broker.reload()
+    first = wait_until(lambda: set(folder.glob("scheduled-*.db")) - {folder / good}, "a backup")
+    wait_until(lambda: not min(first).exists(), "the next to replace it")
+    assert (folder / good).exists()
+    wait_until(lambda: broker.metrics()["pssp_backups_failed_total"], "the metric")
 
 
 def test_a_restart_remembers_the_last_backup_and_makes_none_early(make_broker):
