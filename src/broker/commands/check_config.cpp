@@ -62,6 +62,14 @@ std::string describe_retention_rule(const config::RetentionRule& rule, const con
                 rule.keep_last ? ", and the last value" : "");
 }
 
+std::string describe_backups(const config::Config& config) {
+  if (config.storage.backup_directory.empty()) return "off";
+  const std::string folder = printable(config.storage.backup_directory);
+  if (config.backups.interval.count() == 0) return folder + ", only on request";
+  return concat(folder, ", every ", format_exact_duration(config.backups.interval), ", keeping ",
+                config.backups.keep);
+}
+
 // A running broker keeps its database to itself, and then makes this check at the reload.
 void remark_on_groups(const config::Config& config) {
   bool are_grants_known = true;
@@ -115,6 +123,7 @@ void check_config(const std::string& config_path) {
   for (const config::RetentionRule& rule : config.retention.rules)
     console::print("retention   " + describe_retention_rule(rule, config.retention));
   console::print("database    " + printable(config.storage.sqlite_path));
+  console::print("backups     " + describe_backups(config));
   console::print("threads     " + describe_threads(plan));
 }
 

@@ -31,15 +31,25 @@ static_private_key_file = "data.key"
 sqlite_path = @DATABASE@
 backup_directory = @BACKUPS@
 
+[backups]
+# interval_seconds = "1d"  # Without it, the broker backs up only when it is asked to.
+# keep = 7
+
 [runtime]
 # `pssp-broker doctor` prints this section to suit the machine.
 # cores = [2, 3]
 # io = "auto"
 
 [retention]
-# max_bytes = 10737418240
-# max_age_seconds = 604800
+# max_bytes = "10GiB"
+# max_age_seconds = "7d"
 # when_full = "evict"  # Or "refuse" new messages, instead of removing what a group is owed.
+
+# The first rule that matches a topic gives it an age of its own.
+# [[retention.rules]]
+# filter = "/api/devices/+/heartbeat"
+# max_age_seconds = "1h"
+# keep_last = true  # Each topic's last message stays, as its retained value.
 
 # A group without an entry has these defaults.
 # [[groups]]
@@ -66,17 +76,18 @@ static_private_key_file = "management.key"
 [[management.allowed_services]]
 service_id = "local-deployment"
 ed25519_public_key = "@SERVICE_KEY@"
-permissions = ["principal.provision", "principal.delete", "broker.inspect", "broker.operate"]
+permissions = ["principal.provision", "principal.delete", "message.erase", "broker.inspect", "broker.operate"]
 principal_kinds = ["device", "worker", "service"]
 client_id_patterns = ["*"]
 username_patterns = ["*"]
 allowed_delivery_modes = ["broadcast", "shared"]
 allowed_share_groups = ["audio-workers", "workers"]
+allow_narrowable_grants = true
 # A * stands for one concrete level. A + allows a filter that has + at that level.
 publish_topic_patterns = [
 @PATTERNS@]
 subscribe_topic_patterns = [
-@PATTERNS@  "$dead/*", "$presence/*", "$presence/+",
+@PATTERNS@  "$dead/*", "$presence/*", "$presence/+", "$gap",
 ]
 )";
 

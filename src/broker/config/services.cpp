@@ -110,6 +110,22 @@ void warn_of_empty_lists(const toml::Table& table, const Service& service,
   }
 }
 
+// A level such as {clientId} is a valid name, so it cannot be refused, but it was surely meant as {id}.
+void warn_of_placeholders(const toml::Table& table, std::vector<std::string>& warnings) {
+  const auto has_placeholder = [](const std::string& pattern) {
+    for (wire::Levels levels(pattern); !levels.done();) {
+      const std::string_view level = levels.next();
+      if (level != kIdLevel && level.starts_with('{') && level.ends_with('}')) return true;
+    }
+    return false;
+  };
+  for (const std::string_view key : {"publish_topic_patterns", "subscribe_topic_patterns"}) {
+    if (std::ranges::none_of(table.strings(key), has_placeholder)) continue;
+    warnings.push_back(
+        table.describe(key, "has a level in braces that allows only itself; did you mean {id}?"));
+  }
+}
+
 }  // namespace
 
 std::vector<Service> read_services(const toml::Table& management, std::vector<std::string>& warnings) {
@@ -121,6 +137,7 @@ std::vector<Service> read_services(const toml::Table& management, std::vector<st
       table.fail("service_id", "is repeated; give each service its own ID");
     }
     warn_of_empty_lists(table, service, warnings);
+    warn_of_placeholders(table, warnings);
   }
   return services;
 }

@@ -54,6 +54,7 @@ def test_init_writes_private_files_that_check_without_a_warning(tmp_path):
     [service] = tomllib.loads((folder / "pssp.toml").read_text())["management"]["allowed_services"]
     assert run("pssp-broker", prefix=shell).stdout.split() == [
         service["ed25519_public_key"], "7002", pin_of((folder / "management.key").read_text())]
+    assert "message.erase" in service["permissions"] and service["allow_narrowable_grants"]
 
 
 def test_every_setting_that_init_comments_out_is_a_real_one(tmp_path):
@@ -110,9 +111,10 @@ def test_a_service_key_is_private_pkcs8_and_never_overwritten(tmp_path):
 
 @pytest.mark.parametrize("example", ["pssp.aes-only.example.toml", "pssp.tls.example.toml"])
 def test_the_examples_load_once_their_keys_are_filled_in(tmp_path, example):
-    make_certificates(tmp_path)
+    make_certificates(tmp_path, "broker.example.com")
     config = write_private(tmp_path / "pssp.toml", filled_in(example).encode())
-    assert run("pssp-broker", "check-config", "--config", config).stderr == ""
+    checked = run("pssp-broker", "check-config", "--config", config)
+    assert checked.stderr == "" and "/var/lib/pssp/backups, every 1d, keeping 7" in checked.stdout
 
 
 def test_certificates_are_checked(tmp_path):

@@ -256,6 +256,15 @@ TEST_CASE("a service that can manage no principal gets a warning") {
   CHECK(warnings[0].find("username_patterns: is empty") != std::string::npos);
 }
 
+TEST_CASE("a misspelt {id} gets a warning") {
+  const auto [config, warnings] = Folder().load_text(kWithManagement + kServiceEntry + R"(
+    publish_topic_patterns = ["devices/{id}/state"]
+    subscribe_topic_patterns = ["devices/{clientId}/commands"]
+  )");
+  REQUIRE(warnings.size() == 1);
+  CHECK(warnings[0].find("subscribe_topic_patterns: has a level in braces") != std::string::npos);
+}
+
 TEST_CASE("a device may create a tenth of max_topics, or 1,000 if that is more") {
   const auto per_device = [](const std::string& keys) {
     return Folder().load_text(kMinimal + "[limits]\n" + keys).config.limits.max_topics_per_device;

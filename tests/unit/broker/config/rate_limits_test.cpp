@@ -36,7 +36,7 @@ TEST_CASE("a bad rate limit is refused by its line and key") {
   };
   check("message_per_second", "1", "did you mean messages_per_second?");
   for (const char* rate : {"0", "-1", "nan", "inf"}) check("messages_per_second", rate, "from 0.001 to");
-  check("bytes_per_second", "\"1MiB\"", "not text");
+  check("bytes_per_second", "\"1M\"", "a size such as");
   check("bytes_per_second", "0", "from 1 to");
   check("burst_seconds", "0", "from 1 to 86400");
   check("burst_seconds", "5", "needs messages_per_second or bytes_per_second");
