@@ -40,7 +40,7 @@ groups:
         expr: increase(pssp_messages_dead_lettered_total[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Messages ran out of attempts and were moved to $dead."
+          summary: "Messages ran out of attempts and became dead letters."
 
       - alert: PsspTopicsRefused
         expr: increase(pssp_topics_refused_total[10m]) > 0

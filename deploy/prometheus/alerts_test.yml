@@ -84,7 +84,7 @@ tests:
         eval_time: 29m
         exp_alerts:
           - exp_labels: {severity: "warning"}
-            exp_annotations: {summary: "Messages ran out of attempts and were moved to $dead."}
+            exp_annotations: {summary: "Messages ran out of attempts and became dead letters."}
 
   - interval: 1m
     input_series:
