@@ -78,8 +78,8 @@ def expect_refused(broker, service, op, code="management_not_authorized", **requ
     listings = ("listPrincipals", "listCursors", "listTopics", "listConnections")
     before = [inspector.items(listing) for listing in listings]
     message = broker.manage(service).expect_refused(code, op, **request)["message"]
-    assert [inspector.items(listing) for listing in listings] == before
     row = inspector.call("listAudit", actor=service.id, limit=1)["items"][0]
+    assert [inspector.items(listing) for listing in listings] == before
     assert (row["action"], row["outcome"]) == (op, code)
     return message
 

@@ -74,7 +74,7 @@ def test_grants_come_and_go_under_an_open_connection(feed):
         "publishTopics": [], "subscribeTopics": [second], "deliveryGrants": [broadcast_grant(second)],
         "waitingMessages": 1, "waitingMessagesExact": True}
     assert "removed" not in broker.call("updateGrants", **remove)
-    assert client.expect_error(NO_GRANT)["subscriptionId"] == revoked.id
+    assert client.expect_error("subscribe_not_authorized")["subscriptionId"] == revoked.id
     feed.publish("too late", level="b")
     feed.publish("still here")
     assert kept.next().payload == b"still here" and not revoked.events

@@ -85,6 +85,24 @@ def test_refused_topics_are_counted(make_broker):
     assert broker.call("stats")["storage"]["topicsRefused"] == 1
 
 
+def test_retained_values_dead_letters_and_erasures_are_counted(make_broker):
+    broker = make_broker(start=False, metrics=True, groups=[{"name": "workers", "max_attempts": 1}])
+    broker.service.entry["permissions"].append("message.erase")
+    feed = Feed(broker.start())
+    worker = feed.group().join()
+    feed.publisher.publish(feed.topic, bytes(1000), retain=True)
+    worker.nack(worker.next())
+    kept = ("pssp_retained_bytes", "pssp_dead_letter_bytes")
+    samples = wait_for_metrics(broker, {"pssp_retained_values": 1, "pssp_group_dead_letters": 1})
+    assert all(1000 <= samples[name] < 2000 for name in kept)
+
+    worker.client.disconnect()
+    feed.publish("unread")
+    broker.call("eraseMessages", filter=feed.topic)
+    gone = (*kept, "pssp_retained_values", "pssp_group_dead_letters", "pssp_group_backlog_messages")
+    wait_for_metrics(broker, {**dict.fromkeys(gone, 0), "pssp_messages_erased_unread_total": 1})
+
+
 def test_promtool_accepts_the_metrics(make_broker):
     broker = make_broker(metrics=True)
     broker.provision(kind="worker", grants=[shared_grant("workers", 'a"\\b'), shared_grant("workers", "c")])
