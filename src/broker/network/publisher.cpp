@@ -46,13 +46,17 @@ Obstacle Publisher::obstacle_to_routing() {
   return Obstacle::none;
 }
 
-Obstacle Publisher::obstacle_to_detour() {
+Obstacle Publisher::obstacle_to_following() {
   if (live_path_ == LivePath::router) {
     if (const Obstacle obstacle = obstacle_to_routing(); obstacle != Obstacle::none) return obstacle;
     barrier_ = router_.add_barrier();
     live_path_ = LivePath::draining;
   }
-  if (live_path_ == LivePath::draining && !router_.is_in_force(barrier_)) return Obstacle::mesh;
+  return live_path_ == LivePath::draining && !router_.is_in_force(barrier_) ? Obstacle::mesh : Obstacle::none;
+}
+
+Obstacle Publisher::obstacle_to_detour() {
+  if (const Obstacle obstacle = obstacle_to_following(); obstacle != Obstacle::none) return obstacle;
   live_path_ = LivePath::storage;
   return obstacle_to_queueing();
 }

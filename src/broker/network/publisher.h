@@ -33,6 +33,9 @@ class Publisher {
     return is_held_back_ ? obstacle_to_routing() : Obstacle::none;
   }
   Obstacle obstacle_to_queueing() const { return has_window() ? Obstacle::none : Obstacle::answers; }
+  // What a message that takes another way has to wait for, so as to overtake no QoS 0 message that has gone
+  // through the router.
+  Obstacle obstacle_to_following();
   // Where the session waits for Obstacle::rate.
   io::Line<Waiter>& rate_line() { return tenant_->throttle.line(); }
   Uploads::Share& upload_share() { return tenant_->uploads; }

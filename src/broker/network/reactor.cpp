@@ -133,7 +133,7 @@ void Reactor::stop(const messages::StopCore& order) {
   stopping_ = true;
   for (auto& [id, connection] : connections_) {
     Session& session = connection->session();
-    order.storage_works ? session.wind_down(order.error) : session.abandon(order.error);
+    order.storage_works ? session.stop(order.error) : session.abandon(order.error);
   }
 }
 

@@ -193,8 +193,14 @@ void Session::wind_down(const wire::Error& error) {
   farewell_ = std::make_unique<wire::Error>(error);
 }
 
+void Session::stop(const wire::Error& error) {
+  wind_down(error);
+  send_held_end();
+}
+
 void Session::abandon(const wire::Error& error) {
   end(static_reason(error.code), error.message, true);
+  send_held_end();
   released_ = true;
   finish(&error);
 }
@@ -220,8 +226,24 @@ void Session::end(std::string_view reason, std::string detail, bool clean) {
   obstacle_ = Obstacle::none;
   place_.leave();
   end_subscriptions();
-  parts_.storage.add_command(id(), messages::SessionEnded{publisher_.queued(), clean, reason});
+  held_end_ = std::make_unique<HeldEnd>(*this, messages::SessionEnded{publisher_.queued(), clean, reason});
+  offer_held_end();
   host_.on_ended(reason, std::move(detail));
+}
+
+bool Session::offer_held_end() {
+  const Obstacle obstacle = may_leave_will() ? publisher_.obstacle_to_following() : Obstacle::none;
+  if (obstacle == Obstacle::none) {
+    send_held_end();
+    return true;
+  }
+  if (std::exchange(held_end_->obstacle, obstacle) == obstacle) return false;
+  held_end_->place.join(*line_for(obstacle), *held_end_);
+  return true;
+}
+
+void Session::send_held_end() {
+  if (held_end_) parts_.storage.add_command(id(), std::exchange(held_end_, nullptr)->ended);
 }
 
 void Session::finish(const wire::Error* error) {

@@ -51,6 +51,8 @@ class Session : protected Waiter {
   void cut(const wire::Error& error);
   // Sends a fatal error after the answers to the session's publishes.
   void wind_down(const wire::Error& error);
+  // The same, without waiting for the other cores, which may have stopped.
+  void stop(const wire::Error& error);
   // Sends a fatal error now, and waits for no more events, since the persistence thread is gone.
   void abandon(const wire::Error& error);
 
@@ -105,6 +107,8 @@ class Session : protected Waiter {
   // Deals with those that the principal's grants no longer allow.
   virtual void end_revoked_subscriptions() = 0;
   virtual void end_subscriptions() = 0;
+  // Whether the persistence thread may publish a will when it hears that the session has ended.
+  virtual bool may_leave_will() const { return false; }
 
   // ---- For the protocol
 
@@ -139,6 +143,21 @@ class Session : protected Waiter {
     std::string detail;
   };
 
+  // The news of the session's end, while it waits for the session's QoS 0 messages, which a will must follow.
+  struct HeldEnd final : Waiter {
+    HeldEnd(Session& owner, messages::SessionEnded news) : session(owner), ended(news) {}
+    bool resume(Instant /*now*/) override { return session.offer_held_end(); }
+
+    Session& session;
+    messages::SessionEnded ended;
+    Obstacle obstacle = Obstacle::none;
+    io::Line<Waiter>::Place place;
+  };
+
+  // Sends the held end, or puts it in the line for its obstacle. Says whether anything changed.
+  bool offer_held_end();
+  void send_held_end();
+
   bool resume(Instant now) final { return read_frames(now); }
   // Says whether anything changed.
   bool read_frames(Instant now);
@@ -164,6 +183,7 @@ class Session : protected Waiter {
   std::unique_ptr<Ending> input_ending_;         // Takes effect once the frames before it have been handled.
   std::unique_ptr<std::string> output_failure_;  // Why nothing can reach the client any more.
   std::unique_ptr<wire::Error> farewell_;        // Is sent when the session is released.
+  std::unique_ptr<HeldEnd> held_end_;
   State state_ = State::open;
   Obstacle obstacle_ = Obstacle::none;
   bool ack_timers_paused_ = false;  // What the persistence thread was last told.

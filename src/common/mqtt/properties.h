@@ -50,7 +50,7 @@ class PropertySet {
 };
 
 struct Property {
-  PropertyId id{};
+  PropertyId id;
   uint32_t number = 0;     // The value, if it is an integer.
   std::string_view bytes;  // The value, if it is a string or binary data.
   std::string_view name;   // Of a User Property.

@@ -81,6 +81,8 @@ inline Obstacle MqttSession::obstacle_to(const mqtt::FixedHeader& header, Instan
                                       .is_stored = (header.flags & mqtt::publish_flag::kQosMask) != 0,
                                       .retain = (header.flags & mqtt::publish_flag::kRetain) != 0},
                                      *this, now);
+    case PacketType::pubrec:
+      return unanswered_pubrecs_ < kMaxUnansweredPubrecs ? obstacle_to_command() : Obstacle::answers;
     case PacketType::pubrel:
       return publisher().obstacle_to_queueing();
     case PacketType::pingreq:
@@ -134,6 +136,7 @@ void MqttSession::handle_ack(PacketType type, std::string_view body, Instant now
     return close(*close_for(*fault));
   }
   if (type == PacketType::pubrel) return publishes_.on_release(ack.packet_id, now);
+  if (type == PacketType::pubrec && !mqtt::is_failure(ack.reason)) ++unanswered_pubrecs_;
   const Kind kind = type == PacketType::puback   ? Kind::puback
                     : type == PacketType::pubrec ? Kind::pubrec
                                                  : Kind::pubcomp;
@@ -150,6 +153,7 @@ void MqttSession::handle_disconnect(std::string_view body) {
   if (fault) return close(*close_for(*fault));
   const bool is_normal = packet.reason == mqtt::Reason::success;
   parts().storage.add_command(id(), messages::MqttDisconnect{!is_normal, packet.session_expiry_seconds});
+  has_withdrawn_will_ = is_normal;
   const auto code = static_cast<uint8_t>(packet.reason);
   end(messages::reason::kDisconnect, is_normal ? "" : concat("reason code ", unsigned{code}), true);
 }
@@ -180,6 +184,8 @@ void MqttSession::tell(const messages::Event& event, const messages::EventBatch&
   std::visit(Overloaded{
                  [&](const Deliveries& range) { subscriptions_.on_deliveries(range, batch); },
                  [&](const MqttRelease& e) {
+                   // A session that is resumed also gets PUBRELs that answer nothing on this connection.
+                   if (unanswered_pubrecs_ > 0) --unanswered_pubrecs_;
                    output_.send_ack(PacketType::pubrel, e.packet_id, reason_if(e.is_known));
                  },
                  [&](const MqttBegun& e) { on_begun(e); },

@@ -10,6 +10,10 @@ namespace pssp::network {
 // session is the persistence thread's, with the packet IDs of deliveries and the will.
 class MqttSession final : public Session {
  public:
+  // A further PUBREC waits while this many have no PUBREL. Even a stray one gets that, from the persistence
+  // thread, whose pipes one client could otherwise fill.
+  static constexpr uint16_t kMaxUnansweredPubrecs = 1024;
+
   MqttSession(messages::Terms terms, const messages::MqttTerms& mqtt_terms, SessionParts& parts,
               SessionHost& host, Instant now);
 
@@ -26,6 +30,7 @@ class MqttSession final : public Session {
   void advance_subscriptions() override { subscriptions_.advance(); }
   void end_revoked_subscriptions() override;
   void end_subscriptions() override { subscriptions_.end_all(); }
+  bool may_leave_will() const override { return !has_withdrawn_will_; }
 
   // ---- The client's packets
 
@@ -57,7 +62,9 @@ class MqttSession final : public Session {
   MqttSubscriptions subscriptions_;
   ByteBuffer connack_;                          // Empty once it has been sent.
   std::optional<mqtt::Reason> closing_reason_;  // Where the farewell's code alone would not give it.
+  uint16_t unanswered_pubrecs_ = 0;
   const bool is_lasting_;
+  bool has_withdrawn_will_ = false;
 };
 
 }  // namespace pssp::network

@@ -89,10 +89,10 @@ uint32_t MqttSubscriptions::enter(const mqtt::FilterRequest& request, std::strin
   return highest_id_;
 }
 
-MqttSubscriptions::Entry& MqttSubscriptions::add(uint32_t id, std::string_view text, Interest interest) {
+MqttSubscriptions::Entry& MqttSubscriptions::add(uint32_t id, std::string_view text,
+                                                 const Interest& interest) {
   highest_id_ = std::max(highest_id_, id);
-  Entry& entry =
-      entries_.try_emplace(id, id, std::string(text), std::move(interest), routes_, output_).first->second;
+  Entry& entry = entries_.try_emplace(id, id, std::string(text), interest, routes_, output_).first->second;
   ids_.emplace(entry.subscription.text(), id);
   return entry;
 }

@@ -87,7 +87,7 @@ class MqttSubscriptions {
   wire::OrError<std::string> authorize(const mqtt::FilterRequest& request) const;
   // The ID of the subscription to `request`'s filter, which is added if there is none.
   uint32_t enter(const mqtt::FilterRequest& request, std::string share_group);
-  Entry& add(uint32_t id, std::string_view text, Interest interest);
+  Entry& add(uint32_t id, std::string_view text, const Interest& interest);
   void route(Entry& entry, const MqttSubscription::Options& options);
   void refuse(Pending& pending, size_t position, std::string_view text, const wire::Error& error,
               Instant now);

@@ -89,6 +89,48 @@ TEST_CASE(
   CHECK(core.publishes[1].kind == messages::PublishKind::live);
 }
 
+TEST_CASE("MQTT: an end that may publish a will waits until the other cores have sent on the last messages") {
+  Rig rig(2);
+  Client& far = rig.subscriber("news/#", 1);
+  MqttClient client(rig);
+  client.begin();
+  client.send(mqtt_publish("news/a", "online"));
+  client.session.on_input_ended(messages::reason::kConnectionLost, "");
+  client.session.advance(rig.now);
+  ManualCore& core = rig.cores[0];
+  const auto has_told_of_end = [&] {
+    core.turn();
+    core.answer_all();
+    return !core.commands_of<messages::SessionEnded>().empty();
+  };
+  CHECK_FALSE(has_told_of_end());
+
+  SUBCASE("the other core catches up") {
+    rig.cores[1].turn();
+    CHECK(far.frames.size() == 1);
+  }
+  SUBCASE("the broker stops, and the other core may be gone") {
+    client.session.stop(wire::make_error(wire::code::kShuttingDown, ""));
+  }
+  CHECK(has_told_of_end());
+}
+
+TEST_CASE("MQTT: only so many PUBRECs are on their way to the persistence thread") {
+  constexpr size_t kLimit = MqttSession::kMaxUnansweredPubrecs;
+  Rig rig;
+  MqttClient client(rig);
+  client.begin();
+  std::string flood;
+  for (size_t count = 0; count < 2 * kLimit; ++count)
+    flood += mqtt_packet(PacketType::pubrec, fields(uint16_t{9}));
+  client.send(flood);
+  rig.settle();
+  CHECK(rig.cores[0].commands_of<messages::MqttAnswer>().size() == kLimit);
+  client.tell(messages::MqttRelease{9, false});
+  rig.settle();
+  CHECK(rig.cores[0].commands_of<messages::MqttAnswer>().size() == kLimit + 1);
+}
+
 TEST_CASE("MQTT: a run is encoded once for each version, however many subscriptions take it") {
   Rig rig;
   SessionParts& parts = rig.cores[0].parts;
