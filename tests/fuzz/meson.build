@@ -4,6 +4,7 @@ fuzz_targets = {
   'frames': wire_dep,
   'handshake': crypto_dep,
   'mqtt_packets': mqtt_dep,
+  'mqtt_session': declare_dependency(dependencies: network_dep, include_directories: test_includes),
   'mqtt_websocket': mqtt_websocket_dep,
   'records': crypto_dep,
   'requests': management_dep,

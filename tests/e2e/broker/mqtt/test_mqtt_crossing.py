@@ -135,3 +135,16 @@ def test_a_failing_puback_makes_a_dead_letter_at_once(broker, feed):
     letter = letters.next()
     assert (letter.payload, letter.headers["pssp-topic"]) == (b"unreadable", feed.topic.encode())
     client.expect_quiet()
+
+
+@pytest.mark.parametrize("qos", [0, 2])
+def test_empty_and_extreme_properties_arrive_unchanged_live_and_retained(feed, qos):
+    client = feed.watch_mqtt(2)
+    for properties in [
+        {"content_type": "", "correlation_data": b"", "payload_format": 0, "user": [("", "")]},
+        {"correlation_data": bytes(range(256)), "user": [("mark", "\ufeffkept")]},
+        {"content_type": "x" * 8000},
+    ]:
+        client.publish(feed.topic, "value", qos, retain=True, **properties)
+        assert client.consume()[0].properties == properties
+        assert feed.watch_mqtt(2).next().properties == properties

@@ -185,10 +185,16 @@ def test_each_filter_of_a_subscribe_gets_its_own_code(broker, feed, version):
     assert client.next(Kind.SUBACK).reasons == expected
 
 
+def test_a_narrowable_grant_allows_the_filters_within_it_and_no_wider(broker):
+    grant = {"filter": "home/+/+", "mode": "broadcast", "narrowable": True}
+    client = broker.connect_mqtt(broker.provision(grants=[grant]))
+    assert client.subscribe("home/+/+", "home/hall/+", "home/#", "+/hall/lamp") == [1, 1, 0x87, 0x87]
+
+
 def test_the_limit_on_subscriptions(make_broker, version):
     broker = make_broker(mqtt=True, limits={"subscriptions_per_principal": 2})
     client = broker.connect_mqtt(broker.provision(publish=["c"], subscribe=["a", "b", "c"]), version=version)
-    assert client.subscribe("a", "b", "c") == [1, 1, 0x97 if version == V5 else 0x80]
+    assert client.subscribe("a", "b", "c", "c", "a") == [1, 1, *[0x97 if version == V5 else 0x80] * 2, 1]
     client.unsubscribe("a")
     assert client.subscribe("c") == [1]
     client.publish("c", "now")

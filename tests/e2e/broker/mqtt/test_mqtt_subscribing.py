@@ -29,6 +29,29 @@ def test_overlapping_subscriptions_each_get_a_copy_with_their_identifier(broker,
     assert copies == {(268_435_455, 0), (1, qos)}
 
 
+def test_the_receive_maximum_is_one_window_over_all_subscriptions(broker, topic):
+    filters = [f"{topic}/+/a", f"{topic}/a/+", f"{topic}/a/a"]
+    client = broker.connect_mqtt(broker.provision(publish=filters, subscribe=filters), receive_maximum=2)
+    client.subscribe(*filters, options=2)
+    for number in range(10):
+        client.publish(filters[-1], str(number), qos=1 + number % 2)
+    client.fence()
+    assert len(client.packets) == 2
+    assert sorted(payloads(client.consume(30))) == sorted(list("0123456789") * 3)
+    client.expect_quiet()
+
+
+def test_what_was_sent_before_unsubscribing_is_still_completed(feed, version):
+    client = feed.watch_mqtt(2, version=version)
+    for qos in (1, 2):
+        client.publish(feed.topic, "sent", qos)
+    held = [client.answer(Kind.PUBLISH) for _ in range(2)]
+    client.unsubscribe(feed.filter)
+    for message in held:
+        client.settle(message)
+    client.expect_quiet()
+
+
 def test_the_same_filter_again_changes_the_options_and_keeps_the_deliveries(feed):
     client = feed.mqtt(receive_maximum=1)
     client.subscribe(feed.filter, identifier=1)
