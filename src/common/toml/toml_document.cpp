@@ -31,7 +31,7 @@ std::string_view describe_syntax_error(std::string_view line) {
     }
   }
   return "not valid TOML; write key = value, with text in straight \"quotes\", true or false in lower case, "
-         "numbers without units and lists in [brackets]";
+         "a number with a unit in quotes too, as \"7d\", and lists in [brackets]";
 }
 
 }  // namespace
