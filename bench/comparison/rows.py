@@ -312,8 +312,9 @@ ROWS = [
         f"{DEVICES:,} MQTT devices",
         [replace(over_mqtt("", Setup(devices=True), idle_devices), once=True)],
         [
-            Target("4 KiB of RSS each, idle", "liveBytesPerConnection", at_most=4096, ours=MQTT, show=kib),
-            Target("the same, at QoS 1", "serverBytesPerConnection", at_most=4096, ours=MQTT, show=kib),
+            Target("4 KiB of RSS each, idle", "bareBytesPerConnection", at_most=4096, ours=MQTT, show=kib),
+            Target("subscribed at QoS 0", "liveBytesPerConnection", at_most=4096, ours=MQTT, show=kib),
+            Target("subscribed at QoS 1", "serverBytesPerConnection", at_most=4096, ours=MQTT, show=kib),
         ],
     ),
     tenfold("QoS 0 topics", "--topics {}", 1_000),

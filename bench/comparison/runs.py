@@ -178,12 +178,17 @@ def idle(runner: Runner, server: Server, *load: object) -> Report:
 
 
 def idle_devices(runner: Runner, server: Server, case: Case) -> Report:
-    """Devices that are subscribed and silent: first at QoS 0, then in lasting sessions at QoS 1."""
+    """Silent devices: only connected, then subscribed at QoS 0, then in lasting sessions at QoS 1."""
     assert isinstance(server, Pssp)
     connections = ["connections", "--count", DEVICES, "--devices", server.devices_file]
+    bare = idle(runner, server, *connections, "--qos", 0, "--subscribers", 0)
     live = idle(runner, server, *connections, "--qos", 0)
     lasting = idle(runner, server, *connections, "--qos", 1)
-    return {**lasting, "liveBytesPerConnection": live["serverBytesPerConnection"]}
+    return {
+        **lasting,
+        "bareBytesPerConnection": bare["serverBytesPerConnection"],
+        "liveBytesPerConnection": live["serverBytesPerConnection"],
+    }
 
 
 def reconnect(runner: Runner, server: Server, case: Case) -> Report:

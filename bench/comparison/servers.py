@@ -24,6 +24,7 @@ DEVICES = 10_000
 CONNECTIONS = DEVICES + 100
 # An MQTT 3.1.1 subscriber cannot ask for a window, so the server gives it that of the other protocols.
 MQTT_INFLIGHT = 4096
+MQTT_WINDOWS = ("max_inflight", "max_inflight_in_group")
 
 
 class Failure(Exception):
@@ -197,7 +198,7 @@ class Pssp(Server):
         if setup.metrics:
             self.configure("metrics", f'bind = "127.0.0.1:{self.metrics_port}"')
         if setup.mqtt:
-            self.configure("mqtt", f"max_inflight = {MQTT_INFLIGHT}")
+            self.configure("mqtt", *(f"{key} = {MQTT_INFLIGHT}" for key in MQTT_WINDOWS))
         if setup.tls:
             self.use_tls()
 

@@ -88,7 +88,7 @@ json::Object run_connections(const Options& options) {
   for (size_t index = 0; index < options.count; ++index) {
     const std::string name = device_name(options, index);
     fleet.add({.name = name,
-               .subscribes = true,
+               .subscribes = options.subscribers > 0,
                .leaf = shares_principal ? "" : name,
                .resumes = !devices.empty(),
                .credentials = devices.empty() ? nullptr : &devices[index]});

@@ -21,7 +21,8 @@ Measures a broker, and checks that what was sent arrived. The exit status is 1 i
 
 Commands:
   flow                Publish and receive: throughput, or with --rate latency (the default)
-  connections         Connect and subscribe --count devices at once, then leave them idle
+  connections         Connect and subscribe --count devices at once, then leave them idle.
+                      With --subscribers 0 they only connect
   provision           Create --count device principals and write --devices; needs PSSP_MANAGEMENT_*
   relay               Be a bare TCP relay on --address, for --protocol relay. At QoS 1 it answers each
                       message, and passes it to one subscriber
@@ -187,7 +188,8 @@ void check_combination(const Options& options) {
   require(options.group.empty() || wire::is_valid_name(options.group),
           "--group takes letters, digits and . _ - : @");
   require(options.group.empty() || options.qos == 1, "--group needs --qos 1");
-  require(options.subscribers > 0 || options.qos == 1, "--subscribers 0 needs --qos 1");
+  require(options.subscribers > 0 || options.qos == 1 || options.command == Command::connections,
+          "--subscribers 0 needs --qos 1");
   require(is_pssp || options.bystanders == 0, "--bystanders needs --protocol pssp");
   require(is_pssp || is_mqtt || options.devices_file.empty(), "--devices needs --protocol pssp or mqtt");
   require(!options.pairs ||

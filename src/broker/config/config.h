@@ -140,7 +140,8 @@ struct Limits {
 };
 
 struct Mqtt {
-  uint32_t max_inflight = 1024;  // A session's window, unless its Receive Maximum is lower.
+  uint32_t max_inflight = 1024;         // A session's window, unless its Receive Maximum is lower.
+  uint32_t max_inflight_in_group = 16;  // The part of it that one subscription in a group may use.
 };
 
 // One [[rate_limits]] entry. Without a rate, it exempts the principals that it matches from later entries.

@@ -165,7 +165,8 @@ Loaded load(const std::string& path) {
   config.push = read_push(root.table("push"));
 
   const toml::Table mqtt = root.table("mqtt");
-  mqtt.allow_only({"max_inflight"});
+  mqtt.allow_only({"max_inflight", "max_inflight_in_group"});
+  mqtt.read("max_inflight_in_group", config.mqtt.max_inflight_in_group, 1, UINT16_MAX);
   mqtt.read("max_inflight", config.mqtt.max_inflight, 1, UINT16_MAX);
 
   const toml::Table presence = root.table("presence");

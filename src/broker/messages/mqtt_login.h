@@ -32,6 +32,7 @@ struct MqttTerms {
   uint32_t session_expiry_seconds = 0;
   // How many deliveries at QoS 1 and 2 may be unanswered: the lower of Receive Maximum and max_inflight.
   uint16_t window = 1;
+  uint16_t group_window = 16;  // How many of them one subscription in a group may have.
 };
 
 // The MQTT part of an Admit.

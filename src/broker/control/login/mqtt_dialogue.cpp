@@ -114,6 +114,7 @@ std::optional<wire::Error> MqttDialogue::complete_admit(messages::Admit& admit,
   has_cut_expiry_ = config::Seconds(terms_.session_expiry_seconds) > longest;
   if (has_cut_expiry_) terms_.session_expiry_seconds = static_cast<uint32_t>(longest.count());
   terms_.window = static_cast<uint16_t>(std::min<uint32_t>(terms_.window, config.mqtt.max_inflight));
+  terms_.group_window = static_cast<uint16_t>(config.mqtt.max_inflight_in_group);
   terms_.origin = origin_of(admit.verified->client_id, terms_.client_identifier);
   // The size of a CONNACK does not depend on the limits that it announces.
   if (ByteBuffer trial; !append_welcome(trial, {})) {

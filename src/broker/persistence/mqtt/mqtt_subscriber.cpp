@@ -29,7 +29,7 @@ wire::Subscribe MqttSubscriber::request_for(const MqttConnection& connection, co
           .qos = std::min<uint8_t>(options.qos, 1),
           .worker_id = connection.session.client_identifier,
           .share_group = options.share_group,
-          .max_inflight = is_shared ? std::nullopt : std::optional<uint32_t>(connection.terms.window),
+          .max_inflight = is_shared ? connection.terms.group_window : connection.terms.window,
           .temporary = !is_shared && !connection.session.is_lasting()};
 }
 

@@ -195,3 +195,16 @@ def test_a_rate_limit_holds_an_mqtt_publisher_back_and_loses_nothing(make_broker
     feed.broker.settings["rate_limits"] = None
     feed.broker.reload()
     assert [int(message.payload) for message in client.consume(20)] == list(range(20))
+
+
+@pytest.mark.parametrize("settings, window", [(True, 16), ({"max_inflight_in_group": 40}, 40)])
+def test_a_member_of_a_group_has_the_configured_window(make_broker, settings, window):
+    feed = Feed(make_broker(mqtt=settings))
+    member = feed.broker.connect_mqtt(feed.group().principal, version=V3)
+    member.subscribe(f"$share/workers/{feed.filter}")
+    feed.publish(*["job"] * 50)
+    held = [member.next() for _ in range(window)]
+    member.expect_quiet()
+    member.settle(held[0])
+    member.next()
+    member.expect_quiet()
