@@ -42,7 +42,7 @@ def broker_viewers(broker):
 
 
 def stored_topics(broker):
-    return [item["topic"] for item in broker.manage().items("listTopics", filter="/api/#")]
+    return [item["topic"] for item in broker.manage().items("listTopics")]
 
 
 def new_viewer(web, user="first"):
@@ -93,7 +93,8 @@ def test_deleting_a_device_erases_its_messages_and_no_others(web, broker):
         broker.connect(principal_of(device)).publish(f"/api/devices/{device['id']}/audio/chunks", "private")
         viewer.publish(f"/api/devices/{device['id']}/commands", "record")
     assert web.call("DELETE", f"{DEVICES}/{deleted['id']}")[0] == 204
-    assert sorted(stored_topics(broker)) == [f"/api/devices/{kept['id']}/audio/chunks",
+    assert sorted(stored_topics(broker)) == [f"$presence/ox-device-{kept['id']}",
+                                             f"/api/devices/{kept['id']}/audio/chunks",
                                              f"/api/devices/{kept['id']}/commands"]
 
 

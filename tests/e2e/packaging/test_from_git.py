@@ -10,7 +10,7 @@ import tomllib
 import pytest
 
 from clients.support import NODE_SDK, PYTHON_SDK, Program, check_output, principal_of
-from clients.webservice import SERVICE, WebService, write_users
+from clients.webservice import BROKER_OPTIONS, VIEWER, WebService, variables_for, write_users
 from support.programs import CHECKOUT
 
 pytestmark = pytest.mark.slow
@@ -74,9 +74,12 @@ def test_npm_gives_the_client_to_a_copy_of_the_web_service(repository, make_brok
     copy = tmp_path / "my-service"
     assert not (copy / "node_modules/pssp").is_symlink()
     assert "file:.." not in (copy / "package.json").read_text()
-    broker = make_broker(services=[SERVICE])
+    shutil.copytree(repository / "tools/examples/dashboard", copy / "page")
+    broker = make_broker(**BROKER_OPTIONS)
     with Program("node", "dist/main.js", "--users", write_users(tmp_path), "--data", "data", "--port", 0,
-                 cwd=copy, PSSP_DEVICE_PROVISIONING_ENABLED="true",
-                 **broker.management_environment(SERVICE)) as program:
-        device = WebService(program).register()
+                 "--dashboard", "page", cwd=copy, **variables_for(broker)) as program:
+        web = WebService(program)
+        device = web.register()
+        assert web.call("POST", VIEWER)[0] == 201
+        assert [web.call("HEAD", path)[0] for path in ("/", "/mqtt.esm.js")] == [200, 200]
     assert broker.connect(principal_of(device)).publish(f"/api/devices/{device['id']}/heartbeat") == 1

@@ -116,6 +116,10 @@ def test_tools_run_prints_lines_that_work_and_keeps_its_data(tmp_path):
             assert "Port 6688 is busy" in server.log and "password:" in server.log
             call("bash", "-c", publish, cwd="/")
             call("bash", "-c", add_worker, cwd="/")
+            wait_until(lambda: "mosquitto_sub" in server.log, "the lines for MQTT")
+            mqtt_publish, mqtt_subscribe = re.findall(r"(?m)^XDG_CONFIG_HOME=.*", server.log)
+            call("bash", "-c", mqtt_publish, cwd="/")
+            assert call("bash", "-c", mqtt_subscribe + " -C 1", cwd="/").stdout == "demo/mqtt hello\n"
             call(pssp, "pub", "--profile", data / "admin.toml", "/api/devices/1/audio/chunks", "first chunk")
             assert "first chunk" in call(pssp, "sub", "--profile", data / "audio-worker-a.toml",
                                          "/api/devices/+/audio/chunks", "--count", 1).stdout
