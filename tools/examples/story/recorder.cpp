@@ -71,15 +71,15 @@ void serve(const std::string& profile, const std::string& device_id, const Sound
            const std::string& spool) {
   const std::string topics = "/api/devices/" + device_id;
   pssp::Client client(pssp::Profile::load(profile), {.spool_directory = spool});
-  client.publish(topics + "/heartbeat", "idle", {.qos = 0});
+  client.publish(topics + "/heartbeat", "idle", {.qos = 0, .retain = true});
 
   const auto obey = [&](const pssp::Message& command) {
     if (command.payload == "quit") {
       command.subscription().unsubscribe();
     } else if (command.payload.starts_with(kRecord) && command.qos == 1) {
-      client.publish(topics + "/heartbeat", "recording", {.qos = 0});
+      client.publish(topics + "/heartbeat", "recording", {.qos = 0, .retain = true});
       stream(client, topics, command, sound);
-      client.publish(topics + "/heartbeat", "idle", {.qos = 0});
+      client.publish(topics + "/heartbeat", "idle", {.qos = 0, .retain = true});
     } else {
       std::cerr << "recorder: skipped an unknown command\n";
     }
