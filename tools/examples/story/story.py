@@ -139,7 +139,7 @@ class Story:
         self.run("pssp-broker", "setup", "--config", self.config)
         for name, kind, *permission in (
                 ("operator", "service", "--publish", "/api/devices/+/commands"),
-                ("auditor", "service", "--publish", CHUNKS, "--subscribe", CHUNKS),
+                ("auditor", "service", "--subscribe", CHUNKS),
                 ("workers", "worker", "--shared", f"recordings={CHUNKS}")):
             self.run("pssp-broker", "principal", "add", name, "--kind", kind, *permission,
                      "--config", self.config, "--profile-out", self.folder / f"{name}.toml")
@@ -211,12 +211,10 @@ class Story:
         print(f"The uplink failed with {stored - acknowledged} bytes stored but not acknowledged, and the "
               f"recorder was killed with {self.recorded() - sent} bytes only in its spool.")
 
-    def read_stored_chunks(self, device_id: str) -> bytes:
-        """All that the broker has stored, repeats included. A last message tells how many there are."""
-        profile = ("--profile", self.folder / "auditor.toml")
-        last = json.loads(self.run("pssp", "pub", CHUNKS.replace("+", device_id), "", "--json", *profile))
-        return self.run("pssp", "sub", CHUNKS, "--from", "earliest", "--count", last["sequence"],
-                        "--format", "raw", *profile)
+    def read_stored_chunks(self) -> bytes:
+        """All that the broker has stored, repeats included."""
+        return self.run("pssp", "sub", CHUNKS, "--from", "earliest", "--until", "now", "--format", "raw",
+                        "--profile", self.folder / "auditor.toml")
 
     def tell(self, original: Path) -> None:
         size = original.stat().st_size
@@ -247,10 +245,13 @@ class Story:
         self.wait_for("the last chunk", rebuilt.exists)
         self.command(device_id, "quit")
         self.expect_clean_exit("recorder")
-        self.call_web_service("DELETE", f"/api/me/devices/{device_id}")
-        self.stop(*(name for name in self.running if name != "broker"))
-        if self.read_stored_chunks(device_id) != original.read_bytes():
+        if self.read_stored_chunks() != original.read_bytes():
             sys.exit("the broker has lost a chunk, or stored one twice")
+        self.call_web_service("DELETE", f"/api/me/devices/{device_id}")
+        if self.read_stored_chunks():
+            sys.exit("the broker still has the deleted device's recording")
+        print("The device is deleted, and the broker has erased its recording.")
+        self.stop(*(name for name in self.running if name != "broker"))
         self.stop("broker")
         if rebuilt.read_bytes() != original.read_bytes():
             sys.exit(f"{rebuilt} differs from {original}")
