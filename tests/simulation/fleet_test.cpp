@@ -38,7 +38,7 @@ class Fleet {
     configure(*broker.config);
     broker.start();
     provision({"publisher", "u", auth::Kind::service, {"#"}});
-    provision({"viewer", "u", auth::Kind::service, {}, {"#"}});
+    provision({"viewer", "u", auth::Kind::service, {}, {"#"}, {{"#", "", true}}});
     bystander_ = log_in("publisher");
   }
 

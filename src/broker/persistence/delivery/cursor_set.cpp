@@ -58,6 +58,15 @@ size_t CursorSet::count_of_principal(int64_t principal) const {
   return found == count_by_principal_.end() ? 0 : found->second;
 }
 
+std::vector<Cursor*> CursorSet::in_memory_of(int64_t principal) {
+  std::vector<Cursor*> cursors;
+  for (auto entry = in_memory_.lower_bound({principal, 0});
+       entry != in_memory_.end() && entry->first == principal; ++entry) {
+    cursors.push_back(find(entry->second));
+  }
+  return cursors;
+}
+
 bool CursorSet::still_owes(store::CursorId id, Offset offset) {
   Cursor* cursor = find(id);
   if (cursor == nullptr) return false;
@@ -143,6 +152,8 @@ Cursor& CursorSet::add(store::SavedCursor saved, Cursor::Kind kind) {
   if (cursor.is_durable()) {
     by_key_.emplace(view_of(cursor.key()), &cursor);
     ++count_by_principal_[cursor.key().principal];
+  } else {
+    in_memory_.emplace(cursor.key().principal, cursor.id());
   }
   if (cursor.is_group()) cursor.set_policy(settings_->group(cursor.key().name));
   note_dead(cursor);
@@ -159,6 +170,8 @@ void CursorSet::remove(Cursor& cursor) {
   if (cursor.is_durable()) {
     by_key_.erase(view_of(key));
     if (--count_by_principal_[key.principal] == 0) count_by_principal_.erase(key.principal);
+  } else {
+    in_memory_.erase({key.principal, id});
   }
   unsaved_.erase(id);
   with_dead_.erase(id);

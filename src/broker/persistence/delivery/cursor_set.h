@@ -42,6 +42,8 @@ class CursorSet {
   std::vector<Cursor*> groups() { return of_principal(store::CursorKey::kGroup); }
   std::vector<Cursor*> of_principal(int64_t principal);
   size_t count_of_principal(int64_t principal) const;
+  // Its temporary and live ones.
+  std::vector<Cursor*> in_memory_of(int64_t principal);
   // Whether that cursor exists, and is owed a message that it has sent before.
   bool still_owes(store::CursorId id, Offset offset);
   // The earliest notBefore among a group's grants.
@@ -109,6 +111,7 @@ class CursorSet {
   store::CursorId last_id_;
   absl::btree_map<store::CursorId, std::unique_ptr<Cursor>> by_id_;
   absl::btree_map<KeyView, Cursor*> by_key_;
+  absl::btree_set<std::pair<int64_t, store::CursorId>> in_memory_;  // By principal.
   absl::flat_hash_map<int64_t, uint32_t> count_by_principal_;
   routing::FilterTree<Sharers> by_filter_;
   absl::btree_set<store::CursorId> unsaved_;

@@ -17,6 +17,13 @@ bool wants_stored_cursor(const wire::Subscribe& request) {
   return request.qos == 1 && (!request.temporary || !request.share_group.empty());
 }
 
+bool has_grant_for(const auth::Principal& principal, const wire::Subscribe& request) {
+  if (request.share_group.empty()) return principal.has_broadcast_grant(request.filter);
+  return std::ranges::any_of(principal.grants, [&request](const auth::Grant& grant) {
+    return grant.filter == request.filter && grant.share_group == request.share_group;
+  });
+}
+
 wire::Error taken_over() {
   return wire::make_error(wire::code::kSubscriptionTakenOver,
                           "a newer subscription has the same clientId, workerID, filter and group");
@@ -64,6 +71,12 @@ Subscription* Exchange::subscribe(Session& session, const wire::Subscribe& reque
 wire::OrError<Exchange::Opened> Exchange::open(Session& session, const wire::Subscribe& request, Now now,
                                                Budget& budget) {
   budget.spend(store::cost::kSearch);
+  // The core may have authorized the request just before updateGrants took its grant away.
+  if (!has_grant_for(*session.principal, request)) {
+    return wire::make_error(
+        wire::code::kDeliveryNotAuthorized,
+        concat(session.principal->client_id, " no longer has a grant for ", request.filter));
+  }
   wire::OrError<Offset> end_offset = request.until ? locate_end(*request.until, now) : UINT64_MAX;
   if (auto* refusal = std::get_if<wire::Error>(&end_offset)) return std::move(*refusal);
   if (Subscription* rival = find_rival(session, request)) {

@@ -72,21 +72,19 @@ void update_group_start(const GrantParts& parts, const auth::Grant& grant, int64
   parts.exchange.touch(*group);
 }
 
-// Runs after the commit. Cursors in memory are not found by their key, so it looks at every cursor.
-void update_broadcast_starts(const GrantParts& parts, const auth::Principal& principal, bool is_new) {
-  const auto update = [&](Cursor& cursor) {
-    const uint64_t unix_ms = principal.not_before_unix_ms(cursor.key().filter);
-    if (unix_ms == cursor.not_before_unix_ms()) return;
-    for (Subscription* member : cursor.members()) member->not_before_unix_ms = unix_ms;
-    cursor.set_not_before(unix_ms);
-    parts.exchange.touch(cursor);
-  };
-  if (is_new) {
-    for (Cursor* cursor : parts.cursors.of_principal(principal.id)) update(*cursor);
-    return;
-  }
-  for (const auto& [id, cursor] : parts.cursors.by_id()) {
-    if (cursor->key().principal == principal.id) update(*cursor);
+// Runs after the commit.
+void update_broadcast_starts(const GrantParts& parts, const auth::Principal& principal) {
+  for (const std::vector<Cursor*>& cursors :
+       {parts.cursors.of_principal(principal.id), parts.cursors.in_memory_of(principal.id)}) {
+    for (Cursor* cursor : cursors) {
+      // One in memory that has lost its grant keeps its start, until its core has ended the subscription.
+      if (!principal.has_broadcast_grant(cursor->key().filter)) continue;
+      const uint64_t unix_ms = principal.not_before_unix_ms(cursor->key().filter);
+      if (unix_ms == cursor->not_before_unix_ms()) continue;
+      for (Subscription* member : cursor->members()) member->not_before_unix_ms = unix_ms;
+      cursor->set_not_before(unix_ms);
+      parts.exchange.touch(*cursor);
+    }
   }
 }
 
@@ -122,11 +120,8 @@ RevokedCursors follow_grants(const GrantParts& parts, store::Transaction& transa
           [parts, grant, id = principal->id, is_held] { update_group_start(parts, grant, id, is_held); });
     }
   }
-  if (after != nullptr && (has_not_before(before) || has_not_before(after))) {
-    transaction.after_commit([parts, principal = *after, is_new = before == nullptr] {
-      update_broadcast_starts(parts, principal, is_new);
-    });
-  }
+  if (after != nullptr && (has_not_before(before) || has_not_before(after)))
+    transaction.after_commit([parts, principal = *after] { update_broadcast_starts(parts, principal); });
   return revoked;
 }
 

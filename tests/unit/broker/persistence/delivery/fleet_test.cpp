@@ -237,6 +237,16 @@ TEST_CASE_FIXTURE(DeliveryRig, "a cursor that falls out of the arrivals goes on 
   }
 }
 
+TEST_CASE_FIXTURE(DeliveryRig, "a SUBSCRIBE that arrives after its grant has gone makes no cursor") {
+  publish("jobs/a");
+  Client& client = connect();
+  client.principal = std::make_shared<auth::Principal>();
+  subscribe(client, "jobs/+", {.from_start = true});
+  subscribe(client, "jobs/+", {.group = "g"});
+  CHECK(client.subscriptions.empty());
+  CHECK(cursors->by_id().empty());
+}
+
 TEST_CASE_FIXTURE(DeliveryRig, "a pause of the process does not count against an ack timer") {
   Client& member = join();
   publish("jobs/a");

@@ -82,7 +82,10 @@ class DeliveryRig : public TestStore {
     client.recipient = {clients.size(), core};
     auto principal = std::make_shared<auth::Principal>();
     principal->id = std::ssize(clients);
-    principal->kind = auth::Kind::service;
+    // An administrator may take any broadcast for which it has no other grant.
+    principal->kind = auth::Kind::administrator;
+    principal->subscribe_filters = {"#"};
+    principal->grants = {{"jobs/+", ""}, {"jobs/+", "g"}};
     client.principal = std::move(principal);
     return client;
   }
