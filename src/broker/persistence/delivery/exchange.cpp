@@ -17,11 +17,18 @@ bool wants_stored_cursor(const wire::Subscribe& request) {
   return request.qos == 1 && (!request.temporary || !request.share_group.empty());
 }
 
-bool has_grant_for(const auth::Principal& principal, const wire::Subscribe& request) {
-  if (request.share_group.empty()) return principal.has_broadcast_grant(request.filter);
-  return std::ranges::any_of(principal.grants, [&request](const auth::Grant& grant) {
-    return grant.filter == request.filter && grant.share_group == request.share_group;
-  });
+// The refusal if the session's principal has lost the grant for that cursor.
+std::optional<wire::Error> check_grant(const Session& session, const store::CursorKey& key) {
+  const auth::Principal& principal = *session.principal;
+  const auto is_groups = [&key](const auth::Grant& grant) {
+    return grant.filter == key.filter && grant.share_group == key.name;
+  };
+  if (key.is_group() ? std::ranges::any_of(principal.grants, is_groups)
+                     : principal.has_broadcast_grant(key.filter))
+    return std::nullopt;
+  return wire::make_error(principal.may_subscribe(key.filter) ? wire::code::kDeliveryNotAuthorized
+                                                              : wire::code::kSubscribeNotAuthorized,
+                          concat(principal.client_id, " no longer has a grant for ", key.filter));
 }
 
 wire::Error taken_over() {
@@ -72,11 +79,7 @@ wire::OrError<Exchange::Opened> Exchange::open(Session& session, const wire::Sub
                                                Budget& budget) {
   budget.spend(store::cost::kSearch);
   // The core may have authorized the request just before updateGrants took its grant away.
-  if (!has_grant_for(*session.principal, request)) {
-    return wire::make_error(
-        wire::code::kDeliveryNotAuthorized,
-        concat(session.principal->client_id, " no longer has a grant for ", request.filter));
-  }
+  if (auto refusal = check_grant(session, key_of(session, request))) return std::move(*refusal);
   wire::OrError<Offset> end_offset = request.until ? locate_end(*request.until, now) : UINT64_MAX;
   if (auto* refusal = std::get_if<wire::Error>(&end_offset)) return std::move(*refusal);
   if (Subscription* rival = find_rival(session, request)) {
@@ -375,7 +378,11 @@ void Exchange::erase(store::Transaction& transaction, Cursor& cursor, Now now) {
   cursors_.erase(cursor.id());
   transaction.after_commit([this, &cursor, now] {
     while (!cursor.members().empty()) {
-      cancel(*cursor.members().back(), wire::make_error(wire::code::kNotFound, "the cursor was deleted"),
+      Subscription& member = *cursor.members().back();
+      // A cursor also goes with its grant, and the member is then told that cause.
+      cancel(member,
+             check_grant(member.session, cursor.key())
+                 .value_or(wire::make_error(wire::code::kNotFound, "the cursor was deleted")),
              now);
     }
     cursors_.remove(cursor);
