@@ -141,6 +141,8 @@ void RowCache::release_unused(size_t limit) {
     } else {
       held_bytes_ -= held->second->memory_bytes();
       by_end_offset_.erase(held);
+      // A read in this turn may have brought the same row, and the row must not now pass for damaged.
+      just_read_.clear();
     }
   }
 }
