@@ -6,7 +6,7 @@
 // All varints:
 // body       next ‖ sentBefore ‖ gapMessages ‖ gapThrough ‖ gapIsDamage ‖ unused
 //            ‖ n ‖ n unsettled ‖ m ‖ m lanes ‖ [n suspicions ‖ k ‖ k forfeited ‖ gapErased
-//            ‖ gapErasedThrough ‖ placedUnixMilliseconds], which schema 2 lacks
+//            ‖ gapErasedThrough], which schema 2 lacks
 // unsettled  offset − the one before ‖ topic ‖ bytes ‖ expiresUnixMilliseconds ‖ failedAttempts × 2 + wasSent
 // lane       topic ‖ next
 // forfeited  first ‖ end
@@ -30,7 +30,7 @@ ByteBuffer pack_progress(CursorId id, const Progress& progress) {
   for (const Progress::Unsettled& entry : progress.unsettled) put(entry.suspicion);
   put(progress.forfeited.size());
   for (const OffsetRange& range : progress.forfeited) put(range.first, range.end);
-  put(progress.gap.erased, progress.gap.erased_through, progress.placed_unix_ms);
+  put(progress.gap.erased, progress.gap.erased_through);
   finish_blob(blob, id);
   return blob;
 }
@@ -79,7 +79,6 @@ std::optional<Progress> CursorTable::parse_progress(CursorId id, std::string_vie
   if (!reader.at_end()) {
     progress.gap.erased = reader.read_varint();
     progress.gap.erased_through = reader.read_varint();
-    progress.placed_unix_ms = reader.read_varint();
   }
   return reader.ok() ? std::optional(std::move(progress)) : std::nullopt;
 }

@@ -75,7 +75,8 @@ struct Progress {
   // Stretches of the log in which the cursor is owed nothing, whatever `next` and the lanes say. Retention
   // took them from it, while it kept older messages that were carried over. In offset order.
   std::vector<OffsetRange> forfeited;
-  // When the cursor was created or last moved; 0 if long ago. What had lapsed by then is no loss of its own.
+  // When the cursor was created or last moved. What had lapsed by then is no loss of its own. It is not
+  // saved, since the age limits may be others after a restart.
   uint64_t placed_unix_ms = 0;
 
   // Takes out the messages that have become dead letters. Returns whether it had any.

@@ -5,6 +5,8 @@ namespace {
 
 // No age limit is shorter, so a message that is stored within this time is young for all of it.
 constexpr uint64_t kYoungForMs = 1000;
+// A clock that is set back by no more than this is waited for. No expiry is shorter.
+constexpr uint64_t kLongestAwaitedStepBackMs = 500;
 
 }  // namespace
 
@@ -22,6 +24,11 @@ void Lifetimes::set_rules(const config::Retention& rules) {
 
 Now Lifetimes::advance(Now reading) {
   const Now now = clock_.correct(reading);
+  // Otherwise new messages would lapse on arrival. As with longer age limits, old ones may be owed again.
+  if (now.unix_ms() + kLongestAwaitedStepBackMs < unix_ms_) {
+    unix_ms_ = young_until_unix_ms_ = 0;
+    ++rule_changes_;
+  }
   unix_ms_ = std::max(unix_ms_, now.unix_ms());
   if (rules_ && unix_ms_ >= young_until_unix_ms_) find_young();
   return now;
@@ -31,6 +38,8 @@ void Lifetimes::find_young() {
   young_until_unix_ms_ = unix_ms_ + kYoungForMs;
   young_from_ =
       log_.find_time((young_until_unix_ms_ - std::min(young_until_unix_ms_, shortest_age_ms_)) * 1000);
+  // A commit that is in flight may have an earlier time too.
+  if (young_from_ == log_.end()) young_from_ = UINT64_MAX;
 }
 
 const Topic& Lifetimes::judged(TopicId id) {

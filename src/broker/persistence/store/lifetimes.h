@@ -30,7 +30,7 @@ class Lifetimes {
   void set_rules(const config::Retention& rules);
   // At the start of each turn. Returns the time that the turn is to use: see GuardedClock.
   Now advance(Now reading);
-  // The time by which lapses are judged. It never falls.
+  // The time by which lapses are judged. It falls only together with a rise of rule_changes().
   uint64_t unix_ms() const { return unix_ms_; }
 
   // Null while the message may be delivered. For a young message it looks at nothing but the posting.
@@ -57,6 +57,7 @@ class Lifetimes {
   uint64_t max_age_ms(TopicId topic);
   uint64_t shortest_age_ms() const { return shortest_age_ms_; }
   uint64_t longest_age_ms() const { return longest_age_ms_; }
+  // Rises when the age limits change, and when the clock is set back.
   uint32_t rule_changes() const { return rule_changes_; }
 
   // ---- For thinning

@@ -2,6 +2,8 @@
 
 #include <doctest/doctest.h>
 
+#include "unit/broker/persistence/delivery/test_store.h"
+
 namespace pssp::store {
 namespace {
 
@@ -40,6 +42,16 @@ TEST_CASE_FIXTURE(ClockFixture, "a leap ahead is followed once it has lasted a m
 TEST_CASE_FIXTURE(ClockFixture, "a small correction and a step back are followed at once") {
   CHECK(error_believed(1, 1) == 1);
   CHECK(error_believed(2, -100) == -100);
+}
+
+TEST_CASE_FIXTURE(test::TestStore, "after a wrong clock is set back, a new message has its whole life") {
+  constexpr uint64_t kTrueUnixMs = 1'000'000'000;
+  const Posting message{.offset = 1, .expires_unix_ms = kTrueUnixMs + 1000};
+  store.lifetimes.advance({Instant(), (kTrueUnixMs + 7'200'000) * 1000});
+  store.lifetimes.advance({Instant(), kTrueUnixMs * 1000});
+  CHECK(!store.lifetimes.lapse_of(message));
+  store.lifetimes.advance({Instant(std::chrono::seconds(1)), message.expires_unix_ms * 1000});
+  CHECK(store.lifetimes.lapse_of(message));
 }
 
 }  // namespace pssp::store
