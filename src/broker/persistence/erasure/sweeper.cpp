@@ -140,6 +140,8 @@ void Sweeper::end_thinning(Now now) {
         std::max(thinning_->next_due_unix_ms(),
                  now.unix_ms() + (has_rewritten ? age_ms / kAgeShareBetweenThinnings : 0));
     if (is_for_purge_) purge_->note_thinned(segment);
+    // A purge gives up the reused files by itself.
+    if (has_rewritten && !is_for_purge_) store_.files.note_thinned(segment, now);
   }
   std::erase(due_, segment.id);
   thinning_.reset();

@@ -195,7 +195,9 @@ bool Compactor::switch_index() {
   result.file_bytes = result.row_bytes = job.written_bytes;
   return committer_.commit([&](Transaction& transaction) {
     if (job.kind == Kind::packing) {
-      files_.recycle(transaction, *log_.find_segment(result.id));
+      const Segment& source = *log_.find_segment(result.id);
+      files_.reuses_packed_files() ? files_.recycle(transaction, source)
+                                   : files_.release(transaction, source.file);
       return log_.move_to_file(transaction, result.id, result.file, result.file_bytes, job.layout);
     }
     for (const SegmentId source : job.sources) {

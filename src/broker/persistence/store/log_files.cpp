@@ -14,6 +14,8 @@ constexpr size_t kMaxSpares = 2;
 constexpr auto kRetryWithoutRoom = std::chrono::milliseconds(250);
 // A failed attempt takes what room there is for a moment, so it is not repeated often without need.
 constexpr auto kWorkspaceRetry = std::chrono::seconds(10);
+// No tail stays open for longer, so thinnings that are rarer than this close few tails early.
+constexpr auto kNoReuseAfterThinning = std::chrono::hours(1);
 
 }  // namespace
 
@@ -96,6 +98,7 @@ void LogFiles::remove_unnamed(const std::deque<Segment>& segments) {
   for (const Segment& segment : segments) {
     named.insert(segment.file);
     largest_bytes_ = std::max(largest_bytes_, segment.row_bytes);
+    if (segment.is_thinned) thinned_before_ = segment.end_offset;
   }
   for (const TailFile& spare : spares_) named.insert(spare.file);
   for (const auto& [file, known] : files_) {
@@ -247,12 +250,18 @@ void LogFiles::recycle(Transaction& transaction, const Segment& segment) {
   list_spare(transaction, segment.file, has_older ? file.stale_from : segment.first_offset);
 }
 
+void LogFiles::note_thinned(const Segment& segment, Now now) {
+  thinned_before_ = std::max(thinned_before_, segment.end_offset);
+  reuse_packed_files_at_ = now.steady + kNoReuseAfterThinning;
+}
+
 void LogFiles::keep_up(Now now, uint64_t wanted_bytes, Offset log_begin) {
   wanted_bytes_ = std::clamp<uint64_t>(wanted_bytes, options_.min_file_bytes, options_.max_file_bytes);
   if (now.steady >= next_note_) {
     next_note_ = now.steady + std::chrono::seconds(1);
-    removed_before_ = std::exchange(next_removed_before_, log_begin);
+    removed_before_ = std::exchange(next_removed_before_, std::max(log_begin, thinned_before_));
   }
+  reuses_packed_files_ = now.steady >= reuse_packed_files_at_;
   std::erase_if(spares_, [&](const TailFile& spare) {
     const bool is_unfit = has_lingering_messages(spare) || (is_erasing_ && !is_fresh(spare.file));
     return is_unfit && committer_.commit([&](Transaction& transaction) {

@@ -91,6 +91,11 @@ class LogFiles {
   void release(Transaction& transaction, FileId file);
   // The same for a segment's file, which becomes a spare if one is wanted.
   void recycle(Transaction& transaction, const Segment& segment);
+  // Lapsed messages have been taken out of this segment, and a reused file may still have copies of them.
+  void note_thinned(const Segment& segment, Now now);
+  // Where messages lapse early, a tail in a packed segment's file would soon have to be closed for its
+  // copies.
+  bool reuses_packed_files() const { return reuses_packed_files_; }
 
   // Keeps the workspace and a spare ready, of `wanted_bytes` as far as the options allow, and removes what
   // may go.
@@ -131,7 +136,10 @@ class LogFiles {
   uint64_t wanted_bytes_;  // The size for a new spare.
   bool is_out_of_room_ = false;
   Instant next_attempt_;
-  // Where the log began at the last two times that this was noted, a second apart.
+  Offset thinned_before_ = 0;
+  Instant reuse_packed_files_at_;
+  bool reuses_packed_files_ = true;
+  // The end of what had been removed or thinned at the last two times that this was noted, a second apart.
   Offset removed_before_ = 0;
   Offset next_removed_before_ = 0;
   Instant next_note_;
