@@ -21,7 +21,7 @@ struct BacklogFixture : test::TestStore {
     return offset;
   }
 
-  Feed feed{store, 1, "#", {}};
+  Feed feed{store, 1, "#", {}, 0};
   Backlog backlog{feed, {}};
 };
 
@@ -35,7 +35,7 @@ TEST_CASE_FIXTURE(BacklogFixture, "losing old messages rewinds no lane") {
   REQUIRE(send() == 2);
   backlog.settle(2);
   REQUIRE(send() == 3);
-  backlog.forget(0, 2, {1, 7});
+  backlog.forget({0, 2}, 0, delivery::Amount{1, 7});
   backlog.settle(3);
   CHECK(send() == 0);
 }

@@ -557,7 +557,7 @@ class Simulation {
     if (has_met_full_disk_ && (is_curated_ || scenario_.erase_at_turn)) model_.met_full_disk();
     for (const auto& [name, account] : model_.accounts())
       model_.check_settled(account, broker_.now.unix_ms());
-    steward_.check_at_rest();
+    steward_.check_at_rest(has_met_full_disk_);
   }
 
   void settle() {

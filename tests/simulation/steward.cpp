@@ -69,17 +69,23 @@ void Steward::deal_with_letters(const std::string& group, bool retries) {
   }
 }
 
-void Steward::check_letters(const std::string& group) {
+void Steward::check_letters(const std::string& group, bool has_met_full_disk) {
   const Model::Account& account = model_.accounts().at(group);
   std::set<store::Offset> listed;
   for (const auto& [id, letter] : letters_of(group)) listed.insert(letter.original.offset);
   for (const store::Offset offset : listed) {
     expect(!model_.at(offset).is_erased, group, " lists offset ", offset, ", which is erased");
+    expect(model_.at(offset).may_have_lapsed(broker_.now.unix_ms()) ||
+               broker_.engine().store().rows.read_now(offset),
+           group, " lists offset ", offset, ", which the log has lost");
     expect(account.dead.contains(offset) || account.dealt_with.contains(offset), group, " lists offset ",
            offset, ", which is no dead letter");
   }
   for (const store::Offset offset : account.dead) {
-    expect(listed.contains(offset) || account.dealt_with.contains(offset) ||
+    // A late acknowledgement can overtake the making of a letter, and a full disk has no room to carry one.
+    const bool is_excused =
+        account.acknowledged.contains(offset) || (has_met_full_disk && offset < broker_.log().begin());
+    expect(listed.contains(offset) || account.dealt_with.contains(offset) || is_excused ||
                model_.at(offset).may_have_lapsed(broker_.now.unix_ms()),
            group, " has lost the dead letter of offset ", offset);
   }
@@ -142,12 +148,12 @@ void Steward::check_values() {
   }
 }
 
-void Steward::check_at_rest() {
+void Steward::check_at_rest(bool has_met_full_disk) {
   searched_for_ = 0;
   check_files();
   check_values();
   for (const auto& [name, account] : model_.accounts()) {
-    if (!account.group.empty()) check_letters(name);
+    if (!account.group.empty()) check_letters(name, has_met_full_disk);
   }
 }
 

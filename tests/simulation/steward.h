@@ -25,7 +25,7 @@ class Steward {
   // Once no erasure is pending, no file may have what was erased.
   void check_files();
   // When nothing is left to be delivered or erased.
-  void check_at_rest();
+  void check_at_rest(bool has_met_full_disk);
 
   void on_event(const messages::EventBatch& batch, const messages::Event& event);
   void note_restart();
@@ -42,7 +42,7 @@ class Steward {
 
   bool succeeds(messages::StorageOperation operation);
   const delivery::KeptLetters::Letters& letters_of(const std::string& group);
-  void check_letters(const std::string& group);
+  void check_letters(const std::string& group, bool has_met_full_disk);
   void check_value(store::Offset offset) const;
 
   SimulatedBroker& broker_;

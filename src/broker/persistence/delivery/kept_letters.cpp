@@ -281,6 +281,17 @@ void KeptLetters::keep_up(Now now, Budget& budget, messages::StorageStats& stats
   stats.dead_letter_bytes = totals_.bytes;
 }
 
+void KeptLetters::give_up_in(OffsetRange range, Now now, Budget& budget, messages::StorageStats& stats) {
+  if (kept_.lower_bound(range.first) == kept_.lower_bound(range.end)) return;
+  for (const auto& [cursor, shelf] : shelves_) {
+    std::vector<LetterId> ids;
+    for (const auto& [id, letter] : shelf.letters) {
+      if (range.holds(letter.original.offset)) ids.push_back(id);
+    }
+    give_up(cursor, std::move(ids), "a full disk", now, budget, stats);
+  }
+}
+
 Instant KeptLetters::next_deadline() const {
   if (sweep_from_ || (!is_disk_full_ && find_overfull())) return {};
   return totals_.letters > 0 ? next_sweep_ : kNever;

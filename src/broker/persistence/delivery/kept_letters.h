@@ -104,6 +104,8 @@ class KeptLetters {
   // ---- Giving letters up: those past their age, and the oldest beyond a limit
 
   void keep_up(Now now, Budget& budget, messages::StorageStats& stats);
+  // Retention is about to remove `range`, and has found no room on the disk for carrying letters over.
+  void give_up_in(OffsetRange range, Now now, Budget& budget, messages::StorageStats& stats);
   Instant next_deadline() const;
 
  private:

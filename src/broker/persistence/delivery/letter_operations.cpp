@@ -19,6 +19,15 @@ wire::Error unknown_group_error(const std::string& group) {
   return wire::make_error(wire::code::kNotFound, concat("there is no group ", printable(group)));
 }
 
+// Null if the log no longer has it.
+std::optional<Posting> find_original(store::Log& log, const KeptLetter& letter) {
+  std::vector<Posting> found;
+  if (const std::optional<TopicId> topic = log.topics().find(letter.topic))
+    log.scan(*topic, letter.original.offset, 1, found);
+  if (found.empty() || found.front().offset != letter.original.offset) return std::nullopt;
+  return found.front();
+}
+
 }  // namespace
 
 wire::Outcome LetterOperations::list(const std::string& group, uint64_t after, size_t limit, Now now) {
@@ -83,18 +92,16 @@ size_t LetterOperations::retry(store::Transaction& transaction, const Chosen& ch
   std::vector<LetterId> owed_already;  // The cursor has been moved back to them.
   for (const LetterId id : chosen.ids) {
     const KeptLetters::Letter& letter = letters.of(cursor.id()).at(id);
-    const std::optional<TopicId> topic = store_.log.topics().find(letter.topic);
-    if (!topic || letter.original.has_expired(now.unix_ms()) || letters.is_past_age(letter) ||
+    const std::optional<Posting> original = find_original(store_.log, letter);
+    if (!original || letter.original.has_expired(now.unix_ms()) || letters.is_past_age(letter) ||
         letter.stored_unix_ms < cursor.not_before_unix_ms()) {
       continue;
     }
-    Posting original = letter.original;
-    original.topic = *topic;
-    if (cursor.backlog().owes(original)) {
+    if (cursor.backlog().owes(*original)) {
       owed_already.push_back(id);
     } else {
       reopened.push_back(id);
-      change.revive.push_back(original);
+      change.revive.push_back(*original);
     }
   }
   const size_t count = reopened.size() + owed_already.size();

@@ -137,6 +137,8 @@ void Retention::advance(Now now, Budget& budget) {
       break;
     case Stage::replacing:
       budget.spend(2 * store::cost::kTransaction);
+      if (!removal.may_carry)
+        cursors_.letters().give_up_in(removal.target.segment.offsets(), now, budget, stats_);
       return replace(now);
     case Stage::compacting:
       break;
