@@ -5,7 +5,8 @@ import time
 import pytest
 
 from support import Feed, Service, broadcast_grant, payloads, shared_grant, unique
-from support.config import DEFAULT_GROUPS, unrestricted_service
+from support.broker import DEFAULT_GROUPS
+from support.config import unrestricted_service
 
 
 def next_millisecond():

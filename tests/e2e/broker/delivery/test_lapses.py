@@ -2,14 +2,7 @@
 
 import pytest
 
-from support import Feed, Gap, Service, payloads, wait_until
-from support.config import DEFAULT_GROUPS, unrestricted_service
-
-ERASER = Service("eraser", {**unrestricted_service(DEFAULT_GROUPS).entry, "permissions": ["message.erase"]})
-
-
-def erase(feed, topic_filter):
-    feed.broker.manage(ERASER).call("eraseMessages", filter=topic_filter)
+from support import Feed, Gap, payloads, wait_until
 
 
 def wait_for_group(feed, **expected):
@@ -75,7 +68,7 @@ def test_a_message_past_its_rules_age_is_a_gap_for_those_who_were_owed_it(make_b
 
 @pytest.mark.parametrize("cursors", [3, 30])
 def test_each_cursor_that_was_owed_erased_messages_hears_how_many(make_broker, cursors):
-    feed = Feed(make_broker(services=[ERASER]))
+    feed = Feed(make_broker())
     client, group = feed.connect(), feed.group()
     for worker in range(cursors):
         client.subscribe(feed.filter, workerID=f"away-{worker}").unsubscribe()
@@ -84,7 +77,7 @@ def test_each_cursor_that_was_owed_erased_messages_hears_how_many(make_broker, c
     bystander.consume(5), bystander.client.fence()
     reader.ack(*reader.take(5)[:2]), reader.client.fence()
 
-    erase(feed, feed.topic)
+    feed.broker.call("eraseMessages", filter=feed.topic)
     take_gaps(reader, "erased", 3)
     assert {(cursor["backlog"], cursor["backlogExact"]) for cursor in feed.cursors()} == {(0, True)}
     feed.publish("later")
@@ -99,7 +92,7 @@ def test_each_cursor_that_was_owed_erased_messages_hears_how_many(make_broker, c
 
 
 def test_erasure_takes_the_dead_letters_of_its_topics_and_no_others(make_broker):
-    feed = Feed(make_broker(services=[ERASER], groups=[{"name": "once", "max_attempts": 1}]))
+    feed = Feed(make_broker(groups=[{"name": "once", "max_attempts": 1}]))
     member = feed.group("once").join()
     feed.publish("secret", "retried secret"), feed.publish("innocent", level="b")
     for message in member.take(3):
@@ -109,11 +102,11 @@ def test_erasure_takes_the_dead_letters_of_its_topics_and_no_others(make_broker)
     member.unsubscribe()
     management.call("retryDeadLetters", shareGroup="once", ids=[management.items("listDeadLetters")[1]["id"]])
 
-    erase(feed, feed.topic)
+    feed.broker.call("eraseMessages", filter=feed.topic)
     assert [letter["topic"] for letter in management.items("listDeadLetters")] == [f"{feed.root}/b"]
     reader = feed.broker.connect(feed.broker.admin).subscribe("$dead/once", start="earliest", until="now")
     assert payloads(reader.consume(1)) == ["innocent"]
-    reader.expect_end("until")
+    assert reader.until_end("until") == []
     assert management.call("retryDeadLetters", shareGroup="once")["retried"] == 1
     member = feed.group("once").join()
     take_gaps(member, "erased", 1)

@@ -18,7 +18,7 @@ def test_until_now_ends_behind_the_last_message_and_leaves_no_cursor(feed, count
     reader = read(feed, until="now")
     feed.publish("too late")
     assert payloads(reader.consume(count)) == list(map(str, range(count)))
-    reader.expect_end("until")
+    assert reader.until_end("until") == []
     reader.expect_quiet()
     assert feed.cursors() == []
 
@@ -29,7 +29,7 @@ def test_the_end_does_not_wait_for_room_in_the_window(feed):
     reader = read(feed, until={"offset": second.offset}, maxInflight=2)
     assert reader.suback["untilOffset"] == second.offset
     assert payloads(reader.take(2)) == ["one", "two"]
-    reader.expect_end("until")
+    assert reader.until_end("until") == []
 
 
 def test_until_a_time_includes_that_millisecond_and_a_named_cursor_stays_there(feed):
@@ -40,7 +40,7 @@ def test_until_a_time_includes_that_millisecond_and_a_named_cursor_stays_there(f
     feed.publish("two")
     reader = feed.watch(start="earliest", until={"time": stored_ms})
     assert payloads(reader.consume(1)) == ["one"]
-    reader.expect_end("until")
+    assert reader.until_end("until") == []
     reader.unsubscribe()
     assert payloads(feed.watch().consume(1)) == ["two"]
 

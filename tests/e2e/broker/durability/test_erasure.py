@@ -16,17 +16,11 @@ def body(marker, number, size=200):
     return (b"%d " % number + marker * size)[:size]
 
 
-def prepared(broker):
-    permissions = broker.service.entry["permissions"]
-    broker.service.entry["permissions"] = sorted({*permissions, "message.erase"})
-    return Feed(broker.setup().start())
-
-
 @pytest.fixture
 def make_feed(make_broker, tmp_path):
     (tmp_path / "backups").mkdir()
     storage = {"backup_directory": str(tmp_path / "backups")}
-    return lambda **tables: prepared(make_broker(setup=False, storage=storage, **tables))
+    return lambda **tables: Feed(make_broker(storage=storage, **tables))
 
 
 def files_with(marker, paths):
@@ -86,12 +80,12 @@ def served_files(broker):
 
 
 def test_no_file_keeps_a_byte_of_what_was_erased(make_feed):
-    feed = make_feed(retention={"max_bytes": 4 << 20}, groups=[{"name": "workers", "max_attempts": 1}])
+    feed = make_feed(retention={"max_bytes": 16 << 20}, groups=[{"name": "workers", "max_attempts": 1}])
     broker, doomed = feed.broker, f"{feed.root}/doomed"
     # A small backlog, which is carried when the flood pushes its segment out.
     device = broker.provision(kind="device", subscribe=[doomed])
     feed.publish(body(SECRET, 0), level="doomed")
-    feed.publisher.publish_all([(f"{feed.root}/flood", bytes(64 << 10))] * 128)
+    feed.publisher.publish_all([(f"{feed.root}/flood", bytes(64 << 10))] * 300)
     # Retained values that have replaced each other in SQLite, small and large.
     for size in (200, 30_000, 300):
         feed.publisher.publish(doomed, body(SECRET, 0, size), retain=True)
@@ -208,7 +202,7 @@ def test_it_finishes_on_a_disk_that_stays_full(make_broker):
     except PermissionError as error:
         pytest.skip(f"cannot mount a tmpfs in a private namespace: {error}")
     with contextlib.closing(disk):
-        feed = prepared(broker)
+        feed = Feed(broker.setup().start())
         for _ in range(6):
             feed.publish(body(SECRET, 0), level="doomed")
             feed.publish(*[body(KEPT, 0, 64 << 10)] * 32, level="kept")
