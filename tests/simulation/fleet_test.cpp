@@ -81,8 +81,16 @@ class Fleet {
     return turns_ - before;
   }
 
-  void lose_power() {
-    broker.disk.strike(FaultyDisk::Fault::power_loss);
+  // As provision().
+  void erase(const std::string& filter) {
+    const messages::StorageOperation operation = messages::EraseMessages{filter};
+    REQUIRE(std::holds_alternative<json::Object>(
+        broker.engine().manage({0, "test", operation}, broker.now).outcome));
+  }
+
+  void lose_power() { crash(FaultyDisk::Fault::power_loss); }
+  void crash(FaultyDisk::Fault fault) {
+    broker.disk.strike(fault);
     broker.kill();
     broker.start();
     bystander_ = log_in("publisher");
@@ -327,15 +335,58 @@ TEST_CASE("once retention has removed a message, no file has its bytes") {
   CHECK_FALSE(fleet.broker.disk.contains("what was said"));
 }
 
+TEST_CASE("an offline cursor's gap is on disk by the time that an erasure has left the index") {
+  Fleet fleet;
+  fleet.provision({"app", "u", auth::Kind::device, {}, {"inbox"}, {{"inbox", ""}}});
+  for (int i = 0; i < 3; ++i) fleet.store("inbox", "secret");
+  fleet.erase("inbox");
+  fleet.run_until([&] { return fleet.broker.log().removals() > 0; });
+  fleet.broker.engine().store().wait_until_idle();
+  fleet.lose_power();
+
+  const SessionId app = fleet.log_in("app");
+  fleet.subscribe(app, 1, "inbox");
+  fleet.store("inbox", "later");
+  fleet.run_until([&] { return !fleet.peers[app].payloads.empty(); });
+  CHECK(fleet.peers[app].payloads == std::vector<std::string>{"later"});
+  CHECK(fleet.peers[app].lost == 3);
+}
+
+TEST_CASE("an erasure spares the message that gets the offset of a commit which a crash took") {
+  Fleet fleet;
+  // The simulated disk decides by chance whether a write that was in flight survives.
+  for (bool was_taken = false; !was_taken;) {
+    const SessionId publisher = fleet.log_in("publisher");
+    fleet.store("other", "x");
+    const store::Offset end = fleet.broker.log().end();
+    fleet.broker.disk.set_stalled(true);
+    fleet.send(publisher, "inbox", "secret");
+    fleet.turn();
+    REQUIRE(fleet.broker.engine().store().writer.is_writing());
+    fleet.erase("inbox");
+    fleet.broker.disk.set_stalled(false);
+    fleet.crash(FaultyDisk::Fault::process_kill);
+    was_taken = fleet.broker.log().end() == end;
+  }
+  fleet.store("inbox", "later");
+  const SessionId viewer = fleet.log_in("viewer");
+  fleet.subscribe(viewer, 1, "inbox", "w", {wire::Position::Kind::earliest});
+  fleet.store("inbox", "last");
+  fleet.run_until([&] { return !fleet.peers[viewer].payloads.empty(); });
+  CHECK(fleet.peers[viewer].payloads.front() == "later");
+}
+
 TEST_CASE("after a crash, everybody who was online is reported offline, a bounded number in each commit") {
   constexpr size_t kOnline = 70'000;  // More than may wait before changes cancel out.
   Fleet fleet;
   store::Store& store = fleet.broker.engine().store();
   REQUIRE(store.committer.commit([&](store::Transaction& /*transaction*/) {
     store.database.run(
-        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) INSERT INTO online "
-        "SELECT 'd' || i FROM n",
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) "
+        "INSERT INTO principals (client_id, username, kind, password_hash, created_ms) "
+        "SELECT 'd' || i, 'u', 'device', 'hash', 0 FROM n",
         kOnline);
+    store.database.run("INSERT INTO online SELECT client_id FROM principals WHERE kind = 'device'");
   }));
   store.wait_until_idle();
   fleet.lose_power();
