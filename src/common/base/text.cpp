@@ -7,12 +7,19 @@
 namespace pssp {
 namespace {
 
-// The length of the character that starts `text`, if it is valid and no control character; else 0.
+// U+202A to U+202E and U+2066 to U+2069 can turn the rest of a line round, beyond the text that has them.
+bool sets_direction(std::string_view character) {
+  return (character >= "\xe2\x80\xaa" && character <= "\xe2\x80\xae") ||
+         (character >= "\xe2\x81\xa6" && character <= "\xe2\x81\xa9");
+}
+
+// The length of the character that starts `text`, if it is valid and cannot steer a terminal; else 0.
 size_t printable_character_bytes(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text.front());
   const size_t bytes = lead < 0x80 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
   const std::string_view character = text.substr(0, bytes);
-  return (lead < 0x80 || is_valid_utf8(character)) && !has_control_character(character) ? bytes : 0;
+  if (lead >= 0x80 && (!is_valid_utf8(character) || sets_direction(character))) return 0;
+  return has_control_character(character) ? 0 : bytes;
 }
 
 }  // namespace

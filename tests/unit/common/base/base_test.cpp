@@ -14,6 +14,7 @@ TEST_CASE("printable escapes whatever could steer a terminal") {
   CHECK(printable("a\nb\x1b[2J\\") == R"(a\nb\x1b[2J\\)");
   CHECK(printable("录音") == "录音");
   CHECK(printable("\xc2\x9b\xff") == R"(\xc2\x9b\xff)");
+  CHECK(printable("\xe2\x80\xaeon\xe2\x80\xac…") == R"(\xe2\x80\xaeon\xe2\x80\xac…)");
   CHECK(printable("abcdef", 3) == "abc...");
 }
 
