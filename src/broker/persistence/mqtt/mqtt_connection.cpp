@@ -101,7 +101,10 @@ bool MqttConnection::stamp(delivery::Subscription& subscription, messages::Deliv
     entry.subscription_id = subscription.id;
     entry.delivery_id = delivery.stamp.delivery_id;
   }
-  if (!entry.is_shared) note_ids_changed();
+  if (!entry.is_shared) {
+    note_ids_changed();
+    note_cursor_changed(message.cursor);
+  }
   return stamp.qos == 2 && !earlier_id && session.is_lasting();
 }
 
@@ -150,6 +153,10 @@ void MqttConnection::note_ids_changed() {
   parts_.saver.save_soon(session);
 }
 
+void MqttConnection::note_cursor_changed(store::CursorId cursor) {
+  if (session.is_lasting()) session.state.cursors_to_save.insert(cursor);
+}
+
 // ---- Answers
 
 void MqttConnection::apply(const messages::MqttAnswer& answer, Now now) {
@@ -184,11 +191,7 @@ void MqttConnection::apply(const messages::MqttAnswer& answer, Now now) {
 
 void MqttConnection::settle(const SentIds::Entry& entry, std::optional<uint8_t> refusal, Now now) {
   delivery::Exchange& exchange = parts_.exchange;
-  std::vector<store::CursorId>& to_save = session.state.cursors_to_save;
-  if (entry.stage == Stage::awaiting_pubrec && session.is_lasting() &&
-      std::ranges::find(to_save, entry.message.cursor) == to_save.end()) {
-    to_save.push_back(entry.message.cursor);
-  }
+  if (entry.stage == Stage::awaiting_pubrec) note_cursor_changed(entry.message.cursor);
   if (entry.subscription_id == 0) {
     parts_.stats.rejected += static_cast<uint64_t>(refusal.has_value());
     if (!entry.is_out && !entry.message.is_value) exchange.settle(entry.message.cursor, entry.message.offset);
@@ -226,7 +229,7 @@ void MqttConnection::drop_lost_ids() {
                            (message.is_value || parts_.cursors.still_owes(message.cursor, message.offset));
     if (will_come) continue;
     give_up(id);
-    session.state.cursors_to_save.push_back(message.cursor);
+    note_cursor_changed(message.cursor);
   }
 }
 

@@ -114,6 +114,7 @@ class MqttConnection final : public retained::Courier, public std::enable_shared
   void give_up(uint16_t packet_id);
   void release_when_saved(uint16_t packet_id);
   void note_ids_changed();
+  void note_cursor_changed(store::CursorId cursor);
 
   const MqttParts& parts_;
   std::list<Held> held_;

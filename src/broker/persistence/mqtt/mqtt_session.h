@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/container/btree_map.h>
+#include <absl/container/btree_set.h>
 
 #include <optional>
 #include <string>
@@ -44,8 +45,9 @@ struct MqttSession {
     bool is_unsaved = false;  // Something other than `sent` has changed.
     bool must_save_sent = false;
     bool are_subscriptions_unsaved = false;
-    // These must be saved no later than `sent`, which may forget the messages that they have settled.
-    std::vector<store::CursorId> cursors_to_save;
+    // These must be saved no later than `sent`. Otherwise a crash could leave an ID whose message its cursor
+    // has never sent, or a released one whose message it is still owed, and either would double that message.
+    absl::btree_set<store::CursorId> cursors_to_save;
   };
 
   MqttSession(int64_t principal, std::string client_identifier, io::TimerQueue<MqttSession*>& reviews)
