@@ -42,6 +42,12 @@ void SimulatedBroker::publish(messages::SessionId session, uint64_t publish_id, 
       {session, publish_id, expiry_seconds, bytes, messages::Verdict::permitted, false, retain});
 }
 
+void SimulatedBroker::queue(messages::QueuedPublish publish, std::string_view content) {
+  publish.content_bytes = static_cast<uint32_t>(content.size());
+  publishes_.contents.append(content);
+  publishes_.publishes.push_back(publish);
+}
+
 // All input goes through the first core's pipes, so that the caller knows the order in which it is applied.
 void SimulatedBroker::turn() {
   messages::CoreLink& core = *links_->cores.front();

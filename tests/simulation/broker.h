@@ -39,6 +39,8 @@ class SimulatedBroker {
   }
   void publish(messages::SessionId session, uint64_t publish_id, std::string_view topic,
                std::string_view payload, uint32_t expiry_seconds = 0, bool retain = false);
+  // Any kind of publish. Its size is taken from `content`.
+  void queue(messages::QueuedPublish publish, std::string_view content);
 
   void turn();
   // Empties the pipes to the cores.

@@ -7,6 +7,8 @@ unit_tests += {
       'faulty_folder.cpp',
       'fleet_test.cpp',
       'model.cpp',
+      'mqtt_client.cpp',
+      'mqtt_test.cpp',
       'simulation.cpp',
       'simulation_test.cpp',
       'steward.cpp',
