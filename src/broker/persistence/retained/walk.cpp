@@ -36,16 +36,17 @@ Walk::Outcome Walk::advance(Now now, store::Budget& budget) {
   const Values& values = shared_.values;
   while (!has_sent_end_) {
     if (budget.is_spent()) return Outcome::out_of_budget;
-    if (!outdated_.empty()) {
-      if (!offer(outdated_.back(), now, budget)) return Outcome::out_of_room;
-      unpin(*outdated_.back());
-      outdated_.pop_back();
-    } else if (const auto found = values.seek(filter_, next_topic_); found != values.entries().end()) {
+    if (const auto found = values.seek(filter_, next_topic_); found != values.entries().end()) {
       const auto& [topic, entry] = *found;
       budget.spend(store::cost::kCursorVisit);
       const bool is_due = began_after(entry.serial) && wire::matches(filter_, topic);
       if (is_due && !offer(entry.value, now, budget)) return Outcome::out_of_room;
       next_topic_ = Values::next_after(filter_, topic);
+    } else if (!outdated_.empty()) {
+      // These come last, since an MQTT session notes how far it has got by a topic's name.
+      if (!offer(outdated_.back(), now, budget)) return Outcome::out_of_room;
+      unpin(*outdated_.back());
+      outdated_.pop_back();
     } else {
       shared_.sender.send_end(subscription_);
       has_sent_end_ = true;
