@@ -86,15 +86,20 @@ void SimulatedMqttClient::on_connack(bool is_session_present, bool has_subscript
     owed_from_.reset();
     handed_.clear();
     handed_values_.clear();
+    subscribes_sent_ = 0;
   }
   has_session_ = true;
-  if (!owed_from_) {
-    ++subscribes_sent_;
-    auto subscriptions = std::make_unique<std::vector<messages::MqttSubscription>>();
-    subscriptions->push_back({.id = 1, .text = "m/#", .filter = "m/#", .qos = habits_.subscription_qos});
-    world_.broker.command(link_.session, messages::MqttSubscribe{std::move(subscriptions)});
-  }
   for (const Outgoing& message : outgoing_) send(message);
+}
+
+void SimulatedMqttClient::subscribe() {
+  if (!link_.is_greeted || owed_from_ || std::exchange(link_.has_subscribed, true)) return;
+  ++subscribes_sent_;
+  // An earlier SUBSCRIBE, whose answer was lost, may have brought those topics' messages already.
+  if (subscribes_sent_ == 1) owed_topics_ = world_.ledger.topics_with_values;
+  auto subscriptions = std::make_unique<std::vector<messages::MqttSubscription>>();
+  subscriptions->push_back({.id = 1, .text = "m/#", .filter = "m/#", .qos = habits_.subscription_qos});
+  world_.broker.command(link_.session, messages::MqttSubscribe{std::move(subscriptions)});
 }
 
 // ---- The network
@@ -133,8 +138,10 @@ void SimulatedMqttClient::on_event(const messages::EventBatch& batch, const mess
       [&](const messages::Deliveries& range) {
         world_.broker.command(link_.session, messages::Credit{range.cost_bytes});
         for (const messages::Delivery& each : std::span(batch.deliveries).subspan(range.first, range.count)) {
-          const std::string payload(wire::parse_content(each.content, each.has_headers).value().payload);
-          later([this, message = Incoming{each.mqtt, each.stamp.offset, payload}] { on_publish(message); });
+          const wire::Content content = wire::parse_content(each.content, each.has_headers).value();
+          const Incoming message{each.mqtt, each.stamp.offset, std::string(content.topic),
+                                 std::string(content.payload)};
+          later([this, message] { on_publish(message); });
         }
       },
       [&](const messages::MqttRelease& release) {
@@ -163,10 +170,11 @@ void SimulatedMqttClient::pass_packets() {
 void SimulatedMqttClient::publish() {
   const auto packet_id = static_cast<uint16_t>(1 + below(kPacketIds));
   if (!link_.is_greeted || std::ranges::count(outgoing_, packet_id, &Outgoing::packet_id) > 0) return;
+  const bool retain = below(2) == 0;
   send(outgoing_.emplace_back(Outgoing{.packet_id = packet_id,
                                        .qos = static_cast<uint8_t>(below(3) == 0 ? 1 : 2),
-                                       .retain = below(4) == 0,
-                                       .topic = concat("m/", below(6)),
+                                       .retain = retain,
+                                       .topic = retain ? concat("m/value/", below(16)) : "m/stream",
                                        .payload = concat(habits_.identifier, ++last_number_)}));
 }
 
@@ -221,22 +229,23 @@ void SimulatedMqttClient::on_publish(const Incoming& message) {
   expect(link_.unanswered.insert(packet_id).second, "the ID ", packet_id, " is out twice on one connection");
   expect(link_.unanswered.size() <= link_.window, "the window of ", habits_.identifier, " is exceeded");
   if (const auto held = unreleased_.find(packet_id); held != unreleased_.end()) {
-    expect(held->second == message.offset && message.stamp.dup && message.stamp.qos == 2,
+    expect(held->second == message.payload && message.stamp.dup && message.stamp.qos == 2,
            "the unreleased ID ", packet_id, " is given to ", message.payload);
     ++world_.coverage.resends_recognised;
   } else {
     hand_over(message);
   }
-  if (message.stamp.qos == 2) unreleased_.emplace(packet_id, message.offset);
+  if (message.stamp.qos == 2) unreleased_.emplace(packet_id, message.payload);
   answer(message.stamp.qos == 2 ? AnswerKind::pubrec : AnswerKind::puback, packet_id);
 }
 
 void SimulatedMqttClient::hand_over(const Incoming& message) {
   const bool may_repeat = message.stamp.qos == 1 && habits_.is_lasting;
+  owed_topics_.erase(message.topic);
   if (message.stamp.retain) {
     ++world_.coverage.values;
     // Each SUBSCRIBE asks for the values anew.
-    const bool is_new = handed_values_.insert(message.offset).second;
+    const bool is_new = handed_values_.insert(message.payload).second;
     expect(is_new || may_repeat || subscribes_sent_ > 1, "the value ", message.payload, " is doubled");
     return;
   }
@@ -249,7 +258,8 @@ void SimulatedMqttClient::hand_over(const Incoming& message) {
 }
 
 bool SimulatedMqttClient::is_done() const {
-  if (!link_.is_greeted || !owed_from_ || !outgoing_.empty() || !unreleased_.empty()) return false;
+  if (!link_.is_greeted || !owed_from_ || !outgoing_.empty() || !unreleased_.empty() || !owed_topics_.empty())
+    return false;
   const std::vector<std::string>& payloads = world_.ledger.payloads;
   for (store::Offset offset = *owed_from_; offset <= payloads.size(); ++offset) {
     if (!payloads[offset - 1].starts_with("will") && !handed_.contains(offset)) return false;

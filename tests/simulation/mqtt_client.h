@@ -14,6 +14,7 @@ namespace pssp::test {
 struct MqttLedger {
   std::vector<std::string> payloads;  // By offset, from 1.
   std::set<std::string, std::less<>> stored;
+  std::set<std::string> topics_with_values;
   // The wills that a DISCONNECT has discarded. A crash may undo that, and so empties this.
   std::set<std::string, std::less<>> discarded_wills;
   bool has_met_full_disk = false;
@@ -61,6 +62,8 @@ class SimulatedMqttClient {
 
   // Does nothing while all its packet IDs are in use.
   void publish();
+  // Does nothing if it has a subscription, or has asked for one on this connection.
+  void subscribe();
   void on_event(const messages::EventBatch& batch, const messages::Event& event);
   // Lets some of the packets that are on their way arrive, in both directions.
   void pass_packets();
@@ -80,7 +83,8 @@ class SimulatedMqttClient {
 
   struct Incoming {
     messages::MqttStamp stamp;
-    store::Offset offset;
+    store::Offset offset;  // 0 for a retained value.
+    std::string topic;
     std::string payload;
   };
 
@@ -90,6 +94,7 @@ class SimulatedMqttClient {
     uint16_t window = 0;
     std::string will;
     bool is_greeted = false;
+    bool has_subscribed = false;
     uint64_t publishes = 0;
     std::set<uint16_t> unanswered;  // Deliveries that take a place in the window.
     std::deque<std::function<void()>> to_broker;
@@ -116,11 +121,12 @@ class SimulatedMqttClient {
 
   bool has_session_ = false;
   std::deque<Outgoing> outgoing_;
-  std::map<uint16_t, store::Offset> unreleased_;  // The QoS 2 deliveries that await their PUBREL.
+  std::map<uint16_t, std::string> unreleased_;  // The payloads of QoS 2 deliveries that await their PUBREL.
   int subscribes_sent_ = 0;
   std::optional<store::Offset> owed_from_;  // Set by SUBACK.
   std::set<store::Offset> handed_;
-  std::set<store::Offset> handed_values_;
+  std::set<std::string> handed_values_;
+  std::set<std::string> owed_topics_;  // They had a value at the SUBSCRIBE, and nothing of theirs has come.
 };
 
 }  // namespace pssp::test

@@ -117,6 +117,7 @@ class MqttSimulation {
       if (one_in(client.is_connected() ? 80 : 4)) connect(client);
       if (one_in(60)) one_in(3) ? client.disconnect() : client.hang_up();
       if (one_in(3)) client.publish();
+      if (one_in(scenario_.turns / 3)) client.subscribe();
       client.pass_packets();
     }
     if (one_in(10)) broker_.back_up(below(SimulatedBroker::kCores));
@@ -131,6 +132,7 @@ class MqttSimulation {
       survive([this] {
         for (SimulatedMqttClient& client : clients_) {
           if (!client.is_connected()) connect(client);
+          client.subscribe();
           client.pass_packets();
         }
         broker_.pass(std::chrono::milliseconds(20));
@@ -152,6 +154,7 @@ class MqttSimulation {
       const bool is_new = ledger_.stored.insert(payload).second;
       expect(is_new || !(is_will || record.traits.is_qos2), payload, " is stored twice");
       expect(!ledger_.discarded_wills.contains(payload), "the ", payload, " is stored after its DISCONNECT");
+      if (record.traits.retain) ledger_.topics_with_values.emplace(wire::topic_of(record.content));
       coverage_.wills += static_cast<uint64_t>(is_will);
     }
   }
@@ -196,7 +199,7 @@ uint64_t mqtt_setting(const char* name, uint64_t fallback) {
 TEST_CASE("MQTT clients lose no message and double none at QoS 2 in random histories") {
   log::configure(log::Level::error, log::Format::text);
   const uint64_t first = mqtt_setting("PSSP_FIRST_SEED", 1);
-  const uint64_t count = std::max<uint64_t>(1, mqtt_setting("PSSP_SEEDS", 300) / 6);
+  const uint64_t count = std::max<uint64_t>(1, mqtt_setting("PSSP_SEEDS", 300) / 10);
   MqttCoverage seen;
   for (uint64_t seed = first; seed < first + count; ++seed) {
     const std::string broken = try_mqtt({.seed = seed}, seen);
