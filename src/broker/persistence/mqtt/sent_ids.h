@@ -10,20 +10,22 @@
 
 namespace pssp::persistence {
 
+// What a packet ID was given to.
+struct SentMessage {
+  store::CursorId cursor = 0;
+  store::Offset offset = 0;
+  bool is_value = false;  // It went out as a retained value, and is not what the cursor is owed.
+
+  auto operator<=>(const SentMessage&) const = default;
+};
+
 // The packet IDs that an MQTT session has given to deliveries, and that its client has not yet finished with.
 // It outlives the connection, so that a message which is sent again has the ID that it had.
 class SentIds {
  public:
   enum class Stage : uint8_t { awaiting_puback, awaiting_pubrec, awaiting_pubcomp };
 
-  // What a packet ID was given to.
-  struct Message {
-    store::CursorId cursor = 0;
-    store::Offset offset = 0;
-    bool is_value = false;  // It went out as a retained value, and is not what the cursor is owed.
-
-    auto operator<=>(const Message&) const = default;
-  };
+  using Message = SentMessage;
 
   struct Entry {
     Message message;
