@@ -250,7 +250,7 @@ void Engine::reply_when_durable(messages::ControlReply reply) {
 }
 
 bool Engine::save_progress() {
-  return cursors_.save_all() && mqtt_saver_.save_all() && values_.save_all() && (!push_ || push_->save());
+  return cursors_.save_all() && values_.save_all() && mqtt_saver_.save_all() && (!push_ || push_->save());
 }
 
 // Stop follows the cores' last batches, so a turn that begins after it and leaves nothing behind has seen

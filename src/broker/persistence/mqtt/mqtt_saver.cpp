@@ -26,10 +26,11 @@ void MqttSaver::load(const std::function<MqttSession&(int64_t, std::string)>& ta
         session.state = std::move(state);
         by_row_.emplace(session.state.row, &session);
       });
-  erased_wills_ = tables_.for_each_will(take_will);
-  if (erased_rows_.empty() && erased_wills_.empty()) return;
+  const std::vector<int64_t> damaged_wills = tables_.for_each_will(take_will);
+  erased_wills_.insert(erased_wills_.end(), damaged_wills.begin(), damaged_wills.end());
+  if (erased_rows_.empty() && damaged_wills.empty()) return;
   log::warning("damaged MQTT sessions and wills are left out",
-               {{"sessions", erased_rows_.size()}, {"wills", erased_wills_.size()}});
+               {{"sessions", erased_rows_.size()}, {"wills", damaged_wills.size()}});
 }
 
 void MqttSaver::add(MqttSession& session) {

@@ -30,7 +30,7 @@ class MqttSaver {
   // The will stays where it is in memory until one of the next two is called.
   void add_will(const SavedWill& will) { new_wills_.emplace(will.id, &will); }
   void erase_will(int64_t id);
-  // For a will whose row a commit's note deletes.
+  // For a will whose row is deleted later, or by a commit's note.
   void forget_will(int64_t id) { new_wills_.erase(id); }
 
   // `action` runs once the session as it is now, and every change to the wills so far, is durable. Actions

@@ -19,6 +19,13 @@ bool is_member_already(const MqttSession::State& state, const messages::MqttSubs
   });
 }
 
+// A subscription that is refused for such a cause is still the session's, and may be opened on a later try.
+bool may_pass(const wire::Error& refusal) {
+  using namespace wire::code;
+  return refusal.code == kLimitExceeded || refusal.code == kStorageFull || refusal.code == kServerBusy ||
+         refusal.code == kSubscriptionTakenOver;
+}
+
 }  // namespace
 
 wire::Subscribe MqttSubscriber::request_for(const MqttConnection& connection, const Options& options) {
@@ -67,9 +74,10 @@ void MqttSubscriber::resume(MqttConnection& connection, bool is_session_present,
   MqttSession::State& state = connection.session.state;
   auto earlier = std::exchange(state.subscriptions, {});
   std::vector<uint32_t> held;
+  std::optional<std::pair<uint32_t, wire::Error>> obstacle;  // With the subscription that met it.
   for (auto& [earlier_id, saved] : earlier) {
     Options& options = saved.options;
-    options.id = held.size() + 1;
+    options.id = state.subscriptions.size() + 1;
     const std::string earlier_group = options.share_group;
     wire::OrError<delivery::Subscription*> outcome =
         authorize_again(connection, options)
@@ -77,6 +85,11 @@ void MqttSubscriber::resume(MqttConnection& connection, bool is_session_present,
             : wire::make_error(wire::code::kDeliveryNotAuthorized, "no grant allows it any more");
     const auto* refusal = std::get_if<wire::Error>(&outcome);
     state.are_subscriptions_unsaved |= refusal != nullptr || options.share_group != earlier_group;
+    if (refusal != nullptr && may_pass(*refusal)) {
+      obstacle.emplace(options.id, *refusal);
+      state.subscriptions.emplace(obstacle->first, std::move(saved));
+      continue;
+    }
     if (refusal != nullptr) {
       warnings_.write(now.steady, log::Level::warning, "an MQTT session is resumed without a subscription",
                       {{"clientId", connection.link.principal->client_id},
@@ -91,12 +104,16 @@ void MqttSubscriber::resume(MqttConnection& connection, bool is_session_present,
     held.push_back(options.id);
     state.subscriptions.emplace(held.back(), std::move(saved));
   }
-  connection.drop_lost_ids();
+  if (!obstacle) connection.drop_lost_ids();
 
-  connection.save_then([this, is_session_present, held = std::move(held)](MqttConnection& self) {
+  connection.save_then([this, is_session_present, obstacle, held = std::move(held)](MqttConnection& self) {
     auto subscriptions = std::make_unique<std::vector<Options>>();
     for (const auto& [id, saved] : self.session.state.subscriptions) subscriptions->push_back(saved.options);
     self.send(messages::MqttBegun{is_session_present, std::move(subscriptions)});
+    // The core ends the connection for this, since MQTT cannot tell a client that one subscription is
+    // missing.
+    if (obstacle)
+      return self.send(messages::Refused{obstacle->first, std::make_unique<wire::Error>(obstacle->second)});
     self.resend_releases();
     release(self, held);
   });

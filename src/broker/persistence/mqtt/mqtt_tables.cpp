@@ -116,7 +116,8 @@ std::vector<int64_t> MqttTables::for_each_session(store::Offset restored_at, con
 
 std::vector<int64_t> MqttTables::for_each_will(const std::function<void(SavedWill)>& visit) {
   std::vector<int64_t> damaged;
-  for (store::Query query = database_.query("SELECT id, principal, data FROM mqtt_wills"); query.next();) {
+  for (store::Query query = database_.query("SELECT id, principal, data FROM mqtt_wills ORDER BY id");
+       query.next();) {
     SavedWill will{static_cast<int64_t>(query.integer(0)), static_cast<int64_t>(query.integer(1))};
     const std::optional<std::string_view> body = store::open_blob(query.bytes(2), will.id);
     if (!body) {

@@ -30,6 +30,7 @@ void Wills::add(MqttSession& session, uint64_t origin, uint64_t credentials, mes
 }
 
 void Wills::restore(MqttSession& session, SavedWill will) {
+  cancel(session);  // After a crash, an older will may have kept its row although it was published.
   session.will = will.id;
   by_id_.try_emplace(session.will, std::move(will), session, delays_);
 }
@@ -92,7 +93,8 @@ void Wills::publish(Entry& entry, Now now) {
     return saver_.save_then(entry.session, [this, &entry] { due_.push_back(&entry); });
   }
   const store::Record record = message_of(entry.will, now.unix_us);
-  if (relay_.publish(std::make_shared<const retained::Value>(record), now, [this, &entry] { drop(entry); }))
+  if (relay_.publish(std::make_shared<const retained::Value>(record), now,
+                     [this, &entry] { on_relayed(entry); }))
     return;
   warnings_.write(now.steady, log::Level::warning,
                   "a will is dropped, since retention.retained_max_bytes is reached",
@@ -148,6 +150,14 @@ void Wills::on_failed(Now now) {
                     {{"topic", wire::topic_of(entry->will.message.content)}});
     drop(*entry);
   }
+}
+
+// A retained will keeps its row until its value is saved, or a crash could leave its topic saying "online".
+void Wills::on_relayed(Entry& entry) {
+  if (!entry.will.message.retain) return drop(entry);
+  saver_.forget_will(entry.will.id);
+  relay_.when_saved([this, id = entry.will.id] { saver_.erase_will(id); });
+  spend(entry);
 }
 
 void Wills::drop(Entry& entry) {

@@ -74,6 +74,7 @@ class Wills {
   size_t commit_count() const;
   void publish(Entry& entry, Now now);
   // These destroy the entry.
+  void on_relayed(Entry& entry);
   void drop(Entry& entry);
   void spend(Entry& entry);
   void remove(Entry& entry);

@@ -33,7 +33,7 @@ void Relay::advance(Now now, store::Budget& budget) {
       cursors_.match(waiting.message->topic(), [&](const delivery::CursorSet::Sharers& sharers) {
         for (const auto& [id, cursor] : sharers) {
           budget.spend(store::cost::kDelivery, cursor->members().empty() ? 0 : std::ssize(record.content));
-          if (!cursor->members().empty()) send_to(*cursor, waiting);
+          if (!cursor->members().empty()) send_to(*cursor, waiting, now);
         }
       });
     }
@@ -42,7 +42,7 @@ void Relay::advance(Now now, store::Budget& budget) {
   }
 }
 
-void Relay::send_to(delivery::Cursor& cursor, const Waiting& waiting) {
+void Relay::send_to(delivery::Cursor& cursor, const Waiting& waiting, Now now) {
   delivery::Subscription* member =
       cursor.is_group() ? choose_member(cursor, waiting.message->topic()) : cursor.members().front();
   // A subscription with an end reads the log alone.
@@ -50,7 +50,14 @@ void Relay::send_to(delivery::Cursor& cursor, const Waiting& waiting) {
   if (waiting.message->record().stored_unix_us / 1000 < member->not_before_unix_ms) return;
   if (Walk* walk = Walk::of(*member)) {
     if (waiting.serial && walk->began_after(*waiting.serial)) return;
-    if (!walk->has_ended()) return walk->queue(waiting.message);
+    if (!walk->has_ended()) {
+      if (walk->queue(waiting.message)) return;
+      warnings_.write(
+          now.steady, log::Level::warning,
+          "a QoS 0 message is dropped for a subscriber that is slow to take its retained values",
+          {{"clientId", member->session.principal->client_id}, {"topic", waiting.message->topic()}});
+      return;
+    }
   }
   if (member->is_receiving()) sender_.send(*member, waiting.message, Occasion::relaying);
 }

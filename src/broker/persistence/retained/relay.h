@@ -20,6 +20,8 @@ class Relay {
   // many wait, so the caller holds its source back until then. False, with nothing done, if the message is to
   // be retained and does not fit.
   [[nodiscard]] bool publish(ValuePtr message, Now now, std::function<void()> done);
+  // `action` runs once the values that have been published so far are in SQLite.
+  void when_saved(std::function<void()> action) { values_.when_saved(std::move(action)); }
 
   void advance(Now now, store::Budget& budget);
   // Ask after the outbox has been flushed, which is when a core is found to be backed up.
@@ -33,7 +35,7 @@ class Relay {
   };
 
   bool is_any_core_backed_up() const;
-  void send_to(delivery::Cursor& cursor, const Waiting& waiting);
+  void send_to(delivery::Cursor& cursor, const Waiting& waiting, Now now);
   delivery::Subscription* choose_member(const delivery::Cursor& group, std::string_view topic);
 
   Values& values_;
@@ -42,6 +44,7 @@ class Relay {
   delivery::Outbox& outbox_;
   std::deque<Waiting> waiting_;
   uint64_t relayed_ = 0;
+  log::RateLimited warnings_;
 };
 
 }  // namespace pssp::retained

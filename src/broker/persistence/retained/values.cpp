@@ -142,6 +142,7 @@ void Values::put(Entries::iterator position, ValuePtr value) {
   auto& [topic, entry] = *position;
   if (entry.value) uncount(*position);
   bytes_ += bytes_of(value->record());
+  if (wire::is_broker_topic(topic)) broker_bytes_ += bytes_of(value->record());
   if (const uint64_t expiry = expiry_of(*value); expiry != 0) by_expiry_.emplace(expiry, topic);
   entry.value = std::move(value);
   entry.serial = last_serial_;
@@ -156,6 +157,7 @@ void Values::remove(Entries::iterator position) {
 void Values::uncount(const Entries::value_type& entry) {
   const Value& value = *entry.second.value;
   bytes_ -= bytes_of(value.record());
+  if (wire::is_broker_topic(entry.first)) broker_bytes_ -= bytes_of(value.record());
   if (const uint64_t expiry = expiry_of(value); expiry != 0) by_expiry_.erase({expiry, entry.first});
 }
 
@@ -215,8 +217,7 @@ void Values::drop_expired(Now now, store::Budget& budget) {
 }
 
 bool Values::is_round_due(Now now) const {
-  if (!changed_.empty() || first_change_.at != kNever)
-    return now.steady >= next_round_ || needs_log_kept(now);
+  if (has_changes()) return now.steady >= next_round_ || needs_log_kept(now);
   // Such a round only shortens the replay.
   const store::Log& log = store_.log;
   return saved_before_ < log.end() - log.tail_messages() ||
@@ -225,7 +226,7 @@ bool Values::is_round_due(Now now) const {
 
 Instant Values::next_deadline(Now now) const {
   Instant deadline = kNever;
-  if (is_disk_full_ || !changed_.empty() || first_change_.at != kNever) deadline = next_round_;
+  if (is_disk_full_ || has_changes()) deadline = next_round_;
   if (!is_disk_full_ && (round_ || is_round_due(now))) return {};
   if (by_expiry_.empty()) return deadline;
   const uint64_t left_ms = by_expiry_.begin()->first - std::min(by_expiry_.begin()->first, now.unix_ms());
@@ -243,7 +244,11 @@ bool Values::needs_log_kept(Now now) const {
 }
 
 void Values::begin_round() {
-  round_ = {{changed_.rbegin(), changed_.rend()}, store_.log.end(), bytes_, first_change_};
+  round_ = {{changed_.rbegin(), changed_.rend()},
+            store_.log.end(),
+            bytes_,
+            first_change_,
+            std::exchange(awaiting_round_, {})};
   changed_.clear();
   first_change_ = {};
 }
@@ -267,6 +272,7 @@ bool Values::save_some(store::Budget& budget) {
   if (left > 0) return true;
   saved_before_ = round_->log_end;
   bytes_at_last_round_ = round_->bytes;
+  for (const std::function<void()>& action : round_->awaiting) action();
   round_.reset();
   store_.committer.sync_soon();
   return true;
@@ -275,7 +281,7 @@ bool Values::save_some(store::Budget& budget) {
 bool Values::save_all() {
   store::Budget unlimited = store::Budget::unlimited();
   if (round_ && !save_some(unlimited)) return false;
-  if (changed_.empty() && saved_before_ == store_.log.end()) return true;
+  if (!has_changes() && saved_before_ == store_.log.end()) return true;
   begin_round();
   return save_some(unlimited);
 }

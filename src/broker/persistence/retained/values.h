@@ -57,7 +57,7 @@ class Values {
   // How much bytes() would rise if this message became its topic's value.
   uint64_t growth_by(const store::Record& record) const;
   bool has_room_for(uint64_t growth) const {
-    return growth == 0 || bytes_ + growth <= settings_->retention.retained_max_bytes;
+    return growth == 0 || bytes_ - broker_bytes_ + growth <= settings_->retention.retained_max_bytes;
   }
   // About what the next round adds to the database, at most.
   uint64_t unsaved_growth() const { return bytes_ - std::min(bytes_, bytes_at_last_round_); }
@@ -76,6 +76,8 @@ class Values {
   Instant next_deadline(Now now) const;
   // False if the disk is full.
   bool save_all();
+  // `action` runs once the values as they are now have been committed to SQLite.
+  void when_saved(std::function<void()> action) { awaiting_round_.push_back(std::move(action)); }
   // Whether retention might remove a message that the start would still need in order to know a value.
   bool needs_log_kept(Now now) const;
 
@@ -92,6 +94,7 @@ class Values {
     store::Offset log_end;
     uint64_t bytes;
     FirstChange first;
+    std::vector<std::function<void()>> awaiting;
   };
 
   void replay(Now now);
@@ -103,6 +106,9 @@ class Values {
   // Brings the topic's row up to date, and returns the size of its content.
   size_t save(const std::string& topic);
   void drop_expired(Now now, store::Budget& budget);
+  bool has_changes() const {
+    return !changed_.empty() || first_change_.at != kNever || !awaiting_round_.empty();
+  }
   bool is_round_due(Now now) const;
   void begin_round();
   bool save_some(store::Budget& budget);
@@ -114,6 +120,7 @@ class Values {
 
   Entries entries_;
   uint64_t bytes_ = 0;
+  uint64_t broker_bytes_ = 0;  // Of the broker's own topics, which are outside the limit.
   Serial last_serial_ = 0;
   absl::btree_set<std::pair<uint64_t, std::string>> by_expiry_;  // Unix milliseconds, and the topic.
   log::RateLimited warnings_;
@@ -124,6 +131,7 @@ class Values {
   // topic is here or in the round.
   absl::btree_set<std::string, std::less<>> changed_;
   FirstChange first_change_;
+  std::vector<std::function<void()>> awaiting_round_;
   std::optional<Round> round_;
   Instant next_round_;
   bool is_disk_full_ = false;

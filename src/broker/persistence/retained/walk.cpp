@@ -106,19 +106,22 @@ void Walk::on_outdated(const Values::Entry& entry) {
   outdated_.push_back(entry.value);
 }
 
-void Walk::queue(const ValuePtr& message) {
+bool Walk::queue(const ValuePtr& message) {
   auto newest = newest_queued_.find(message->topic());
   if (!may_pin(*message)) {
+    // Values that expire leave the store but not this queue, so even current values need a bound here.
+    if (shared_.pinned_bytes >= kMaxPinnedBytes + shared_.values.bytes()) return false;
     if (newest != newest_queued_.end()) {
       unpin(**newest->second);
       queued_.erase(newest->second);
     } else if (!message->record().traits.retain || payload_bytes_of(message->record()) == 0) {
-      return;  // A topic's current value always has a place, since the store holds it anyway.
+      return false;  // A topic's current value always has a place, since the store holds it anyway.
     }
   }
   pin(*message);
   queued_.push_back(message);
   newest_queued_.insert_or_assign(std::string(message->topic()), std::prev(queued_.end()));
+  return true;
 }
 
 void Walk::on_erased(const store::Erasure& erasure) {

@@ -47,8 +47,8 @@ class Walk final : public delivery::Prelude {
   // The topic of `entry` matches the filter.
   void on_outdated(const Values::Entry& entry);
   void on_erased(const store::Erasure& erasure);
-  // For a message at QoS 0, which has to wait for the end.
-  void queue(const ValuePtr& message);
+  // For a message at QoS 0, which has to wait for the end. False if there is no room for it.
+  [[nodiscard]] bool queue(const ValuePtr& message);
 
   delivery::Place<Walk> place{*this};  // In one of the lines of Walks.
 

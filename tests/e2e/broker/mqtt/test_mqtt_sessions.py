@@ -182,6 +182,16 @@ def test_resuming_drops_a_subscription_that_is_no_longer_granted(broker, feed, t
     client.expect_quiet()
 
 
+def test_a_limit_that_is_met_on_resuming_ends_the_connection_and_keeps_the_subscription(make_broker):
+    feed = Feed(make_broker(mqtt=True, limits={"subscriptions_per_principal": 1}))
+    feed.watch_mqtt(identifier="device", **LASTING).disconnect()
+    other = feed.watch_mqtt()
+    feed.publish("owed")
+    resume(feed).expect_ended(0x97)
+    other.disconnect()
+    assert payloads(resume(feed).consume()) == ["owed"]
+
+
 def test_a_members_deliveries_return_to_its_group_when_it_leaves(broker, feed):
     group = feed.group()
     member = broker.connect_mqtt(group.principal, "member", **LASTING)

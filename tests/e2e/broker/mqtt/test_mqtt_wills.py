@@ -105,3 +105,14 @@ def test_a_will_that_finds_no_room_is_dropped_once_its_client_is_back(make_broke
     for _ in range(3):
         feed.mqtt("device", will=Will(feed.topic, bytes(60_000), qos=1))
     broker.wait_for_log("a will is dropped, since storage is full")
+
+
+def test_a_crash_just_after_a_retained_will_at_qos_0_leaves_the_will_as_the_value(make_broker):
+    feed = Feed(broker := make_broker(mqtt=True))
+    device, watcher = feed.mqtt(will=Will(feed.topic, "offline", retain=True)), feed.watch_mqtt()
+    device.publish(feed.topic, "online", retain=True)
+    device.close()
+    assert payloads(watcher.consume(2)) == ["online", "offline"]
+    watcher.fence()
+    broker.crash_and_restart()
+    assert payloads(feed.watch_mqtt().consume()) == ["offline"]

@@ -202,6 +202,30 @@ def test_the_size_limit_refuses_growth_alone(make_broker):
     assert values(feed) == {"a": "y" * 3000, "c": large}
 
 
+def test_presence_takes_no_room_from_other_values(make_broker):
+    feed = Feed(broker := make_broker(presence={"kinds": ["device"]}, retention={"retained_max_bytes": 1024}))
+    watcher = broker.connect(broker.provision(subscribe=["$presence/+"])).subscribe("$presence/+")
+    for _ in range(4):
+        broker.connect(broker.provision(kind="device"))
+    watcher.consume(4)
+    feed.publisher.publish(feed.topic, "fits", retain=True)
+    assert values(feed) == {"a": "fits"}
+
+
+def test_a_stalled_subscriber_cannot_pin_messages_without_end(make_broker):
+    feed = Feed(broker := make_broker(retention={"retained_max_bytes": 2 << 20}))
+    set_values(feed.publisher, [(f"{feed.root}/{level}", level) for level in "ab"])
+    stalled = feed.watch(retained=True, maxInflight=1)
+    first = stalled.next()
+    # Each value leaves the store again, by a message that this subscriber gets from its cursor.
+    for number in range(80):
+        feed.publisher.publish_live(f"{feed.root}/{number}", bytes(500_000), retain=True)
+        feed.publisher.publish(f"{feed.root}/{number}", retain=True)
+    broker.wait_for_log("slow to take its retained values")
+    stalled.ack(first)
+    assert payloads(stalled.until_end("retained")) == ["b"]
+
+
 def test_the_size_limit_holds_for_publishes_that_share_a_commit(make_broker):
     feed = Feed(make_broker(retention={"retained_max_bytes": 8192}))
     topics = enumerate((f"{feed.root}/{level}" for level in "12345678"), start=1)
