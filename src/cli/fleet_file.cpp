@@ -37,7 +37,7 @@ constexpr auto kFleetColumns = std::to_array<FleetColumn>({
 constexpr std::string_view kFleetColumnNames =
     "client_id, username, kind, publish, subscribe, broadcast, narrowable, shared, not_before and expires";
 
-std::string quoted(std::string_view text) {
+std::string in_quotes(std::string_view text) {
   return concat('"', printable(text, 80), '"');
 }
 
@@ -86,12 +86,12 @@ std::vector<const FleetColumn*> read_headings(const Sheet::Row& row, const Fleet
         std::any_of(options.ignored_columns.begin(), options.ignored_columns.end(), names_it);
     const FleetColumn* column = is_ignored ? nullptr : find_column(heading);
     if (column == nullptr && !is_ignored && !heading.empty()) {
-      throw Failure(concat("row ", row.number, ": the column ", quoted(heading), " is none of ",
+      throw Failure(concat("row ", row.number, ": the column ", in_quotes(heading), " is none of ",
                            kFleetColumnNames, "; rename it, or pass it to --ignore-column"));
     }
     if (column != nullptr && column->list == nullptr &&
         std::count(columns.begin(), columns.end(), column) > 0)
-      throw Failure(concat("row ", row.number, ": the column ", quoted(heading), " is there twice"));
+      throw Failure(concat("row ", row.number, ": the column ", in_quotes(heading), " is there twice"));
     columns.push_back(column);
   }
   return columns;
@@ -103,7 +103,7 @@ void append_list(std::vector<std::string>& list, std::string_view cell) {
     const std::string_view item = trim_cell(cell.substr(0, end));
     if (item.find(' ') != std::string_view::npos) {
       throw Failure(
-          concat(quoted(item), " may be one filter or several: separate them with ; or use JSON Lines"));
+          concat(in_quotes(item), " may be one filter or several: separate them with ; or use JSON Lines"));
     }
     if (!item.empty()) list.emplace_back(item);
     cell.remove_prefix(std::min(end + 1, cell.size()));
@@ -114,7 +114,8 @@ void append_list(std::vector<std::string>& list, std::string_view cell) {
 void refuse_placeholder(std::string_view cell) {
   constexpr auto kPlaceholders = std::to_array<std::string_view>({"-", "n/a", "na", "nan", "none", "null"});
   if (std::count(kPlaceholders.begin(), kPlaceholders.end(), lower_case(cell)) > 0)
-    throw Failure(concat(quoted(cell), " may stand for no value: leave the cell empty, or use JSON Lines"));
+    throw Failure(
+        concat(in_quotes(cell), " may stand for no value: leave the cell empty, or use JSON Lines"));
 }
 
 ProvisionRequest read_csv_row(const Sheet::Row& row, const Sheet::Row& headings,
@@ -124,7 +125,7 @@ ProvisionRequest read_csv_row(const Sheet::Row& row, const Sheet::Row& headings,
     const std::string& cell = row.cells[index];
     if (cell.empty()) continue;
     if (index >= columns.size() || headings.cells[index].empty())
-      throw Failure(concat(quoted(cell), " is in column ", index + 1, ", which has no heading"));
+      throw Failure(concat(in_quotes(cell), " is in column ", index + 1, ", which has no heading"));
     const FleetColumn* column = columns[index];
     if (column == nullptr) continue;
     refuse_placeholder(cell);
@@ -168,7 +169,7 @@ ProvisionRequest read_json_line(std::string_view line) {
 void check_name(std::string_view what, std::string_view name) {
   if (wire::is_valid_name(name)) return;
   const bool looks_rounded = name.find("E+") != std::string_view::npos;
-  throw Failure(concat("the ", what, ' ', quoted(name), " must be ", wire::kNameRule,
+  throw Failure(concat("the ", what, ' ', in_quotes(name), " must be ", wire::kNameRule,
                        looks_rounded ? "; a spreadsheet has rounded it, so format that column as text" : ""));
 }
 
@@ -178,11 +179,11 @@ void check_request(const ProvisionRequest& request) {
   if (!request.username.empty()) check_name("username", request.username);
   if (request.kind.empty()) throw Failure("the kind is missing; give it there, or pass --kind");
   if (request.kind != "device" && request.kind != "worker" && request.kind != "service")
-    throw Failure(concat("the kind ", quoted(request.kind), " must be device, worker or service"));
+    throw Failure(concat("the kind ", in_quotes(request.kind), " must be device, worker or service"));
   for (const auto* filters : {&request.publish_topics, &request.subscribe_topics}) {
     for (const std::string& filter : *filters) {
       if (!wire::is_valid_filter(filter))
-        throw Failure(concat(quoted(filter), " is no filter: a filter is ", wire::kFilterRule));
+        throw Failure(concat(in_quotes(filter), " is no filter: a filter is ", wire::kFilterRule));
     }
   }
 }
