@@ -19,13 +19,13 @@ wire::Error unknown_group_error(const std::string& group) {
   return wire::make_error(wire::code::kNotFound, concat("there is no group ", printable(group)));
 }
 
-// Null if the log no longer has it.
-std::optional<Posting> find_original(store::Log& log, const KeptLetter& letter) {
-  std::vector<Posting> found;
-  if (const std::optional<TopicId> topic = log.topics().find(letter.topic))
-    log.scan(*topic, letter.original.offset, 1, found);
-  if (found.empty() || found.front().offset != letter.original.offset) return std::nullopt;
-  return found.front();
+// Null if the log no longer has it. Calls in the order of the offsets read each segment's index once.
+std::optional<Posting> find_posting(store::Log& log, Offset offset) {
+  const store::Segment& segment = log.segment_at(offset);
+  const std::span<const Posting> postings =
+      &segment == &log.tail() ? log.tail_postings() : log.postings_of(segment);
+  const auto found = std::ranges::lower_bound(postings, offset, {}, &Posting::offset);
+  return found != postings.end() && found->offset == offset ? std::optional(*found) : std::nullopt;
 }
 
 }  // namespace
@@ -90,9 +90,14 @@ size_t LetterOperations::retry(store::Transaction& transaction, const Chosen& ch
   CursorChange change;
   std::vector<LetterId> reopened;
   std::vector<LetterId> owed_already;  // The cursor has been moved back to them.
-  for (const LetterId id : chosen.ids) {
-    const KeptLetters::Letter& letter = letters.of(cursor.id()).at(id);
-    const std::optional<Posting> original = find_original(store_.log, letter);
+  const KeptLetters::Letters& kept = letters.of(cursor.id());
+  std::vector<std::pair<Offset, LetterId>> in_order;
+  in_order.reserve(chosen.ids.size());
+  for (const LetterId id : chosen.ids) in_order.emplace_back(kept.at(id).original.offset, id);
+  std::sort(in_order.begin(), in_order.end());
+  for (const auto& [offset, id] : in_order) {
+    const KeptLetters::Letter& letter = kept.at(id);
+    const std::optional<Posting> original = find_posting(store_.log, offset);
     if (!original || letter.original.has_expired(now.unix_ms()) || letters.is_past_age(letter) ||
         letter.stored_unix_ms < cursor.not_before_unix_ms()) {
       continue;

@@ -9,10 +9,11 @@ from support.broker import DEFAULT_GROUPS
 from support.config import unrestricted_service
 
 
-def next_millisecond():
+def next_millisecond(feed):
     """A time that lies after everything stored so far, and not after anything stored later."""
     unix_ms = int(time.time() * 1000) + 1
     time.sleep(0.002)
+    feed.cursors()  # The broker reads its clock once a turn, and this ends the turn that may be under way.
     return unix_ms
 
 
@@ -23,7 +24,7 @@ def update(feed, principal, **members):
 @pytest.mark.parametrize("count", [100, 1000])
 def test_no_replay_reaches_behind_not_before(feed, count):
     feed.publish(*["previous owner"] * count)
-    grant = {**broadcast_grant(feed.filter), "notBefore": next_millisecond()}
+    grant = {**broadcast_grant(feed.filter), "notBefore": next_millisecond(feed)}
     feed.publish("new owner")
     app = feed.broker.provision(grants=[grant])
     wishes = [{"start": start} for start in ("earliest", {"offset": 1}, {"time": 0})]
@@ -43,7 +44,7 @@ def test_raising_not_before_takes_back_what_waits_without_a_gap(feed):
     readers = [client.subscribe(feed.filter, maxInflight=1, temporary=flag) for flag in (False, True)]
     feed.publish("out already", "waiting")
     held = [reader.next() for reader in readers]
-    update(feed, app, add=[{**broadcast_grant(feed.filter), "notBefore": next_millisecond()}])
+    update(feed, app, add=[{**broadcast_grant(feed.filter), "notBefore": next_millisecond(feed)}])
     assert [cursor["backlog"] for cursor in feed.cursors()] == [0, 0]
 
     feed.publish("new owner")
@@ -71,7 +72,7 @@ def test_a_member_with_not_before_waits_until_its_group_is_past_it(make_broker, 
     feed = Feed(make_broker(groups=[{"name": "ordered", "dispatch": "by_topic"}]))
     group = feed.group(name)
     feed.publish("early")
-    grant = {**shared_grant(name, feed.filter), "notBefore": next_millisecond()}
+    grant = {**shared_grant(name, feed.filter), "notBefore": next_millisecond(feed)}
     newcomer = feed.broker.provision(kind="worker", grants=[grant])
     latecomer = feed.broker.connect(newcomer).subscribe(feed.filter)
     latecomer.expect_quiet()
@@ -106,7 +107,8 @@ def test_revoking_a_narrowable_grant_ends_its_cursors_and_no_other(make_broker, 
         client.subscribe(f"{feed.root}/{device}").unsubscribe()
         feed.publish("one", "two", level=str(device))
     # Changing another grant leaves the narrowed cursors where they are.
-    assert "removed" not in management.call("updateGrants", clientId=app.client_id, add=[broadcast_grant("x")])
+    added = management.call("updateGrants", clientId=app.client_id, add=[broadcast_grant("x")])
+    assert "removed" not in added
     assert management.call("getPrincipal", clientId=app.client_id)["backlog"] == 2 * devices + 1
 
     removed = management.call("updateGrants", clientId=app.client_id, remove=[wide])["removed"]

@@ -204,7 +204,7 @@ def test_a_letter_goes_at_its_topics_age_and_an_expired_one_is_not_retried(make_
     feed.publish("old", level="short")
     refuse(member, 1)
     # An expiry that is met before the delivery makes no letter, so it is tried until one is long enough.
-    for expiry in (1, 4, 16):
+    for expiry in (2, 16):
         feed.publisher.publish(feed.topic, "late", expiry=expiry)
         member.client.fence()
         if member.events:

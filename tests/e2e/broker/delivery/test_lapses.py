@@ -83,9 +83,12 @@ def test_each_cursor_that_was_owed_erased_messages_hears_how_many(make_broker, c
     feed.publish("later")
     assert payloads(bystander.consume(1)) == ["later"]
 
+    # A crash in the middle of the erasure may count a message twice.
+    wait_until(lambda: feed.broker.call("eraseStatus")["state"] == "done", "the erasure to finish")
     feed.broker.crash_and_restart()
     client = feed.connect()
-    for away in [group.join(), *(client.subscribe(feed.filter, workerID=f"away-{n}") for n in range(cursors))]:
+    returned = [client.subscribe(feed.filter, workerID=f"away-{n}") for n in range(cursors)]
+    for away in [group.join(), *returned]:
         take_gaps(away, "erased", 5)
         assert payloads(away.consume(1)) == ["later"]
     assert payloads(feed.watch(workerID="new", start="earliest").consume(1)) == ["later"]

@@ -2,37 +2,17 @@
 
 import contextlib
 import random
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from support import Feed, wait_until, wire
+from support.memory import assert_peak_grew_less, resident_bytes, start_measuring
 
 MIB = 1 << 20
 BUDGET = 16 * MIB
 PAYLOAD = random.Random(1).randbytes(MIB)
-
-
-def resident_bytes(broker, field="VmRSS"):
-    status = Path(f"/proc/{broker.pid}/status").read_text()
-    return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) * 1024
-
-
-def start_measuring(broker):
-    """Resets the kernel's record of the peak, and returns what is resident now."""
-    if re.search(rb"__[at]san_init", Path(f"/proc/{broker.pid}/exe").read_bytes()):
-        return None
-    Path(f"/proc/{broker.pid}/clear_refs").write_text("5")
-    return resident_bytes(broker)
-
-
-def assert_peak_grew_less(broker, before, limit):
-    if before is None:
-        pytest.skip("a sanitizer's allocator hides the broker's use of memory")
-    assert resident_bytes(broker, "VmHWM") - before < limit
 
 
 @pytest.mark.parametrize("qos", [0, 1])

@@ -37,6 +37,7 @@ def test_until_a_time_includes_that_millisecond_and_a_named_cursor_stays_there(f
     feed.publish("one")
     stored_ms = viewer.next().stored_microseconds // 1000
     time.sleep(0.002)
+    feed.cursors()  # The broker reads its clock once a turn, and this ends the turn that may be under way.
     feed.publish("two")
     reader = feed.watch(start="earliest", until={"time": stored_ms})
     assert payloads(reader.consume(1)) == ["one"]
@@ -48,7 +49,8 @@ def test_until_a_time_includes_that_millisecond_and_a_named_cursor_stays_there(f
 def test_an_end_in_the_future_is_refused_and_takes_nothing_over(feed):
     viewer, client = feed.watch(), feed.connect()
     for until in ({"offset": 1 << 50}, {"time": int(time.time() * 1000) + 3_600_000}):
-        assert "future" in client.expect_subscribe_refused("invalid_request", feed.filter, until=until)["message"]
+        refusal = client.expect_subscribe_refused("invalid_request", feed.filter, until=until)
+        assert "future" in refusal["message"]
     feed.expect_sentinel(viewer)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import BrokerError, Feed, Gap, payloads, wait_until
-from support.disks import SmallDisk
+from support.disks import FaultyDisk, SmallDisk
 
 SECRET, KEPT = b"erase-me/", b"keep-me/"
 
@@ -168,6 +168,25 @@ def test_a_later_backup_has_none_of_it_even_while_the_files_do(make_feed, tmp_pa
     messages, lost = drain(feed, group.join())
     assert [message.payload for message in messages] == [body(KEPT, number, 2000) for number in range(500)]
     assert lost in ({"erased": 500}, {"erased": 1000})
+
+
+def test_it_is_not_done_while_an_earlier_backup_holds_the_old_files(make_broker):
+    broker = make_broker(setup=False, storage={"backup_directory": "."})
+    disk = FaultyDisk(broker)
+    feed = Feed(broker.setup().start())
+    publish_both(feed, 200, size=2000)
+    with disk.syncs("stall-backup"):
+        broker.call("startBackup", name="earlier.db")
+        disk.wait_for_stall()
+        erase(feed)
+        wait_until(lambda: broker.call("stats")["storage"]["topics"] == 1, "the topic to be retired")
+        feed.publish("the broker goes on", level="kept")
+        assert broker.call("eraseStatus")["state"] == "running"
+        assert files_with(SECRET, broker.stored_files())
+    wait_until_erased(broker)
+    assert files_with(SECRET, broker.stored_files()) == []
+    wait_until(lambda: broker.call("backupStatus")["state"] == "done", "the backup")
+    assert "400 messages" in broker.offline("verify", "--file", broker.folder / "earlier.db").stdout
 
 
 def test_restoring_an_older_backup_repeats_the_erasure(make_feed):

@@ -8,7 +8,7 @@ import sqlite3
 
 import pytest
 
-from support import Feed, Principal, broadcast_grant, fixtures, run
+from support import Feed, Principal, broadcast_grant, fixtures, run, wait_until
 from support.disks import SmallDisk
 
 MANIFEST = fixtures.manifest()
@@ -104,6 +104,23 @@ def test_schema_2_is_migrated_whole_and_gives_its_space_back(old, name):
     ]
     assert delivered(old) == MANIFEST["delivered"]
     old.stop()
+    old.offline("verify")
+
+
+def test_what_schema_2_stored_can_be_erased_with_its_carried_copies_and_dead_letters(old):
+    def has_messages():
+        return any(b"message 0" in file.read_bytes() for file in old.stored_files())
+
+    fixtures.unpack("killed.db", old.database)
+    management = old.start().manage()
+    topics = [item["topic"] for item in management.items("listTopics")]
+    assert has_messages() and any(topic.startswith("$dead/") for topic in topics)
+    for topic in topics:
+        if not topic.startswith("$"):
+            management.call("eraseMessages", filter=topic)
+    wait_until(lambda: management.call("eraseStatus")["state"] == "done", "the erasures to finish")
+    old.stop()
+    assert not has_messages()
     old.offline("verify")
 
 
