@@ -310,7 +310,12 @@ bool Cursor::must_resend(const Posting& posting) const {
          courier->must_resend(*members_.front(), posting.offset);
 }
 
-bool Cursor::is_wanted(const store::Record& record) const {
+bool Cursor::is_wanted(const store::Record& record) {
+  // A dead letter would reveal its original.
+  if (not_before_unix_ms_ != 0 && feed_.is_dead_letter(record.topic) &&
+      record.traits.origin < feed_.find_time(not_before_unix_ms_)) {
+    return false;
+  }
   Courier* courier = group_ ? nullptr : members_.front()->session.courier;
   return courier == nullptr || courier->wants(*members_.front(), record);
 }

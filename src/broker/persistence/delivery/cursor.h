@@ -146,7 +146,7 @@ class Cursor {
   void review_latecomers(Instant now, Budget& budget);
   bool write_off_erased(messages::StorageStats& stats, Budget& budget);
   bool must_resend(const Posting& posting) const;
-  bool is_wanted(const store::Record& record) const;
+  bool is_wanted(const store::Record& record);
   void tell_gap(const Sending& sending);
   bool send_or_skip(const Sending& sending, const Backlog::Entry& entry, Subscription* idle_member,
                     Budget& budget);

@@ -23,6 +23,15 @@ CursorSet::CursorSet(store::Store& store, const Settings& settings, Now now)
     cursor.idle_since_unix_ms = now.unix_ms();
     mark_unsaved(cursor);
   });
+  // A crash may have come before the cursors were saved with their new notBefore.
+  for (store::Query row =
+           store_.database.query("SELECT DISTINCT principal FROM grants WHERE not_before_ms > 0");
+       row.next();) {
+    const std::optional<auth::Principal> owner = store_.principals.find(static_cast<int64_t>(row.integer(0)));
+    if (!owner) continue;
+    for (Cursor* cursor : of_principal(owner->id))
+      cursor->set_not_before(owner->not_before_unix_ms(cursor->key().filter));
+  }
   letters_.load();
 }
 

@@ -33,9 +33,12 @@ void TopicReaper::step(Now now, store::Budget& budget) {
   next_ = id < topics.size() ? std::optional(id) : std::nullopt;
   if (empty.empty()) return;
 
+  std::vector<std::string> names;
+  names.reserve(empty.size());
+  for (const store::TopicId each : empty) names.emplace_back(topics[each].name);
   budget.spend(store::cost::kTransaction);
   if (store_.committer.commit([&](store::Transaction& transaction) { topics.retire(transaction, empty); })) {
-    store_.committer.when_durable([&topics, empty] { topics.vacate(empty); });
+    store_.committer.when_durable([&topics, names = std::move(names)] { topics.end_retirement(names); });
   } else {
     next_.reset();
     removals_seen_.reset();

@@ -84,11 +84,13 @@ bool Log::has_message(TopicId id) {
   };
   const Segment* head = whole_segment(topic.last_segment);
   if (whole_segment(topic.seen_in) != nullptr || (head != nullptr && !head->is_thinned)) return true;
-  for (SegmentId next = topic.last_segment; const std::optional<TopicRun> run = chained_run(next, id);
-       next = run->previous_segment) {
-    if (run->packed.empty()) continue;
-    topic.seen_in = next;
-    return true;
+  SegmentId next = topic.last_segment;
+  while (const std::optional<TopicRun> run = chained_run(next, id)) {
+    if (!run->packed.empty()) {
+      topic.seen_in = next;
+      return true;
+    }
+    next = run->previous_segment;
   }
   return false;
 }
@@ -264,10 +266,11 @@ std::optional<Posting> Log::find_sequence(TopicId id, uint64_t sequence) {
       return std::nullopt;
     return postings[postings.size() - 1 - (topic.last_sequence - sequence)];
   }
-  for (SegmentId next = topic.last_segment; const std::optional<TopicRun> run = chained_run(next, id);
-       next = run->previous_segment) {
+  SegmentId next = topic.last_segment;
+  while (const std::optional<TopicRun> run = chained_run(next, id)) {
     if (run->last_sequence < sequence) break;
     const Segment& segment = *find_segment(next);
+    next = run->previous_segment;
     // A run has fewer postings than bytes, which rules most of them out without unpacking.
     if (!segment.is_thinned && run->last_sequence - sequence >= run->packed.size()) continue;
     for (const Indexed& message : run->unpack_with_sequences(segment)) {

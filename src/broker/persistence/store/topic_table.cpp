@@ -58,7 +58,10 @@ uint64_t TopicTable::last_sequence_of(std::string_view name) {
 }
 
 TopicId TopicTable::add(std::string_view name, int64_t creator) {
-  const TopicId id = vacant_.empty() ? static_cast<TopicId>(size()) : *vacant_.begin();
+  const auto returning = retiring_.find(name);
+  const TopicId id = returning != retiring_.end() ? returning->second.id
+                     : vacant_.empty()            ? static_cast<TopicId>(size())
+                                                  : *vacant_.begin();
   put(id, name, creator);
   topics_[id].given_sequence = retired_sequence(name);
   return id;
@@ -70,7 +73,10 @@ void TopicTable::put(TopicId id, std::string_view name, int64_t creator) {
     names_.emplace_back();
     page_lacks_from_.resize(std::max(page_lacks_from_.size(), id / kTopicsPerPage + 1));
   }
-  if (name.empty()) return vacate({&id, 1});
+  if (name.empty()) {
+    vacant_.insert(id);
+    return;
+  }
   vacant_.erase(id);
   names_[id] = name;
   topics_[id] = {.name = names_[id], .creator = creator};
@@ -93,10 +99,14 @@ void TopicTable::forget(TopicId id) {
 
 // An ID that was vacant has a row in SQLite, and a new one has none.
 void TopicTable::take_back(TopicId id) {
+  const bool is_retiring = retiring_.contains(topics_[id].name);
   forget(id);
-  if (id < written_) return vacate({&id, 1});
-  topics_.pop_back();
-  names_.pop_back();
+  if (id >= written_) {
+    topics_.pop_back();
+    names_.pop_back();
+  } else if (!is_retiring) {
+    vacant_.insert(id);
+  }
 }
 
 void TopicTable::write_name(TopicId id, std::string_view name, int64_t creator) {
@@ -119,10 +129,25 @@ void TopicTable::retire(Transaction& transaction, std::span<const TopicId> ids) 
     if (i == 0 || ids[i - 1] / kTopicsPerPage != page) write_page(page, std::nullopt, ids);
   }
   transaction.after_commit([this, retired = std::vector(ids.begin(), ids.end())] {
-    for (const TopicId id : retired) forget(id);
+    for (const TopicId id : retired) {
+      Retiring& entry = retiring_[names_[id]];
+      entry = {id, entry.times + 1};
+      forget(id);
+    }
     has_retired_ = true;
     ++retirements_;
   });
+}
+
+void TopicTable::end_retirement(std::span<const std::string> names) {
+  for (const std::string& name : names) {
+    const auto found = retiring_.find(name);
+    Retiring& entry = found->second;
+    --entry.times;
+    if (entry.times > 0) continue;
+    if (topics_[entry.id].name.empty()) vacant_.insert(entry.id);
+    retiring_.erase(found);
+  }
 }
 
 size_t TopicTable::created_by(int64_t principal) const {

@@ -94,10 +94,10 @@ class TopicTable {
   // Gives the name to an ID that is vacant, or is size(). An empty name leaves it vacant.
   void put(TopicId id, std::string_view name, int64_t creator);
 
-  // The topics are in order, and have no message. Their IDs are used again only after vacate(), which must
-  // wait until the transaction is durable.
+  // The topics are in order, and have no message. end_retirement() follows once the transaction is durable.
+  // Until then a crash may bring them back, so each ID goes to no other name, and each name gets no other ID.
   void retire(Transaction& transaction, std::span<const TopicId> ids);
-  void vacate(std::span<const TopicId> ids) { vacant_.insert(ids.begin(), ids.end()); }
+  void end_retirement(std::span<const std::string> names);
 
   // Notes that the topic's page lacks `segment`.
   void note_lag(TopicId id, SegmentId segment);
@@ -113,6 +113,11 @@ class TopicTable {
     size_t operator()(std::string_view name) const { return absl::HashOf(for_hashing(name)); }
   };
 
+  struct Retiring {
+    TopicId id = 0;
+    uint32_t times = 0;  // It may return and be retired again before the first time is durable.
+  };
+
   void load_counters();
   void write_page(size_t page, std::optional<SegmentId> closing, std::span<const TopicId> retiring = {});
   void write_name(TopicId id, std::string_view name, int64_t creator);
@@ -124,6 +129,7 @@ class TopicTable {
   size_t written_ = 0;  // How many of them SQLite has.
   std::deque<std::string> names_;
   absl::btree_set<TopicId> vacant_;
+  absl::btree_map<std::string, Retiring, std::less<>> retiring_;
   bool has_retired_;
   uint64_t retirements_ = 0;
   absl::flat_hash_map<int64_t, uint32_t> created_by_;

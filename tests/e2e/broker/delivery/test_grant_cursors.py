@@ -54,6 +54,23 @@ def test_raising_not_before_takes_back_what_waits_without_a_gap(feed):
     assert payloads(client.subscribe(feed.filter, workerID="away").consume(1)) == ["new owner"]
 
 
+def test_not_before_survives_a_crash_and_hides_the_dead_letters_of_earlier_messages(make_broker):
+    feed = Feed(make_broker(groups=[{"name": "once", "max_attempts": 1}]))
+    group, app = feed.group("once"), feed.broker.provision(grants=[broadcast_grant(feed.filter)])
+    feed.broker.connect(app).subscribe(feed.filter).unsubscribe()
+    feed.publish("previous owner")
+    since = {"notBefore": next_millisecond(feed)}
+    update(feed, app, add=[{**broadcast_grant(name), **since} for name in (feed.filter, "$dead/once")])
+    feed.broker.crash_and_restart()
+    assert feed.broker.call("getPrincipal", clientId=app.client_id)["backlog"] == 0
+
+    reader, member = feed.broker.connect(app).subscribe("$dead/once"), group.join()
+    feed.publish("new owner")
+    for message in member.take(2):
+        member.nack(message)
+    assert payloads(reader.consume(1)) == ["new owner"]
+
+
 def test_a_not_before_that_is_still_to_come_holds_back_what_is_stored_meanwhile(feed):
     not_before = int(time.time() * 1000) + 500
     app = feed.broker.provision(grants=[{**broadcast_grant(feed.filter), "notBefore": not_before}])
