@@ -175,11 +175,12 @@ def test_it_is_not_done_while_an_earlier_backup_holds_the_old_files(make_broker)
     disk = FaultyDisk(broker)
     feed = Feed(broker.setup().start())
     publish_both(feed, 200, size=2000)
+    wait_until(lambda: broker.call("stats")["storage"]["bytes"] > 800_000, "the statistics")
     with disk.syncs("stall-backup"):
         broker.call("startBackup", name="earlier.db")
         disk.wait_for_stall()
         erase(feed)
-        wait_until(lambda: broker.call("stats")["storage"]["topics"] == 1, "the topic to be retired")
+        wait_until(lambda: broker.call("stats")["storage"]["bytes"] < 600_000, "the segment to be thinned")
         feed.publish("the broker goes on", level="kept")
         assert broker.call("eraseStatus")["state"] == "running"
         assert files_with(SECRET, broker.stored_files())
