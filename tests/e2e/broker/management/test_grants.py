@@ -25,8 +25,8 @@ def request_for(client_id, **members):
             "subscribeTopics": [], **members}
 
 
-def expect_no_login(broker, principal):
-    with pytest.raises(BrokerError, match="authentication_failed"):
+def expect_no_login(broker, principal, codes="authentication_failed"):
+    with pytest.raises(BrokerError, match=codes):
         broker.connect(principal)
 
 
@@ -203,10 +203,9 @@ def test_a_principal_expires_while_it_is_connected(feed):
 def test_principals_expire_while_the_broker_is_stopped_unless_they_were_renewed(make_broker):
     broker = make_broker()
     management = broker.manage()
-    expires_at = now_ms() + 1500
     created = {}
     for name in ("renewed", "lasting", *(f"brief-{number}" for number in range(20))):
-        expires_at = max(expires_at, now_ms() + 1000)
+        expires_at = now_ms() + 2500
         created[name] = management.call("provisionPrincipal", expiresAt=expires_at, **request_for(name))
     later = now_ms() + 3_600_000
     management.call("provisionPrincipal", expiresAt=later, **request_for("renewed"))
@@ -214,7 +213,9 @@ def test_principals_expire_while_the_broker_is_stopped_unless_they_were_renewed(
     broker.kill()
     wait_until(lambda: now_ms() > expires_at, "the expiry")
     management = broker.start().manage()
-    expect_no_login(broker, Principal.from_json(created["brief-19"]))
+    # The deletion may fall in the middle of this login.
+    last = Principal.from_json(created["brief-19"])
+    expect_no_login(broker, last, "authentication_failed|credentials_changed")
     wait_until(lambda: not management.items("listPrincipals", clientId="brief-*"), "their deletion")
     left = {each["clientId"]: each.get("expiresAt") for each in management.items("listPrincipals")}
     assert left == {"admin": None, "lasting": None, "renewed": later}
