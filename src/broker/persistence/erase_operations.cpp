@@ -24,7 +24,11 @@ ConcreteTopics find_concrete_topics(store::PrincipalTable& principals, const aut
   };
   for (const std::string& filter : principal.publish_filters) {
     if (!can_be_owned(filter)) continue;
-    (principals.has_other_publisher(principal.id, filter) ? topics.shared : topics.own).push_back(filter);
+    // A sender's deletion must not take the commands that wait for a device.
+    const bool is_shared =
+        principals.has_other_publisher(principal.id, filter) ||
+        (principal.kind != auth::Kind::device && principals.has_other_device(principal.id, filter));
+    (is_shared ? topics.shared : topics.own).push_back(filter);
   }
   if (principal.kind != auth::Kind::device) return topics;
   for (const std::string& filter : principal.subscribe_filters) {

@@ -130,7 +130,8 @@ wire::Outcome Operations::list_cursors(const messages::ListCursors& request) {
 }
 
 json::Object Operations::describe_backlog(Cursor& cursor, size_t& long_surveys) {
-  Survey found{cursor.backlog().measured().messages};
+  Survey found{.messages = cursor.backlog().measured().messages,
+               .gap_messages = cursor.gap().messages + cursor.gap().erased};
   while (!found.is_exact && long_surveys < kMaxLongSurveys) {
     store::Budget budget(kSurveyOperations);
     found = survey(cursor, budget);
@@ -139,7 +140,7 @@ json::Object Operations::describe_backlog(Cursor& cursor, size_t& long_surveys) 
   json::Object item = describe(cursor);
   item.set("members", cursor.members().size()).set("inflight", cursor.inflight());
   item.set("backlog", found.messages).set("backlogExact", found.is_exact);
-  return item.set_if("oldestUnackedAt", found.oldest_unix_ms).set("gapMessages", cursor.gap().messages);
+  return item.set_if("oldestUnackedAt", found.oldest_unix_ms).set("gapMessages", found.gap_messages);
 }
 
 json::Object Operations::describe_with_cursors(const auth::Principal& principal) {

@@ -55,6 +55,15 @@ def test_an_erasure_reaches_up_to_its_time_and_is_audited(broker):
     assert management.call("eraseStatus", **erasure)["requestedAt"] >= before
 
 
+def test_a_deleted_sender_leaves_the_commands_that_wait_for_a_device(broker, topic):
+    device = broker.provision(kind="device", subscribe=[topic])
+    app = broker.provision(publish=[topic])
+    broker.connect(broker.admin).publish(topic, "start")
+    result = broker.call("deletePrincipal", clientId=app.client_id, eraseMessages=True)
+    assert (result["erasedTopics"], result["sharedTopics"]) == ([], [topic])
+    assert broker.connect(device).subscribe(topic).next().payload == b"start"
+
+
 def test_a_deleted_device_takes_its_own_topics_and_its_presence_along(broker, topic):
     audio, commands, log, news = (f"{topic}/{name}" for name in ("audio", "commands", "log", "news"))
     wildcard = f"{topic}/wild/+"
