@@ -204,6 +204,12 @@ struct Gap {
   uint64_t through_offset;
 };
 
+// The persistence thread had no room to keep a QoS 0 message for the subscription. The core counts it with
+// its own drops.
+struct Dropped {
+  uint32_t subscription_id;
+};
+
 struct JoinedGroup {
   std::string name;
   std::chrono::seconds ack_timeout;
@@ -250,7 +256,7 @@ struct Released {};
 
 struct Event {
   SessionId session;
-  std::variant<Deliveries, PublishesStored, PublishRefused, PublishDiscarded, PublishOutOfOrder, Gap,
+  std::variant<Deliveries, PublishesStored, PublishRefused, PublishDiscarded, PublishOutOfOrder, Gap, Dropped,
                Subscribed, Refused, Unsubscribed, Response, Released, RetainedEnd, UntilReached, MqttBegun,
                MqttSubscribed, MqttUnsubscribed, MqttRelease, MqttCompleted>
       what;

@@ -192,6 +192,7 @@ void MqttSession::tell(const messages::Event& event, const messages::EventBatch&
                  [&](const MqttSubscribed& e) { subscriptions_.on_subscribed(e, now); },
                  [&](const MqttUnsubscribed&) { subscriptions_.on_unsubscribed(); },
                  [&](const Gap& gap) { subscriptions_.on_gap(gap); },
+                 [&](const Dropped& e) { subscriptions_.on_dropped(e.subscription_id); },
                  [&](const Refused& e) { on_subscription_ended(e); },
                  [](const auto&) {},
              },

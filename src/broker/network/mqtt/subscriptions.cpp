@@ -218,6 +218,13 @@ void MqttSubscriptions::on_gap(const messages::Gap& gap) {
                     {"throughOffset", gap.through_offset}});
 }
 
+void MqttSubscriptions::on_dropped(uint32_t id) {
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return;
+  found->second.subscription.miss(1);
+  ++parts_.counters.dropped;
+}
+
 void MqttSubscriptions::advance() {
   routes_.advance(entries_, [&](uint32_t id) { end(id); });
 }

@@ -38,6 +38,7 @@ class MqttSubscriptions {
   void on_unsubscribed();
   void on_deliveries(const messages::Deliveries& range, const messages::EventBatch& batch);
   void on_gap(const messages::Gap& gap);
+  void on_dropped(uint32_t id);
 
   // Does what waited for the other cores, or for room in the send queue.
   void advance();

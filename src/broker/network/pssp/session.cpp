@@ -196,6 +196,7 @@ void PsspSession::tell(const messages::Event& event, const messages::EventBatch&
             fail(code::kProtocolError, "publishId must rise on a connection");
           },
           [&](const Gap& gap) { queue.add_json(FrameType::gap, gap_body(gap)); },
+          [&](const Dropped& e) { subscriptions_.on_dropped(e.subscription_id); },
           [&](const RetainedEnd& e) { subscriptions_.on_end(e.subscription_id, "retained"); },
           [&](const UntilReached& e) { subscriptions_.on_end(e.subscription_id, "until"); },
           [&](const Subscribed& e) { subscriptions_.on_subscribed(e); },

@@ -153,6 +153,13 @@ void PsspSubscriptions::on_deliveries(const messages::Deliveries& range, const m
   routes_.queue().add_cost(range.cost_bytes);
 }
 
+void PsspSubscriptions::on_dropped(uint32_t id) {
+  Entry* entry = find(id);
+  if (entry == nullptr) return;
+  entry->subscription.miss(1);
+  ++parts_.counters.dropped;
+}
+
 void PsspSubscriptions::advance() {
   routes_.advance(entries_, [&](uint32_t id) { end(entries_.find(id)); });
 }

@@ -31,6 +31,7 @@ class PsspSubscriptions {
   // `of` is the member of that name in END.
   void on_end(uint32_t id, std::string_view of);
   void on_unsubscribed(uint32_t id);
+  void on_dropped(uint32_t id);
   void on_deliveries(const messages::Deliveries& range, const messages::EventBatch& batch);
 
   // Does what waited for the other cores, or for room in the send queue.

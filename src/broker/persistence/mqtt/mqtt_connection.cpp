@@ -72,7 +72,10 @@ uint64_t MqttConnection::carry_value(delivery::Subscription& subscription, messa
   const bool awaits_save = stamp(subscription, delivery, record);
   if (!awaits_save && (held_.empty() || subscription.cursor.is_live()))
     return parts_.outbox.deliver(link.recipient, subscription.id, delivery, value, least_cost);
-  if (!delivery.stamp.retained && held_.size() >= kMaxHeldDeliveries) return 0;
+  if (!delivery.stamp.retained && held_.size() >= kMaxHeldDeliveries) {
+    parts_.outbox.send(link.recipient, messages::Dropped{subscription.id});
+    return 0;
+  }
   return hold({subscription.id, delivery, value, awaits_save});
 }
 

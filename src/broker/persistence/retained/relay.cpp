@@ -52,6 +52,7 @@ void Relay::send_to(delivery::Cursor& cursor, const Waiting& waiting, Now now) {
     if (waiting.serial && walk->began_after(*waiting.serial)) return;
     if (!walk->has_ended()) {
       if (walk->queue(waiting.message)) return;
+      sender_.report_drop(*member);
       warnings_.write(
           now.steady, log::Level::warning,
           "a QoS 0 message is dropped for a subscriber that is slow to take its retained values",

@@ -34,4 +34,8 @@ void Sender::send_end(delivery::Subscription& subscription) {
   outbox_.send(subscription.session.recipient, messages::RetainedEnd{subscription.id});
 }
 
+void Sender::report_drop(const delivery::Subscription& subscription) {
+  outbox_.send(subscription.session.recipient, messages::Dropped{subscription.id});
+}
+
 }  // namespace pssp::retained

@@ -36,6 +36,7 @@ class Sender {
   bool has_room(const delivery::Subscription& subscription, const Value& value) const;
   void send(delivery::Subscription& subscription, const ValuePtr& value, Occasion occasion);
   void send_end(delivery::Subscription& subscription);
+  void report_drop(const delivery::Subscription& subscription);
 
  private:
   delivery::Exchange& exchange_;

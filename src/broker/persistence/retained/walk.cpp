@@ -114,6 +114,7 @@ bool Walk::queue(const ValuePtr& message) {
     if (newest != newest_queued_.end()) {
       unpin(**newest->second);
       queued_.erase(newest->second);
+      shared_.sender.report_drop(subscription_);
     } else if (!message->record().traits.retain || payload_bytes_of(message->record()) == 0) {
       return false;  // A topic's current value always has a place, since the store holds it anyway.
     }

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from support import Feed, Message, broadcast_grant, payloads, wait_until, wire
+from support import Feed, Gap, Message, broadcast_grant, payloads, wait_until, wire
 from support.wire import End
 
 
@@ -223,7 +223,16 @@ def test_a_stalled_subscriber_cannot_pin_messages_without_end(make_broker):
         feed.publisher.publish(f"{feed.root}/{number}", retain=True)
     broker.wait_for_log("slow to take its retained values")
     stalled.ack(first)
-    assert payloads(stalled.until_end("retained")) == ["b"]
+    accounted = 0
+    while accounted < 80:
+        event = stalled.next_event()
+        if isinstance(event, Gap):
+            accounted += event.messages
+        elif isinstance(event, Message):
+            if event.qos:
+                stalled.ack(event)
+            accounted += len(event.payload) == 500_000
+    assert accounted == 80
 
 
 def test_the_size_limit_holds_for_publishes_that_share_a_commit(make_broker):
