@@ -65,6 +65,8 @@ struct ProvisionResult {
   std::optional<Removed> removed{};
   std::string previous_username{};  // Each is empty unless it has changed.
   std::string previous_kind{};
+  uint64_t previous_expires_unix_ms = 0;
+  std::vector<DeliveryGrant> previous_grants{};  // Those that stay with other options, as they were.
 };
 
 using ProvisionOutcome = std::variant<ProvisionResult, Error>;

@@ -59,6 +59,9 @@ json::Object change_to_json(const ProvisionResult& result, bool for_mqtt) {
   if (result.removed) object.set("removed", client::to_json(*result.removed));
   if (!result.previous_username.empty()) object.set("previousUsername", result.previous_username);
   if (!result.previous_kind.empty()) object.set("previousKind", result.previous_kind);
+  if (result.previous_expires_unix_ms != 0) object.set("previousExpiresAt", result.previous_expires_unix_ms);
+  if (!result.previous_grants.empty())
+    object.set("previousGrants", client::grants_to_json(result.previous_grants));
   return object;
 }
 
@@ -71,6 +74,10 @@ void print_losses(const Change& change) {
   }
   if (!result.previous_kind.empty())
     console::print(concat(verb, " the kind ", printable(result.previous_kind)));
+  if (result.previous_expires_unix_ms != 0)
+    console::print(concat(verb, " the expiry at ", console::format_time(result.previous_expires_unix_ms)));
+  if (!result.previous_grants.empty())
+    console::print(concat(verb, " the options of grants: ", describe_grants(result.previous_grants)));
   if (!result.removed) return;
   for (const std::string& line :
        describe_removed(*result.removed, change.is_dry_run ? "Would remove" : "Removed"))

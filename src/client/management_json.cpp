@@ -68,7 +68,10 @@ ProvisionResult read_provision_result(const json::Object& result) {
           .created = result.boolean_or("created", false),
           .removed = read_removed(result),
           .previous_username = result.optional_string("previousUsername").value_or(""),
-          .previous_kind = result.optional_string("previousKind").value_or("")};
+          .previous_kind = result.optional_string("previousKind").value_or(""),
+          .previous_expires_unix_ms = result.optional_integer("previousExpiresAt").value_or(0),
+          .previous_grants = result.has("previousGrants") ? read_grants(result.array("previousGrants"))
+                                                          : std::vector<DeliveryGrant>()};
 }
 
 json::Object to_json(const Removed& removed) {

@@ -68,6 +68,12 @@ void describe_losses(const auth::PrincipalSpec& before, const auth::PrincipalSpe
                                      {"waitingMessagesExact", revoked.is_exact}});
 }
 
+// The grants that stay, but with another notBefore or narrowable, as they were.
+std::vector<auth::Grant> changed_grants(const auth::PrincipalSpec& before, const auth::PrincipalSpec& after) {
+  const auto removed = missing_from(after.grants, before.grants, std::mem_fn(&auth::Grant::has_same_key));
+  return missing_from(removed, missing_from(after.grants, before.grants));
+}
+
 json::Object describe_provision(const std::optional<auth::Principal>& before,
                                 const auth::PrincipalSpec& after, const delivery::RevokedCursors& revoked) {
   json::Object result{{"clientId", after.client_id}, {"username", after.username}, {"created", !before}};
@@ -75,6 +81,10 @@ json::Object describe_provision(const std::optional<auth::Principal>& before,
   describe_losses(*before, after, revoked, result);
   if (before->username != after.username) result.set("previousUsername", before->username);
   if (before->kind != after.kind) result.set("previousKind", auth::to_string(before->kind));
+  if (before->expires_unix_ms != 0 && before->expires_unix_ms != after.expires_unix_ms)
+    result.set("previousExpiresAt", before->expires_unix_ms);
+  if (const std::vector<auth::Grant> changed = changed_grants(*before, after); !changed.empty())
+    result.set("previousGrants", auth::to_json(changed));
   return result;
 }
 

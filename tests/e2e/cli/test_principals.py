@@ -31,6 +31,17 @@ def test_provisioning_again_says_what_it_removed(admin, broker, feed):
     ]
 
 
+def test_provisioning_again_says_which_time_limits_it_lifted(admin, feed):
+    name = unique("app")
+    provision = ["provision", name, "--kind", "service", "--broadcast", feed.topic]
+    admin.text(*provision, "--expires", "2090-01-01T00:00:00Z", "--not-before", "2024-05-01T12:00:00Z")
+    assert admin.text(*provision).splitlines()[1:3] == [
+        "Replaced the expiry at 2090-01-01T00:00:00Z",
+        f"Replaced the options of grants: {feed.topic} (not before 2024-05-01T12:00:00Z)",
+    ]
+    assert "Replaced" not in admin.text(*provision)
+
+
 def test_one_thing_changes_at_a_time(admin, broker, feed, profile, tmp_path):
     name, written, other = unique("device"), tmp_path / "device.toml", f"{unique('other')}/+"
     admin.text("provision", name, "--kind", "device", "--subscribe", feed.topic, "--expires", "10m")

@@ -50,6 +50,10 @@ export interface Credentials {
   removed?: Removed;
   previousUsername?: string;
   previousKind?: string;
+  /** In Unix milliseconds. */
+  previousExpiresAt?: number;
+  /** Those that stay with other options, as they were. */
+  previousGrants?: DeliveryGrant[];
 }
 
 export interface GrantChanges {

@@ -69,12 +69,16 @@ class Credentials:
     removed: Removed | None = field(default=None, hash=False)
     previous_username: str | None = None
     previous_kind: str | None = None
+    previous_expires_at: datetime | None = None
+    previous_grants: tuple[Grant, ...] = ()  # Those that stay with other options, as they were.
 
     @staticmethod
     def from_json(result: Json) -> "Credentials":
         return Credentials(result["clientId"], result["username"], result.get("password"),
                            result.get("created", False), Removed.from_result(result),
-                           result.get("previousUsername"), result.get("previousKind"))
+                           result.get("previousUsername"), result.get("previousKind"),
+                           _time(result["previousExpiresAt"]) if "previousExpiresAt" in result else None,
+                           tuple(Grant.from_json(grant) for grant in result.get("previousGrants", ())))
 
 
 @dataclass(frozen=True)
