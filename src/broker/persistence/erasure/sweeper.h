@@ -37,7 +37,7 @@ class Sweeper {
 
   Parts parts_;
   store::Store& store_;
-  TopicReaper reaper_{store_};
+  TopicReaper reaper_{store_, parts_.cursors};
   std::optional<Purge> purge_;
   std::optional<Thinning> thinning_;
   bool is_for_purge_ = false;

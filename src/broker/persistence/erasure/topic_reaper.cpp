@@ -15,6 +15,19 @@ void TopicReaper::restart(Now now) {
   next_pass_ = now.steady + kLeastRestBetweenPasses + kRestForEachTopic * store_.log.topics().size();
 }
 
+// A topic that returns gets a new ID, and so a new lane. An ordered group could then send its next message
+// while a member still has the last one. Such a topic waits for a later pass.
+void TopicReaper::spare_those_still_out(std::vector<store::TopicId>& topics, store::Budget& budget) {
+  for (delivery::Cursor* group : cursors_.groups()) {
+    const delivery::Backlog& backlog = group->backlog();
+    budget.spend(1);
+    if (!backlog.has_unsettled()) continue;
+    budget.spend(std::ssize(topics) / store::cost::kPostingsPerOperation);
+    if (std::erase_if(topics, [&](store::TopicId id) { return backlog.in_flight(id) > 0; }) > 0)
+      removals_seen_.reset();
+  }
+}
+
 void TopicReaper::step(Now now, store::Budget& budget) {
   store::Log& log = store_.log;
   if (!next_ && removals_seen_ != log.removals() && now.steady >= next_pass_) restart(now);
@@ -31,6 +44,7 @@ void TopicReaper::step(Now now, store::Budget& budget) {
                  (log.postings_examined() - examined_before) / store::cost::kPostingsPerOperation);
   }
   next_ = id < topics.size() ? std::optional(id) : std::nullopt;
+  if (!empty.empty()) spare_those_still_out(empty, budget);
   if (empty.empty()) return;
 
   std::vector<std::string> names;

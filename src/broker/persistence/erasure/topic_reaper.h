@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "broker/persistence/delivery/cursor_set.h"
 #include "broker/persistence/store/store.h"
 
 namespace pssp::erasure {
@@ -10,7 +11,7 @@ namespace pssp::erasure {
 // have been removed.
 class TopicReaper {
  public:
-  explicit TopicReaper(store::Store& store) : store_(store) {}
+  TopicReaper(store::Store& store, delivery::CursorSet& cursors) : store_(store), cursors_(cursors) {}
 
   // Starts a pass from the first topic at once.
   void restart(Now now);
@@ -18,9 +19,12 @@ class TopicReaper {
   void step(Now now, store::Budget& budget);
 
  private:
+  void spare_those_still_out(std::vector<store::TopicId>& topics, store::Budget& budget);
+
   store::Store& store_;
+  delivery::CursorSet& cursors_;
   std::optional<store::TopicId> next_;
-  std::optional<uint64_t> removals_seen_;  // Log::removals() at the start of the last pass that did not fail.
+  std::optional<uint64_t> removals_seen_;  // Log::removals() at the start of the last pass that left nothing.
   Instant next_pass_;
 };
 
