@@ -10,6 +10,7 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack, closing
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Optional, Sequence
@@ -166,8 +167,9 @@ class Server:
         """CPU time so far, by the name of the thread."""
         seconds: dict[str, float] = {}
         for task in Path(f"/proc/{self.process.pid}/task").iterdir() if self.process else ():
-            name = (task / "comm").read_text().strip()
-            seconds[name] = seconds.get(name, 0) + int((task / "schedstat").read_text().split()[0]) / 1e9
+            with suppress(FileNotFoundError, ProcessLookupError):  # A thread may end meanwhile.
+                name = (task / "comm").read_text().strip()
+                seconds[name] = seconds.get(name, 0) + int((task / "schedstat").read_text().split()[0]) / 1e9
         return seconds
 
     def write(self, name: str, *lines: str) -> Path:
