@@ -27,7 +27,8 @@ std::optional<uint64_t> number_after(std::string_view prefix, std::string_view t
 uint64_t take_milliseconds(const char*& text) {
   uint64_t milliseconds = 0;
   if (*text != '.') return milliseconds;
-  for (uint64_t worth = 100; *++text >= '0' && *text <= '9'; worth /= 10)
+  ++text;
+  for (uint64_t worth = 100; *text >= '0' && *text <= '9'; worth /= 10, ++text)
     milliseconds += worth * static_cast<uint64_t>(*text - '0');
   return milliseconds;
 }

@@ -32,8 +32,8 @@ TEST_CASE("a fleet reads the same however it was saved") {
            "sep=;\rFleet of 2024;;\r\r;clientId;KIND;publish;\r;007 ;device;\"a/1\nb/1\";\r;;;;\r",
            "publish 1\tpublish 2\tclient-id\tusername\tkind\na/1\tb/1\t\u00a0007\t\tdevice\n",
            "client_id|kind|publish\nclient_id|kind|publish\n\"=\"\"007\"\"\"|device|a/1;b/1;\n",
-           "\r\n{\"clientId\":\"007\",\"kind\":\"device\",\"username\":null,\"publishTopics\":[\"a/1\",\"b/"
-           "1\"]}\r\n\r\n",
+           ("\r\n{\"clientId\":\"007\",\"kind\":\"device\",\"username\":null,"
+            "\"publishTopics\":[\"a/1\",\"b/1\"]}\r\n\r\n"),
        }) {
     CHECK_MESSAGE(read_fleet(text) == expected, std::string(text));
   }

@@ -29,7 +29,7 @@ void Wills::add(MqttSession& session, uint64_t origin, uint64_t credentials, mes
   saver_.add_will(by_id_.at(session.will).will);
 }
 
-void Wills::restore(MqttSession& session, SavedWill will) {
+void Wills::restore(MqttSession& session, SavedWill&& will) {
   cancel(session);  // After a crash, an older will may have kept its row although it was published.
   session.will = will.id;
   by_id_.try_emplace(session.will, std::move(will), session, delays_);

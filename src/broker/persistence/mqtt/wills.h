@@ -30,7 +30,7 @@ class Wills {
 
   // The session has no will, and stays where it is in memory while it has one.
   void add(MqttSession& session, uint64_t origin, uint64_t credentials, messages::Will message);
-  void restore(MqttSession& session, SavedWill will);
+  void restore(MqttSession& session, SavedWill&& will);
 
   // ---- These do nothing for a session without a will, or whose will is on its way already.
 

@@ -63,7 +63,7 @@ void Relay::send_to(delivery::Cursor& cursor, const Waiting& waiting, Now now) {
   if (member->is_receiving()) sender_.send(*member, waiting.message, Occasion::relaying);
 }
 
-delivery::Subscription* Relay::choose_member(const delivery::Cursor& group, std::string_view topic) {
+delivery::Subscription* Relay::choose_member(const delivery::Cursor& group, std::string_view topic) const {
   const std::vector<delivery::Subscription*>& members = group.members();
   const uint64_t first =
       group.policy().dispatch == config::Dispatch::by_topic ? store::checksum(topic, 0) : relayed_;

@@ -36,7 +36,7 @@ class Relay {
 
   bool is_any_core_backed_up() const;
   void send_to(delivery::Cursor& cursor, const Waiting& waiting, Now now);
-  delivery::Subscription* choose_member(const delivery::Cursor& group, std::string_view topic);
+  delivery::Subscription* choose_member(const delivery::Cursor& group, std::string_view topic) const;
 
   Values& values_;
   Sender& sender_;
