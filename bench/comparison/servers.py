@@ -9,8 +9,7 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, closing
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Optional, Sequence

@@ -237,7 +237,8 @@ bool Session::offer_held_end() {
     send_held_end();
     return true;
   }
-  if (std::exchange(held_end_->obstacle, obstacle) == obstacle) return false;
+  if (held_end_->obstacle == obstacle) return false;
+  held_end_->obstacle = obstacle;
   held_end_->place.join(*line_for(obstacle), *held_end_);
   return true;
 }

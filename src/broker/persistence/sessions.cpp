@@ -85,7 +85,9 @@ messages::Cut Sessions::replace(Session& older, Now now) {
 }
 
 void Sessions::uncount(Session& session) {
-  if (std::exchange(session.is_counted, false)) --by_client_id_.at(session.principal->client_id).counted;
+  if (!session.is_counted) return;
+  session.is_counted = false;
+  --by_client_id_.at(session.principal->client_id).counted;
 }
 
 void Sessions::end_subscriptions(Session& session, bool lost, Now now) {
