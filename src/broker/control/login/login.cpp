@@ -126,7 +126,9 @@ void Login::on_ending() {
 json::Object Login::identity() const {
   json::Object fields{{"address", address_}, {"security", config::to_string(security_)}};
   if (protocol_ != config::Protocol::pssp) fields.set("protocol", config::to_string(protocol_));
-  if (!credentials_.client_id.empty()) fields.set("client_id", credentials_.client_id);
+  // In MQTT it may come from the User Name, where some clients put their password or token.
+  const bool may_be_secret = protocol_ != config::Protocol::pssp && !principal_;
+  if (!credentials_.client_id.empty() && !may_be_secret) fields.set("client_id", credentials_.client_id);
   dialogue_->describe(fields);
   return fields;
 }

@@ -48,6 +48,18 @@ def test_there_are_three_ways_to_name_a_principal(broker, feed, version):
         assert connack.reason == (0x86 if code and version == V5 else code), (identifier, user_name)
 
 
+@pytest.mark.parametrize("identifier, pattern", [("sensor", "{}"), ("any text", "{}"), ("sensor", "{}/x")])
+def test_a_password_that_is_sent_as_the_user_name_is_not_logged(make_broker, identifier, pattern):
+    broker = make_broker(mqtt=True)
+    meter, secret = broker.provision(), "correct-horse-battery"
+    swapped = mqtt_wire.connect(V5, identifier, pattern.format(secret), meter.username)
+    expect_refused(broker, V5, swapped, 4, 0x86)
+    assert identifier in broker.wait_for_log("unknown client ID")
+    expect_refused(broker, V5, mqtt_wire.connect(V5, meter.client_id, secret, meter.username), 4, 0x86)
+    assert f"client_id={meter.client_id} " in broker.wait_for_log("wrong username")
+    assert secret not in broker.log
+
+
 def test_connack_announces_the_limits_and_what_was_changed(broker, feed):
     limits = {"receive_maximum": 8192, "maximum_packet_size": 1 << 20, "topic_alias_maximum": 16}
     assert broker.connect_mqtt(feed.owner, session_expiry=60).connack.properties == limits
