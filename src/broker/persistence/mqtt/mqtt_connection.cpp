@@ -1,6 +1,8 @@
 #include "broker/persistence/mqtt/mqtt_connection.h"
 
 #include <algorithm>
+#include <array>
+#include <cstdio>
 
 #include "common/base/text.h"
 
@@ -22,8 +24,9 @@ uint32_t seconds_left(const store::Record& record, uint64_t unix_ms) {
 }
 
 std::string describe_reason(uint8_t code) {
-  constexpr std::string_view kDigits = "0123456789ABCDEF";
-  return concat("MQTT reason code 0x", kDigits[code >> 4], kDigits[code & 0x0F]);
+  std::array<char, 3> digits{};
+  std::snprintf(digits.data(), digits.size(), "%02X", unsigned{code});
+  return concat("MQTT reason code 0x", digits.data());
 }
 
 uint8_t qos_of(const store::Record& record) {

@@ -134,6 +134,7 @@ def test_a_failing_puback_makes_a_dead_letter_at_once(broker, feed):
     client.send(mqtt_wire.ack(Kind.PUBACK, client.next().packet_id, 0x99))
     letter = letters.next()
     assert (letter.payload, letter.headers["pssp-topic"]) == (b"unreadable", feed.topic.encode())
+    broker.wait_for_log(rf'became a dead letter .* topic={feed.topic} .*"MQTT reason code 0x99"')
     client.expect_quiet()
 
 
