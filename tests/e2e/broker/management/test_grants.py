@@ -163,6 +163,20 @@ def test_narrowing_never_lets_a_worker_out_of_its_group(tenant_broker):
     assert "shareGroup" not in client.subscribe("d/1/state").suback
 
 
+def test_joining_a_group_ends_only_the_narrowed_subscriptions_that_would_bypass_it(tenant_broker):
+    broker = tenant_broker
+    worker = broker.provision(kind="worker", grants=[{**broadcast_grant("d/+/+"), "narrowable": True}])
+    client, publisher = broker.connect(worker), broker.connect(broker.admin)
+    audio, state = client.subscribe("d/1/audio"), client.subscribe("d/1/state")
+    publisher.publish("d/1/audio", "unacknowledged")
+
+    added = broker.call("updateGrants", clientId=worker.client_id, add=[shared_grant("workers", "d/+/audio")])
+    assert added["removed"]["waitingMessages"] == 1
+    assert client.expect_error(NO_GRANT)["subscriptionId"] == audio.id
+    publisher.publish("d/1/state", "still here")
+    assert state.next().payload == b"still here"
+
+
 def test_the_new_owner_of_a_device_does_not_hear_the_previous_one(tenant_broker):
     broker, feed = tenant_broker, Feed(tenant_broker)
     feed.publish("the previous owner's")
