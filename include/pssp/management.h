@@ -115,6 +115,7 @@ struct DeadLetter {
 struct RetriedLetters {
   uint64_t retried = 0;
   uint64_t expired = 0;
+  uint64_t withheld = 0;  // They are older than the workers' grants allow, and stay listed.
 };
 
 // Some of a group's dead letters, or all if it is absent.

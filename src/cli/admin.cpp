@@ -285,10 +285,14 @@ void Admin::erase_status(uint64_t erasure_id, bool wait) {
 }
 
 void Admin::retry_dead_letters(const std::string& group, const LetterIds& letter_ids) {
-  const auto [retried, expired] = broker_.retry_dead_letters(group, letter_ids);
-  print_result({{"retried", retried}, {"expired", expired}},
-               concat("Retried ", count_of(retried, "dead letter"),
-                      expired > 0 ? concat(", and left ", expired, " that had expired") : ""));
+  const auto [retried, expired, withheld] = broker_.retry_dead_letters(group, letter_ids);
+  print_result(
+      {{"retried", retried}, {"expired", expired}, {"withheld", withheld}},
+      concat("Retried ", count_of(retried, "dead letter"),
+             expired > 0 ? concat(", and left ", expired, " that had expired") : "",
+             withheld > 0 ? concat(". Left ", withheld,
+                                   " until a worker is connected whose grant's notBefore is early enough")
+                          : ""));
 }
 
 void Admin::drop_dead_letters(const std::string& group, const LetterIds& letter_ids) {

@@ -161,7 +161,9 @@ RetriedLetters ManagementClient::retry_dead_letters(std::string_view share_group
                                                     const LetterIds& letter_ids) {
   if (letter_ids && letter_ids->empty()) return {};
   const json::Object result = session_->call("retryDeadLetters", letter_members(share_group, letter_ids));
-  return reading_result([&] { return RetriedLetters{result.integer("retried"), result.integer("expired")}; });
+  return reading_result([&] {
+    return RetriedLetters{result.integer("retried"), result.integer("expired"), result.integer("withheld")};
+  });
 }
 
 uint64_t ManagementClient::drop_dead_letters(std::string_view share_group, const LetterIds& letter_ids) {

@@ -13,6 +13,10 @@ struct Interest {
   std::string filter;
   std::string share_group;  // Empty for broadcast.
 
+  uint64_t start_unix_ms(const auth::Principal& principal) const {
+    return principal.not_before_unix_ms(filter, share_group);
+  }
+
   // The refusal, if a principal with these grants could not keep such a subscription.
   [[nodiscard]] std::optional<wire::Error> check_allowed(const auth::Principal& principal) const {
     const wire::OrError<std::string> group =

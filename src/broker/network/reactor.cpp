@@ -81,7 +81,7 @@ Instant Reactor::next_deadline() const {
     return loop_->now();
   }
   return std::min({next_stats_, agenda_.timers.next_deadline(), parts_.tenants.next_deadline(),
-                   memory_guard_.next_deadline()});
+                   parts_.router.next_deadline(), memory_guard_.next_deadline()});
 }
 
 bool Reactor::take_events(EventReader& reader) {

@@ -7,6 +7,14 @@ namespace pssp::network {
 using messages::BroadcastChange;
 using messages::MemberChange;
 
+namespace {
+
+bool is_to_come(uint64_t unix_ms) {
+  return unix_ms != 0 && unix_ms > unix_milliseconds();
+}
+
+}  // namespace
+
 Router::Router(messages::Mesh& mesh, size_t core, messages::MemoryAccount& memory,
                messages::Counters& counters, WorkBudget& work)
     : memory_(memory),
@@ -17,12 +25,30 @@ Router::Router(messages::Mesh& mesh, size_t core, messages::MemoryAccount& memor
       run_(std::make_shared<MessageRun>(memory)),
       peers_fan_outs_(mesh.cores()) {}
 
-ChangeNumber Router::add(Subscription& subscription, const Interest& interest) {
+ChangeNumber Router::add(Subscription& subscription, const Interest& interest, uint64_t start_unix_ms) {
+  if (is_to_come(start_unix_ms)) {
+    postponed_.add({&subscription, interest, start_unix_ms});
+    return 0;
+  }
   return interest.share_group.empty() ? add_broadcast(subscription, interest.filter)
                                       : add_member(subscription, interest.filter, interest.share_group);
 }
 
+bool Router::needs_new_start(const Subscription& subscription, uint64_t start_unix_ms) {
+  return subscription.route_ == nullptr || is_to_come(start_unix_ms);
+}
+
+void Router::add_postponed() {
+  for (; !postponed_.empty() && !work_.is_spent(); work_.spend(WorkBudget::kJsonCost)) {
+    const std::optional<Postponed::Item> due = postponed_.take_due(Now::read());
+    if (!due) return;
+    add(*due->subscription, due->interest);
+    if (due->is_congested) set_congested(*due->subscription, true);
+  }
+}
+
 Interest Router::interest_of(const Subscription& subscription) const {
+  if (subscription.route_ == nullptr) return postponed_.interest_of(subscription);
   const std::optional<messages::MemberId> id = subscription.member_;
   return {subscription.route_->filter, id ? members_[*id].group->name : std::string()};
 }
@@ -58,7 +84,10 @@ ChangeNumber Router::add_member(Subscription& subscription, std::string_view fil
 ChangeNumber Router::withdraw(Subscription& subscription) {
   end_run();
   Route* route = std::exchange(subscription.route_, nullptr);
-  if (route == nullptr) return 0;
+  if (route == nullptr) {
+    postponed_.take(subscription);
+    return 0;
+  }
   if (const std::optional<messages::MemberId> id = subscription.member_) {
     members_[*id].group->seats.remove(core_, *id);
     return announce(MemberChange::Kind::left, *id);
@@ -86,7 +115,8 @@ void Router::remove(Subscription& subscription) {
 }
 
 void Router::set_congested(const Subscription& subscription, bool congested) {
-  if (subscription.route_ == nullptr || !subscription.member_) return;
+  if (subscription.route_ == nullptr) return postponed_.set_congested(subscription, congested);
+  if (!subscription.member_) return;
   announce(congested ? MemberChange::Kind::congested : MemberChange::Kind::relieved, *subscription.member_);
 }
 

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "broker/network/interest.h"
+#include "broker/network/postponed.h"
 #include "broker/network/route.h"
 #include "broker/routing/cached_filter_tree.h"
 
@@ -22,7 +23,10 @@ class Router {
   // ---- Subscriptions
 
   // Once the change that this returns is in force, the subscription sees every publish on every core.
-  ChangeNumber add(Subscription& subscription, const Interest& interest);
+  // If `start_unix_ms` is still to come, it is *postponed*, and sees those from then on.
+  ChangeNumber add(Subscription& subscription, const Interest& interest, uint64_t start_unix_ms = 0);
+  // Whether a subscription that has not been withdrawn must be added anew, to have this start.
+  static bool needs_new_start(const Subscription& subscription, uint64_t start_unix_ms);
   // Routes nothing new to the subscription. What other cores have sent to it, as a member of a group, has
   // arrived once the change returned is in force.
   ChangeNumber withdraw(Subscription& subscription);
@@ -54,6 +58,11 @@ class Router {
   // One stage: serves the oldest fan-outs.
   void advance_fan_outs();
   bool has_fan_outs() const { return !fan_outs_.empty(); }
+  // One stage: routes to the postponed subscriptions whose start has come.
+  void add_postponed();
+  Instant next_deadline() const {
+    return postponed_.empty() ? kNever : postponed_.next_deadline(Now::read());
+  }
   // Sends each other core its batch.
   void flush();
 
@@ -111,6 +120,7 @@ class Router {
   MeshPort port_;
   const uint32_t core_;
   routing::CachedFilterTree<Route> routes_;
+  Postponed postponed_;
 
   std::shared_ptr<MessageRun> run_;  // The one that is being gathered.
   std::vector<Route*> run_routes_;   // Where it goes. Stale while it is empty.

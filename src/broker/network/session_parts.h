@@ -38,6 +38,7 @@ struct SessionParts {
   // Lets the sessions go on whose obstacles have gone.
   void resume_waiting(Instant now) {
     work.begin_stage();
+    router.add_postponed();
     tenants.wake_throttles(work, now);
     work.begin_stage();
     uploads.resume_relieved(work, now);

@@ -121,9 +121,9 @@ def test_dead_letters_have_the_workers_text_and_are_retried_or_dropped(one_try, 
     listed = broker.call("listDeadLetters", shareGroup="once")["items"][0]
     assert listed.items() <= first.items()
 
-    assert manage("retryDeadLetters", ids=[]) == {"retried": 0, "expired": 0}
+    assert manage("retryDeadLetters", ids=[]) == {"retried": 0, "expired": 0, "withheld": 0}
     assert manage("dropDeadLetters", ids=[]) == 0
-    assert manage("retryDeadLetters", ids=[second["id"]]) == {"retried": 1, "expired": 0}
+    assert manage("retryDeadLetters", ids=[second["id"]]) == {"retried": 1, "expired": 0, "withheld": 0}
     (again,) = worker.consume(1)
     assert (again["topic"], again["sequence"], again["payload"]) == (feed.topic, 2, b"second")
     assert manage("dropDeadLetters") == 1

@@ -226,7 +226,8 @@ void MqttSession::on_subscription_ended(const messages::Refused& event) {
 }
 
 void MqttSession::end_revoked_subscriptions() {
-  if (const std::optional<wire::Error> refusal = subscriptions_.find_revoked()) wind_down(*refusal);
+  if (const std::optional<wire::Error> refusal = subscriptions_.find_revoked()) return wind_down(*refusal);
+  subscriptions_.follow_grants();
 }
 
 void MqttSession::say_farewell(const wire::Error& error) {

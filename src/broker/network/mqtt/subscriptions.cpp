@@ -100,7 +100,7 @@ MqttSubscriptions::Entry& MqttSubscriptions::add(uint32_t id, std::string_view t
 void MqttSubscriptions::route(Entry& entry, const MqttSubscription::Options& options) {
   entry.subscription.set_options(options);
   if (entry.subscription.text() == MqttOutput::kGapTopic) output_.set_gap_subscription(options.identifier);
-  if (entry.stage == Stage::requested) routes_.add(entry.subscription, entry.interest);
+  if (entry.stage == Stage::requested) routes_.add(entry.subscription, entry.interest, *terms_.principal);
   entry.stage = Stage::routed;
 }
 
@@ -258,6 +258,14 @@ std::optional<wire::Error> MqttSubscriptions::find_revoked() const {
     }
   }
   return std::nullopt;
+}
+
+void MqttSubscriptions::follow_grants() {
+  for (const auto& [text, id] : ids_) {
+    Entry& entry = entries_.at(id);
+    if (entry.stage != Stage::requested)
+      routes_.follow_grant(entry.subscription, entry.interest, *terms_.principal);
+  }
 }
 
 void MqttSubscriptions::send_suback(const Pending& pending) {

@@ -50,6 +50,8 @@ class MqttSubscriptions {
   bool is_wanted(uint32_t id) const;
   // The refusal for a subscription that the principal's grants no longer allow, if there is one.
   std::optional<wire::Error> find_revoked() const;
+  // Holds each subscription to its grant's present notBefore.
+  void follow_grants();
 
  private:
   enum class Stage : uint8_t {

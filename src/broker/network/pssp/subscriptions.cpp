@@ -109,7 +109,7 @@ void PsspSubscriptions::on_subscribed(const messages::Subscribed& event) {
   entry->is_pending = false;
   --pending_;
   if (entry->is_withdrawn || !entry->is_live) return;
-  routes_.add(entry->subscription, *entry->interest);
+  routes_.add(entry->subscription, *entry->interest, *terms_.principal);
   entry->interest.reset();
 }
 
@@ -175,7 +175,10 @@ void PsspSubscriptions::end_revoked() {
     const Interest interest =
         entry.interest ? *entry.interest : routes_.router().interest_of(entry.subscription);
     std::optional<wire::Error> refusal = interest.check_allowed(*terms_.principal);
-    if (!refusal) continue;
+    if (!refusal) {
+      if (!entry.interest) routes_.follow_grant(entry.subscription, interest, *terms_.principal);
+      continue;
+    }
     routes_.router().remove(entry.subscription);
     entry.subscription.report_missed();
     entry.is_withdrawn = entry.is_revoked = true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "broker/persistence/delivery/scheduler.h"
+#include "common/base/log.h"
 
 namespace pssp::delivery {
 namespace {
@@ -77,6 +78,7 @@ void Cursor::review_latecomers(Instant now, Budget& budget) {
   if (!group_ || !group_->may_have_latecomers) return;
   group_->may_have_latecomers = false;
   std::optional<Offset> floor;
+  size_t barred = 0;  // The members that may not have the oldest message that is owed.
   for (Subscription* member : members_) {
     bool must_wait = false;
     if (member->not_before_unix_ms > not_before_unix_ms_) {
@@ -86,6 +88,7 @@ void Cursor::review_latecomers(Instant now, Budget& budget) {
       }
       const Offset start = feed_.find_time(member->not_before_unix_ms);
       must_wait = start == feed_.end() || *floor < start;
+      barred += static_cast<size_t>(*floor < start);
       budget.spend(store::cost::kCursorVisit);
     }
     group_->may_have_latecomers |= must_wait;
@@ -93,6 +96,13 @@ void Cursor::review_latecomers(Instant now, Budget& budget) {
     member->is_latecomer = must_wait;
     update(*member, now);
   }
+  // A search that was cut short may have left the floor too low.
+  const bool is_halted = barred == members_.size() && (group_->is_halted || !budget.is_spent());
+  if (is_halted && !group_->is_halted) {
+    log::warning("a group waits for a member whose grant's notBefore allows its oldest message",
+                 {{"shareGroup", key_.name}, {"filter", key_.filter}});
+  }
+  group_->is_halted = is_halted;
 }
 
 Subscription* Cursor::find_member(int64_t principal, std::string_view worker_id) const {

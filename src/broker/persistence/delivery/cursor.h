@@ -135,6 +135,7 @@ class Cursor {
     std::optional<TopicOwners> owners;
     absl::flat_hash_map<Offset, LastFailure> last_failures;  // Of the dead.
     bool may_have_latecomers = false;
+    bool is_halted = false;  // No member may have what it is owed first.
   };
 
   TopicOwners* owners() const { return group_ && group_->owners ? &*group_->owners : nullptr; }

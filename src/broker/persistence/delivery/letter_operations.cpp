@@ -28,6 +28,19 @@ std::optional<Posting> find_posting(store::Log& log, Offset offset) {
   return found != postings.end() && found->offset == offset ? std::optional(*found) : std::nullopt;
 }
 
+// A message that was stored earlier would halt the group, since no member may have it and none may pass it.
+// While there is no member, the holder of any of the group's grants may be the next to join.
+uint64_t earliest_retry_unix_ms(store::Database& database, const Cursor& group) {
+  std::optional<uint64_t> earliest;
+  for (const Subscription* member : group.members()) {
+    if (member->phase == Subscription::Phase::draining) continue;
+    earliest = std::min(earliest.value_or(UINT64_MAX), member->not_before_unix_ms);
+  }
+  if (earliest) return std::max(*earliest, group.not_before_unix_ms());
+  return database.integer("SELECT max(not_before_ms) FROM grants WHERE share_group = ? AND filter = ?",
+                          group.key().name, group.key().filter);
+}
+
 }  // namespace
 
 wire::Outcome LetterOperations::list(const std::string& group, uint64_t after, size_t limit, Now now) {
@@ -70,13 +83,9 @@ wire::Outcome LetterOperations::retry(const std::string& group, const Choice& ch
   if (auto* refusal = std::get_if<wire::Error>(&all)) return std::move(*refusal);
   json::Object result;
   const bool is_committed = store_.committer.commit([&](store::Transaction& transaction) {
-    size_t asked = 0;
-    size_t retried = 0;
-    for (const Chosen& chosen : std::get<std::vector<Chosen>>(all)) {
-      asked += chosen.ids.size();
-      retried += retry(transaction, chosen, now);
-    }
-    result = {{"retried", retried}, {"expired", asked - retried}};
+    Counts counts;
+    for (const Chosen& chosen : std::get<std::vector<Chosen>>(all)) retry(transaction, chosen, now, counts);
+    result = {{"retried", counts.retried}, {"expired", counts.expired}, {"withheld", counts.withheld}};
     entry.detail = result.dump();
     store_.audit.add(entry);
   });
@@ -84,8 +93,9 @@ wire::Outcome LetterOperations::retry(const std::string& group, const Choice& ch
   return result;
 }
 
-size_t LetterOperations::retry(store::Transaction& transaction, const Chosen& chosen, Now now) {
+void LetterOperations::retry(store::Transaction& transaction, const Chosen& chosen, Now now, Counts& counts) {
   Cursor& cursor = *chosen.cursor;
+  const uint64_t earliest_unix_ms = earliest_retry_unix_ms(store_.database, cursor);
   KeptLetters& letters = cursors_.letters();
   CursorChange change;
   std::vector<LetterId> reopened;
@@ -98,24 +108,23 @@ size_t LetterOperations::retry(store::Transaction& transaction, const Chosen& ch
   for (const auto& [offset, id] : in_order) {
     const KeptLetters::Letter& letter = kept.at(id);
     const std::optional<Posting> original = find_posting(store_.log, offset);
-    if (!original || letter.original.has_expired(now.unix_ms()) || letters.is_past_age(letter) ||
-        letter.stored_unix_ms < cursor.not_before_unix_ms()) {
-      continue;
-    }
-    if (cursor.backlog().owes(*original)) {
+    if (!original || letter.original.has_expired(now.unix_ms()) || letters.is_past_age(letter)) {
+      ++counts.expired;
+    } else if (letter.stored_unix_ms < earliest_unix_ms) {
+      ++counts.withheld;
+    } else if (cursor.backlog().owes(*original)) {
       owed_already.push_back(id);
     } else {
       reopened.push_back(id);
       change.revive.push_back(*original);
     }
   }
-  const size_t count = reopened.size() + owed_already.size();
-  if (count == 0) return 0;
+  if (reopened.empty() && owed_already.empty()) return;
+  counts.retried += reopened.size() + owed_already.size();
   cursors_.change(transaction, cursor, std::move(change));
   letters.reopen(transaction, cursor.id(), std::move(reopened));
   letters.remove(transaction, cursor.id(), std::move(owed_already));
   transaction.after_commit([this, &cursor] { exchange_.wake(cursor); });
-  return count;
 }
 
 wire::Outcome LetterOperations::drop(const std::string& group, const Choice& choice, store::AuditEntry entry,

@@ -28,9 +28,14 @@ class LetterOperations {
     std::vector<LetterId> ids;
   };
 
+  struct Counts {
+    size_t retried = 0;
+    size_t expired = 0;
+    size_t withheld = 0;
+  };
+
   wire::OrError<std::vector<Chosen>> choose(const std::string& group, const Choice& choice);
-  // Returns how many of them the cursor is owed again.
-  size_t retry(store::Transaction& transaction, const Chosen& chosen, Now now);
+  void retry(store::Transaction& transaction, const Chosen& chosen, Now now, Counts& counts);
 
   store::Store& store_;
   CursorSet& cursors_;

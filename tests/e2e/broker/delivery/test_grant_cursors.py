@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from support import Feed, Service, broadcast_grant, payloads, shared_grant, unique
+from support import Feed, Service, broadcast_grant, payloads, shared_grant, unique, wait_until
 from support.broker import DEFAULT_GROUPS
 from support.config import unrestricted_service
 
@@ -84,6 +84,49 @@ def test_a_not_before_that_is_still_to_come_holds_back_what_is_stored_meanwhile(
     assert reader.next().offset == first.offset
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("is_mqtt", [False, True])
+def test_a_not_before_that_is_still_to_come_holds_back_live_messages(make_broker, is_mqtt, is_shared):
+    feed = Feed(make_broker(mqtt=True))
+    grant = shared_grant("workers", feed.filter) if is_shared else broadcast_grant(feed.filter)
+
+    def beginning_in(milliseconds):
+        return {**grant, "notBefore": int(time.time() * 1000) + milliseconds}
+
+    app = feed.broker.provision(grants=[beginning_in(29_000)])
+    if is_mqtt:
+        client = feed.broker.connect_mqtt(app)
+        client.subscribe(feed.filter)
+        events = client.packets
+    else:
+        client = feed.broker.connect(app)
+        events = client.subscribe(feed.filter, **({} if is_shared else {"qos": 0})).events
+    other = feed.group().join() if is_shared else feed.watch(qos=0)
+
+    def tick():
+        feed.publisher.publish_live(feed.topic, "tick")
+        client.fence()
+        return events
+
+    for _ in range(2):
+        # In a group, the other member gets both.
+        feed.publisher.publish_live(feed.topic, "early", "early")
+        assert payloads(other.take(2)) == ["early"] * 2
+        update(feed, app, add=[soon := beginning_in(200)])
+        wait_until(tick, "the grant to begin")
+        assert time.time() * 1000 >= soon["notBefore"]
+
+        for _ in range(2):  # A tick that was still on its way to the member would be a GAP for the other.
+            feed.publisher.ping()
+        update(feed, app, add=[beginning_in(29_000)])
+        feed.publisher.publish_live(feed.topic, "mark")
+        while other.next().payload != b"mark":
+            pass
+        client.fence()
+        assert not {b"early", b"mark"} & {event.payload for event in events}
+        events.clear()
+
+
 @pytest.mark.parametrize("name", ["workers", "ordered"])
 def test_a_member_with_not_before_waits_until_its_group_is_past_it(make_broker, name):
     feed = Feed(make_broker(groups=[{"name": "ordered", "dispatch": "by_topic"}]))
@@ -93,6 +136,7 @@ def test_a_member_with_not_before_waits_until_its_group_is_past_it(make_broker, 
     newcomer = feed.broker.provision(kind="worker", grants=[grant])
     latecomer = feed.broker.connect(newcomer).subscribe(feed.filter)
     latecomer.expect_quiet()
+    feed.broker.wait_for_log(rf"warning a group waits for a member .* shareGroup={name} ")
     veteran = group.join()
     assert payloads(veteran.consume(1)) == ["early"]
     veteran.unsubscribe()
@@ -105,6 +149,37 @@ def test_a_member_with_not_before_waits_until_its_group_is_past_it(make_broker, 
     # Now no grant of the group allows the early message, so nobody is to wait for it.
     feed.broker.call("deletePrincipal", clientId=group.principal.client_id)
     assert payloads(latecomer.consume(1)) == ["late"]
+
+
+def test_a_retry_leaves_the_letters_that_would_halt_the_group(make_broker):
+    feed = Feed(make_broker(groups=[{"name": "once", "max_attempts": 1}]))
+    group = feed.group("once")
+
+    def retry():
+        result = feed.broker.call("retryDeadLetters", shareGroup="once")
+        return result["retried"], result["withheld"]
+
+    veteran = group.join()
+    feed.publish("early")
+    grant = {**shared_grant("once", feed.filter), "notBefore": next_millisecond(feed)}
+    newcomer = feed.broker.provision(kind="worker", grants=[grant])
+    feed.publish("late")
+    for message in veteran.take(2):
+        veteran.nack(message)
+    wait_until(lambda: len(feed.broker.call("listDeadLetters")["items"]) == 2, "the letters")
+    veteran.unsubscribe()
+
+    latecomer = feed.broker.connect(newcomer).subscribe(feed.filter)
+    assert retry() == (1, 1)
+    feed.publish("next")
+    assert payloads(latecomer.consume(2)) == ["late", "next"]
+    latecomer.unsubscribe()
+    assert retry() == (0, 1)  # The latecomer could be the next to join.
+
+    veteran = group.join()
+    assert retry() == (1, 0)
+    assert payloads(veteran.consume(1)) == ["early"]
+    assert "a group waits" not in feed.broker.log
 
 
 @pytest.mark.parametrize("devices", [5, 50])

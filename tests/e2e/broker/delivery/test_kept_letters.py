@@ -34,6 +34,10 @@ def wait_for_letters(feed, sequences, group="once"):
     return wait_until(listed, f"the dead letters {sequences}")[0]
 
 
+def retry(feed):
+    return feed.broker.call("retryDeadLetters", shareGroup="once")
+
+
 def refuse(member, count):
     for _ in range(count):
         member.nack(member.next())
@@ -91,7 +95,7 @@ def test_a_retry_is_the_original_again_and_goes_to_its_group_alone(make_broker, 
     colleague.consume(1), viewer.consume(1)
     wait_for_letters(feed, [1])
 
-    assert feed.broker.call("retryDeadLetters", shareGroup="once") == {"retried": 1, "expired": 0}
+    assert retry(feed) == {"retried": 1, "expired": 0, "withheld": 0}
     again = member.next()
     for field in ("topic", "sequence", "offset", "stored_microseconds", "headers", "payload", "attempt"):
         assert getattr(again, field) == getattr(original, field)
@@ -217,7 +221,7 @@ def test_a_letter_goes_at_its_topics_age_and_an_expired_one_is_not_retried(make_
     feed.broker.settings["retention"]["rules"] = [{"filter": f"{feed.root}/short", "max_age_seconds": 1}]
     feed.broker.reload()
     feed.broker.wait_for_log("given up.*max_age_seconds")
-    assert feed.broker.call("retryDeadLetters", shareGroup="once") == {"retried": 0, "expired": 1}
+    assert retry(feed) == {"retried": 0, "expired": 1, "withheld": 0}
     assert [(letter["topic"], letter["expired"]) for letter in letters(feed)] == [(feed.topic, True)]
     feed.expect_sentinel(member)
 

@@ -107,7 +107,7 @@ pssp::json::Value call_on_group(pssp::ManagementClient& management, const std::s
   if (call == "dropDeadLetters") return management.drop_dead_letters(group, ids);
   if (call == "retryDeadLetters") {
     const pssp::RetriedLetters result = management.retry_dead_letters(group, ids);
-    return Object{{"retried", result.retried}, {"expired", result.expired}};
+    return Object{{"retried", result.retried}, {"expired", result.expired}, {"withheld", result.withheld}};
   }
   Array letters;
   for (const pssp::DeadLetter& letter : management.list_dead_letters(group)) {

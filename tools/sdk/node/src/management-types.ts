@@ -139,4 +139,6 @@ export interface DeadLetter {
 export interface RetriedLetters {
   retried: number;
   expired: number;
+  /** They are older than the workers' grants allow, and stay listed. */
+  withheld: number;
 }

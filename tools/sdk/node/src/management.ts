@@ -114,7 +114,7 @@ export class Management {
 
   /** Gives the group these letters again, or without `ids` all. */
   async retryDeadLetters(shareGroup: string, ids?: readonly number[]): Promise<RetriedLetters> {
-    if (ids?.length === 0) return { retried: 0, expired: 0 };
+    if (ids?.length === 0) return { retried: 0, expired: 0, withheld: 0 };
     return this.#call("retryDeadLetters", { shareGroup, ids });
   }
 

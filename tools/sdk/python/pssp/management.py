@@ -84,7 +84,7 @@ class Management:
     async def retry_dead_letters(self, group: str, ids: Sequence[int] | None = None) -> RetriedLetters:
         """Gives the group these letters again, or without `ids` all."""
         result = await self._act_on_letters("retryDeadLetters", group, ids)
-        return RetriedLetters(result.get("retried", 0), result.get("expired", 0))
+        return RetriedLetters(result.get("retried", 0), result.get("expired", 0), result.get("withheld", 0))
 
     async def drop_dead_letters(self, group: str, ids: Sequence[int] | None = None) -> int:
         """Discards these letters, or without `ids` all. Returns their number."""

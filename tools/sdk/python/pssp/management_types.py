@@ -152,3 +152,4 @@ class DeadLetter:
 class RetriedLetters:
     retried: int
     expired: int
+    withheld: int  # They are older than the workers' grants allow, and stay listed.
