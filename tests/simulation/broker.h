@@ -8,6 +8,16 @@
 
 namespace pssp::test {
 
+// Sizes with which a short run fills the WAL and the row cache many times.
+inline store::Options tiny_sizes() {
+  return {.reserve_bytes = 64 * kKiB,
+          .growth_bytes = 0,
+          .wal_bytes = 256 * kKiB,
+          .checkpoint_bytes = 96 * kKiB,
+          .row_bytes = 512,
+          .row_cache_bytes = 4 * kKiB};
+}
+
 // The production persistence::Engine on a FaultyDisk and a made-up clock, with the other ends of its pipes.
 // The caller plays the cores and the control thread.
 class SimulatedBroker {

@@ -18,6 +18,15 @@ struct MqttScenario {
   std::optional<std::pair<FaultyDisk::Fault, uint64_t>> single_fault;
 };
 
+// So small that a short run closes many tails, whose notes have to be filed by then.
+store::Options mqtt_sizes() {
+  store::Options sizes = tiny_sizes();
+  sizes.min_file_bytes = 64 * kKiB;
+  sizes.max_file_bytes = 64 * kKiB;
+  sizes.large_write_bytes = 128;
+  return sizes;
+}
+
 // Plays MQTT clients against the production persistence::Engine through lost connections, takeovers, stops
 // and the disk's faults, and then lets them finish. Retention takes nothing, so nothing may be missing.
 class MqttSimulation {
@@ -163,18 +172,7 @@ class MqttSimulation {
   MqttCoverage& coverage_;
   std::mt19937_64 random_;
   MqttLedger ledger_;
-  // So small that a short run closes many tails, whose notes have to be filed by then.
-  SimulatedBroker broker_{scenario_.seed,
-                          {.reserve_bytes = 64 * kKiB,
-                           .growth_bytes = 0,
-                           .wal_bytes = 256 * kKiB,
-                           .checkpoint_bytes = 96 * kKiB,
-                           .row_bytes = 512,
-                           .row_cache_bytes = 4 * kKiB,
-                           .min_file_bytes = 64 * kKiB,
-                           .max_file_bytes = 64 * kKiB,
-                           .large_write_bytes = 128},
-                          [this] { read_log(); }};
+  SimulatedBroker broker_{scenario_.seed, mqtt_sizes(), [this] { read_log(); }};
   std::deque<SimulatedMqttClient> clients_;
   messages::SessionId last_session_ = 0;
 };

@@ -19,16 +19,12 @@ constexpr uint64_t kBusyTopics = 24;
 
 // So small that a short run crosses every boundary.
 store::Options sizes_for(const Scenario& scenario) {
-  return {.reserve_bytes = 64 * kKiB,
-          .growth_bytes = 0,
-          .wal_bytes = 256 * kKiB,
-          .checkpoint_bytes = 96 * kKiB,
-          .row_bytes = 512,
-          .row_cache_bytes = 4 * kKiB,
-          .min_file_bytes = 16 * kKiB,
-          .max_file_bytes = 32 * kKiB,
-          .large_write_bytes = 256,
-          .counter_pages_per_close = scenario.seed % 2};
+  store::Options sizes = tiny_sizes();
+  sizes.min_file_bytes = 16 * kKiB;
+  sizes.max_file_bytes = 32 * kKiB;
+  sizes.large_write_bytes = 256;
+  sizes.counter_pages_per_close = scenario.seed % 2;
+  return sizes;
 }
 
 class Simulation {

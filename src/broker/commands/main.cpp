@@ -46,18 +46,14 @@ class CommandLine {
   void add_start_commands() {
     CLI::App* command = app_.add_subcommand("init", "Write a configuration and fresh keys into a folder");
     command->add_option("folder", init_.directory, "Created if it is missing")->required();
-    command->add_option("--port", init_.port, "The data listener's port (default 6688)")
-        ->check(CLI::Range(1, 65535));
-    command
-        ->add_option("--management-port", init_.management_port,
-                     "The management listener's port (default 6690)")
-        ->check(CLI::Range(1, 65535));
-    command->add_option("--mqtt-port", init_.mqtt_port, "Also listen for MQTT on this loopback port")
-        ->check(CLI::Range(1, 65535));
-    command
-        ->add_option("--mqtt-websocket-port", init_.mqtt_websocket_port,
-                     "Also listen for MQTT over WebSocket on this loopback port")
-        ->check(CLI::Range(1, 65535));
+    const auto add_port = [command](const char* name, uint16_t& port, const char* help) {
+      command->add_option(name, port, help)->check(CLI::Range(1, 65535));
+    };
+    add_port("--port", init_.port, "The data listener's port (default 6688)");
+    add_port("--management-port", init_.management_port, "The management listener's port (default 6690)");
+    add_port("--mqtt-port", init_.mqtt_port, "Also listen for MQTT on this loopback port");
+    add_port("--mqtt-websocket-port", init_.mqtt_websocket_port,
+             "Also listen for MQTT over WebSocket on this loopback port");
     command
         ->add_option("--data-directory", init_.data_directory, "Another folder for the database and backups")
         ->type_name("DIR");
