@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 
 from support import Feed, payloads, wait_until
 
@@ -19,7 +18,7 @@ def test_a_recording_is_got_out(admin, feed, profile):
     first, second = watcher.take(2)
     watcher.unsubscribe(forget=True)
     stored_ms = second.stored_microseconds // 1000
-    wait_until(lambda: time.time() * 1000 > stored_ms + 2, "the next millisecond")
+    wait_until(lambda: feed.broker.next_millisecond() > stored_ms + 1, "a later millisecond")
     feed.publish("c")
     assert recording("--until", "now") == recording("--from", "1h", "--until", "now") == "abc"
     assert recording("--until", f"offset:{first.offset}") == "a"

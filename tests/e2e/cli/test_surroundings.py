@@ -106,7 +106,8 @@ def test_descriptors_that_do_not_block_are_waited_for(feed, profile, start, subs
 @pytest.mark.parametrize("ending", ["timeout", "sigterm"])
 def test_pub_says_how_many_lines_were_not_stored(make_broker, start, ending):
     feed = Feed(make_broker())
-    flags = ["--lines", "--json", "--timeout", 1, "--profile", feed.broker.profile(feed.owner)]
+    # The timeout also applies to the first line, which must be stored.
+    flags = ["--lines", "--json", "--timeout", 3, "--profile", feed.broker.profile(feed.owner)]
     writer = start("pub", feed.topic, *flags, stdin=subprocess.PIPE, bufsize=0)
     with writer.process.stdin as lines:  # It stays open, as behind `tail -f`.
         lines.write(b"a\n")

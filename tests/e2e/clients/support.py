@@ -35,8 +35,8 @@ def principal_of(device):
 @contextmanager
 def silent_address(port):
     """A loopback address that does not answer on this port: its queue of connections is full."""
-    with socket.create_server(("127.0.0.2", port), backlog=0), socket.create_connection(("127.0.0.2", port)):
-        yield "127.0.0.2"
+    with socket.create_server(("127.0.0.4", port), backlog=0), socket.create_connection(("127.0.0.4", port)):
+        yield "127.0.0.4"
 
 
 class Program:

@@ -64,7 +64,8 @@ def test_a_command_expires_with_its_timeout_wherever_it_waits(connect, broker, c
     relay.go_down()
     with fails_with("timeout"):
         caller.result(ask(caller, cast, "waits in the caller", 100))
-    time.sleep(0.5)  # The broker counts in whole seconds.
+    broker.next_millisecond()  # What has reached the broker is stored by now, with an expiry of one second.
+    time.sleep(1.1)
     relay.refusing = False
     wait_until(lambda: caller.call("state")["pending"] == 0, "the reconnection")
     caller.publish(cast.commands, "sentinel")

@@ -108,7 +108,6 @@ def test_time_in_the_spool_counts_towards_the_expiry(record, feed, relay):
     client = record()
     client.publish(feed.topic, "expires in the spool", expirySeconds=1)
     client.publish(feed.topic, "expires at the broker", expirySeconds=3)
-    spooled_at = time.monotonic()
     client.publish(feed.topic, "lasts", expirySeconds=3600)
     client.kill()
     time.sleep(2)
@@ -116,7 +115,7 @@ def test_time_in_the_spool_counts_towards_the_expiry(record, feed, relay):
     client = record()
     client.call("flush")
     client.wait_for_notice("expired")
-    time.sleep(max(0, spooled_at + 4.2 - time.monotonic()))
+    time.sleep(1.1)  # At most one of its three seconds was left when it was stored.
     assert feed.watch(start="earliest").next().payload == b"lasts"
 
 

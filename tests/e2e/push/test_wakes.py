@@ -285,7 +285,7 @@ def test_an_unknown_reason_is_logged_as_clean_text(scene):
     wait_until(lambda: "unknown reason" in scene.gateways[0].log, "the log line")
     log = scene.gateways[0].log
     assert re.search(r'reason="400 Something\S+New"', log) and "\x1b" not in log
-    assert scene.metric("apns_replies_total", reason="Unknown") == 1
+    wait_until(lambda: scene.metric("apns_replies_total", reason="Unknown") == 1, "the metric")
 
 
 def test_a_refused_token_is_left_alone_for_a_day_or_until_something_changes(scene):

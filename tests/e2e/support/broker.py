@@ -301,6 +301,14 @@ class Broker(ServerProcess):
         finally:
             connection.close()
 
+    def next_millisecond(self) -> int:
+        """A time that lies after everything stored so far, and not after anything stored later."""
+        unix_ms = int(time.time() * 1000) + 1
+        time.sleep(0.002)
+        # Storage reads its clock once a turn, and an answer ends the turn that may be under way.
+        self.call("listCursors", limit=1)
+        return unix_ms
+
     def fetch(self, path: str, method: str = "GET") -> tuple[int, str]:
         """The status and body from the metrics listener. The broker was made with metrics=True."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port("metrics"), timeout=DEADLINE_SECONDS)

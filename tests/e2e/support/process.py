@@ -1,11 +1,12 @@
 """A server process, its log, and the checks that every test owes it."""
 
+import contextlib
 import os
 import re
 import signal
 import subprocess
 from pathlib import Path
-from typing import Optional, Sequence
+from typing import Iterator, Optional, Sequence
 
 from .programs import assert_no_sanitizer_report
 from .waiting import DEADLINE_SECONDS, wait_until
@@ -61,6 +62,16 @@ class ServerProcess:
     def send_signal(self, number: int) -> None:
         self._check_running()
         os.kill(self.pid, number)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Every thread stands still for the whole block, which the signal alone does not ensure."""
+        self.send_signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, self.pid, os.WSTOPPED)
+            yield
+        finally:
+            self.send_signal(signal.SIGCONT)
 
     def wait_for_exit(self) -> int:
         """The status of an exit that the test expects."""

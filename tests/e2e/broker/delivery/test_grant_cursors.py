@@ -9,14 +9,6 @@ from support.broker import DEFAULT_GROUPS
 from support.config import unrestricted_service
 
 
-def next_millisecond(feed):
-    """A time that lies after everything stored so far, and not after anything stored later."""
-    unix_ms = int(time.time() * 1000) + 1
-    time.sleep(0.002)
-    feed.cursors()  # The broker reads its clock once a turn, and this ends the turn that may be under way.
-    return unix_ms
-
-
 def update(feed, principal, **members):
     return feed.broker.call("updateGrants", clientId=principal.client_id, **members)
 
@@ -24,7 +16,7 @@ def update(feed, principal, **members):
 @pytest.mark.parametrize("count", [100, 1000])
 def test_no_replay_reaches_behind_not_before(feed, count):
     feed.publish(*["previous owner"] * count)
-    grant = {**broadcast_grant(feed.filter), "notBefore": next_millisecond(feed)}
+    grant = {**broadcast_grant(feed.filter), "notBefore": feed.broker.next_millisecond()}
     feed.publish("new owner")
     app = feed.broker.provision(grants=[grant])
     wishes = [{"start": start} for start in ("earliest", {"offset": 1}, {"time": 0})]
@@ -44,7 +36,7 @@ def test_raising_not_before_takes_back_what_waits_without_a_gap(feed):
     readers = [client.subscribe(feed.filter, maxInflight=1, temporary=flag) for flag in (False, True)]
     feed.publish("out already", "waiting")
     held = [reader.next() for reader in readers]
-    update(feed, app, add=[{**broadcast_grant(feed.filter), "notBefore": next_millisecond(feed)}])
+    update(feed, app, add=[{**broadcast_grant(feed.filter), "notBefore": feed.broker.next_millisecond()}])
     assert [cursor["backlog"] for cursor in feed.cursors()] == [0, 0]
 
     feed.publish("new owner")
@@ -59,7 +51,7 @@ def test_not_before_survives_a_crash_and_hides_the_dead_letters_of_earlier_messa
     group, app = feed.group("once"), feed.broker.provision(grants=[broadcast_grant(feed.filter)])
     feed.broker.connect(app).subscribe(feed.filter).unsubscribe()
     feed.publish("previous owner")
-    since = {"notBefore": next_millisecond(feed)}
+    since = {"notBefore": feed.broker.next_millisecond()}
     update(feed, app, add=[{**broadcast_grant(name), **since} for name in (feed.filter, "$dead/once")])
     feed.broker.crash_and_restart()
     assert feed.broker.call("getPrincipal", clientId=app.client_id)["backlog"] == 0
@@ -132,7 +124,7 @@ def test_a_member_with_not_before_waits_until_its_group_is_past_it(make_broker, 
     feed = Feed(make_broker(groups=[{"name": "ordered", "dispatch": "by_topic"}]))
     group = feed.group(name)
     feed.publish("early")
-    grant = {**shared_grant(name, feed.filter), "notBefore": next_millisecond(feed)}
+    grant = {**shared_grant(name, feed.filter), "notBefore": feed.broker.next_millisecond()}
     newcomer = feed.broker.provision(kind="worker", grants=[grant])
     latecomer = feed.broker.connect(newcomer).subscribe(feed.filter)
     latecomer.expect_quiet()
@@ -161,7 +153,7 @@ def test_a_retry_leaves_the_letters_that_would_halt_the_group(make_broker):
 
     veteran = group.join()
     feed.publish("early")
-    grant = {**shared_grant("once", feed.filter), "notBefore": next_millisecond(feed)}
+    grant = {**shared_grant("once", feed.filter), "notBefore": feed.broker.next_millisecond()}
     newcomer = feed.broker.provision(kind="worker", grants=[grant])
     feed.publish("late")
     for message in veteran.take(2):

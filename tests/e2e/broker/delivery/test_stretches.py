@@ -36,8 +36,7 @@ def test_until_a_time_includes_that_millisecond_and_a_named_cursor_stays_there(f
     viewer = feed.watch(workerID="viewer")
     feed.publish("one")
     stored_ms = viewer.next().stored_microseconds // 1000
-    time.sleep(0.002)
-    feed.cursors()  # The broker reads its clock once a turn, and this ends the turn that may be under way.
+    assert feed.broker.next_millisecond() > stored_ms
     feed.publish("two")
     reader = feed.watch(start="earliest", until={"time": stored_ms})
     assert payloads(reader.consume(1)) == ["one"]

@@ -279,7 +279,7 @@ def test_a_short_rule_gives_its_room_back_beside_a_long_one(make_feed, brief_byt
 
     wait_until(lambda: not files_with(SECRET, broker.stored_files()), "the heartbeats to leave the files")
     wait_until(lambda: broker.call("stats")["storage"]["lostToRetention"] == 100, "the loss to be counted")
-    assert broker.call("stats")["storage"]["bytes"] < 100 * (lasting_bytes + 200)
+    wait_until(lambda: broker.call("stats")["storage"]["bytes"] < 100 * (lasting_bytes + 200), "the room")
     broker.wait_for_log("retention has removed messages")
     broker.crash_and_restart()
     messages, lost = drain(feed, group.join())

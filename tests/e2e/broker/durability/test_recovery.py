@@ -227,7 +227,7 @@ def test_a_backup_that_hangs_is_given_up_before_its_files_fill_the_disk(make_bro
 
 
 def test_removed_messages_leave_no_bytes_anywhere(make_broker):
-    feed = Feed(with_backups(make_broker, retention={"max_age_seconds": 1}).start())
+    feed = Feed(with_backups(make_broker).start())
     broker, secret = feed.broker, b"a secret that has grown old"
     feed.group()
     for _ in range(50):
@@ -241,6 +241,8 @@ def test_removed_messages_leave_no_bytes_anywhere(make_broker):
         return files
 
     assert files_with_it()
+    broker.settings["retention"] = {"max_age_seconds": 1}
+    broker.reload()
     wait_until(lambda: not files_with_it(), "retention")
     file = back_up(broker)
     assert " 0 messages" in run("pssp-broker", "verify", "--file", file).stdout

@@ -1,10 +1,11 @@
 """Two customers on one broker: each service is held to its entry, and neither reaches the other."""
 
 import time
+from contextlib import closing
 
 import pytest
 
-from support import Broker, Principal, Service, broadcast_grant, shared_grant, unique
+from support import Broker, Principal, Service, broadcast_grant, shared_grant, unique, wait_until
 
 
 def service_of(customer, name=None, **changes):
@@ -66,6 +67,14 @@ def ours(broker):
     yield Device(broker, ACME)
     broker.close_connections()
 
+    # The next test compares listings, which must not change meanwhile.
+    def is_at_rest():
+        with closing(broker.manage()) as inspector:
+            cursors = inspector.items("listCursors")
+            return not inspector.items("listConnections") and not any(each["members"] for each in cursors)
+
+    wait_until(is_at_rest, "the connections to end")
+
 
 @pytest.fixture
 def theirs(broker, ours):
@@ -82,6 +91,12 @@ def expect_refused(broker, service, op, code="management_not_authorized", **requ
     assert [inspector.items(listing) for listing in listings] == before
     assert (row["action"], row["outcome"]) == (op, code)
     return message
+
+
+def wait_until_erased(broker, service):
+    """Until then the listings may change by themselves."""
+    management = broker.manage(service)
+    wait_until(lambda: management.call("eraseStatus")["state"] == "done", "the erasure to finish")
 
 
 def narrowable(topic_filter):
@@ -130,10 +145,12 @@ def test_no_erasure_reaches_another_customers_messages(broker, ours, theirs):
                          f"$presence/{theirs.id}", "$dead/bolt-workers"):
         expect_refused(broker, ACME, "eraseMessages", filter=topic_filter)
     erasure = broker.manage(ACME).call("eraseMessages", filter="/acme/devices/+/audio")
+    wait_until_erased(broker, ACME)
     expect_refused(broker, BOLT, "eraseStatus", "not_found", **erasure)
     assert broker.manage(ACME).call("eraseStatus")["erasureId"] == erasure["erasureId"]
     broker.manage(ACME).call("deletePrincipal", clientId=ours.id, eraseMessages=True)
     assert broker.manage().items("listTopics", filter=f"/acme/devices/{ours.name}/#") == []
+    wait_until_erased(broker, ACME)
     theirs.expect_untouched()
 
 

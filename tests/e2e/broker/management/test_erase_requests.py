@@ -44,7 +44,7 @@ def test_an_erasure_reaches_up_to_its_time_and_is_audited(broker):
     viewer.ack(viewer.next())
     management = broker.manage()
     before = management.call("trace", topic=feed.topic, sequence=1)["storedAt"] + 1
-    wait_until(lambda: time.time() * 1000 > before + 1, "the clock")
+    assert broker.next_millisecond() >= before
     feed.publish("late")
     erasure = management.call("eraseMessages", filter=feed.topic, before=before)
     assert stored(broker, feed.filter) == {feed.topic: 1}

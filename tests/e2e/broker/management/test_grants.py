@@ -13,13 +13,6 @@ def now_ms():
     return int(time.time() * 1000)
 
 
-def next_millisecond():
-    """A time after all that has been stored, and before all that will be."""
-    boundary = now_ms() + 1
-    wait_until(lambda: now_ms() > boundary, "the clock")
-    return boundary
-
-
 def request_for(client_id, **members):
     return {"clientId": client_id, "username": client_id, "kind": "device", "publishTopics": [],
             "subscribeTopics": [], **members}
@@ -180,7 +173,7 @@ def test_joining_a_group_ends_only_the_narrowed_subscriptions_that_would_bypass_
 def test_the_new_owner_of_a_device_does_not_hear_the_previous_one(tenant_broker):
     broker, feed = tenant_broker, Feed(tenant_broker)
     feed.publish("the previous owner's")
-    grant = {**broadcast_grant(feed.filter), "narrowable": True, "notBefore": next_millisecond()}
+    grant = {**broadcast_grant(feed.filter), "narrowable": True, "notBefore": broker.next_millisecond()}
     feed.publish("the new owner's")
     app = broker.provision(grants=[grant])
     broker.crash_and_restart()

@@ -48,7 +48,8 @@ def test_get_principal_tells_a_devices_story(feed):
     client.send_publish("nor/this")
     client.expect_error("publish_not_authorized")
     management.call("closeConnection", connectionId=client.connack["connectionId"])
-    gone = wait_until(lambda: (shown := show())["lastRefusal"].get("subject") == "nor/this" and shown, "it")
+    wait_until(lambda: show()["lastRefusal"].get("subject") == "nor/this", "the refusal")
+    gone = wait_until(lambda: "lastDisconnect" in (shown := show()) and shown, "the disconnect")
     assert (gone["online"], gone["lastDisconnect"]["reason"]) == (False, "closed_by_operator")
     assert gone["lastSeenAt"] == gone["lastDisconnect"]["at"]
 
@@ -82,7 +83,7 @@ def test_an_mqtt_connection_is_listed_with_its_client_identifier(make_broker):
 
 def test_filters_find_their_entries_beyond_what_one_request_searches(make_broker):
     broker = make_broker()
-    began = now_ms()
+    began = broker.next_millisecond()
     broker.provision("zz-worker", kind="worker", grants=[shared_grant("workers", "jobs")])
     management = broker.manage()
     names = [f"d-{number:04}" for number in range(1100)]
@@ -120,7 +121,7 @@ def test_filters_find_their_entries_beyond_what_one_request_searches(make_broker
 
 
 def test_topics_are_listed_with_what_they_hold(feed):
-    began = now_ms()
+    began = feed.broker.next_millisecond()
     feed.publish(bytes(1000), bytes(1000))
     feed.publish("", level="b")
     first, second = feed.broker.manage().items("listTopics", filter=f"{feed.root}/#", limit=1)

@@ -86,8 +86,7 @@ def test_a_worker_cannot_narrow_its_way_out_of_its_group_or_choose_another(broke
 @pytest.mark.parametrize("qos", [0, 1])
 def test_not_before_hides_the_previous_owners_retained_value(broker, feed, qos):
     feed.publisher.publish(feed.topic, "the previous owner's", retain=True)
-    boundary = now_ms() + 1
-    wait_until(lambda: now_ms() > boundary, "the clock")
+    boundary = broker.next_millisecond()
     feed.publisher.publish(f"{feed.root}/b", "the new owner's", retain=True)
     app = broker.provision(grants=[{**broadcast_grant(feed.filter), "notBefore": boundary}])
     client = broker.connect_mqtt(app)

@@ -40,11 +40,10 @@ def test_a_delay_is_waited_out_unless_the_client_returns(feed):
     watcher = feed.watch()
     feed.mqtt("returns", will=delayed(feed, 1, "cancelled"), **LASTING)
     feed.mqtt("returns", **LASTING)
-    client = feed.mqtt("stays away", will=delayed(feed, 1), **LASTING)
-    left = time.monotonic()
-    client.close()
+    began = time.monotonic()  # Before the login, since the broker reads its clock only once a turn.
+    feed.mqtt("stays away", will=delayed(feed, 1), **LASTING).close()
     assert payloads(watcher.consume(1)) == ["gone"]
-    assert time.monotonic() - left > 0.9
+    assert time.monotonic() - began > 0.9
     feed.expect_sentinel(watcher)
     assert feed.mqtt("stays away", **LASTING).connack.session_present
 

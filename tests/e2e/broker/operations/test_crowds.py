@@ -1,9 +1,7 @@
 """Crowds of connections at the listeners, and a broker that was paused while they waited."""
 
 import contextlib
-import os
 import resource
-import signal
 import socket
 import time
 
@@ -51,13 +49,11 @@ def test_silent_sockets_do_not_keep_the_last_descriptors(make_broker):
 def test_a_scrape_in_the_middle_of_silent_sockets_is_answered(make_broker):
     broker = make_broker(metrics=True)
     with contextlib.ExitStack() as stack:
-        broker.send_signal(signal.SIGSTOP)
-        stack.callback(os.kill, broker.pid, signal.SIGCONT)
-        sockets = [stack.enter_context(dial_from("127.0.0.1", broker.port("metrics"))) for _ in range(400)]
-        scrapes = sockets[::50]
-        for scrape in scrapes:
-            scrape.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
-        broker.send_signal(signal.SIGCONT)
+        with broker.paused():
+            port = broker.port("metrics")
+            scrapes = [stack.enter_context(dial_from("127.0.0.1", port)) for _ in range(400)][::50]
+            for scrape in scrapes:
+                scrape.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
         assert [scrape.recv(12) for scrape in scrapes] == [b"HTTP/1.1 200"] * 8
 
 
@@ -88,13 +84,11 @@ def test_logins_that_answered_during_a_pause_are_not_timed_out(make_broker):
     broker = make_broker(metrics=True, limits={"login_timeout_seconds": 2})
     device = broker.provision()
     # They are more than one turn reads.
-    clients = [broker.dial("plaintext") for _ in range(700)]
+    with broker.paused():  # Their time runs from when they are accepted.
+        clients = [broker.dial("plaintext") for _ in range(700)]
     wait_until(lambda: broker.metrics()["pssp_pending_logins"] == len(clients), "all to be accepted")
-    broker.send_signal(signal.SIGSTOP)
-    try:
+    with broker.paused():
         for client in clients:
             client.send_json(Type.CONNECT, device.connect_members())
         time.sleep(2)  # The pause outlasts the timeout.
-    finally:
-        broker.send_signal(signal.SIGCONT)
     assert len({client.expect(Type.CONNACK).json["connectionId"] for client in clients}) == len(clients)

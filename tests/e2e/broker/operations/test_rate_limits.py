@@ -89,8 +89,9 @@ def test_reconnecting_earns_no_fresh_burst(make_broker):
 def test_a_throttled_client_loses_nothing_and_is_not_timed_out(make_broker):
     broker = make_broker(rate_limits=[{"kinds": ["device"], "messages_per_second": 0.5, "burst_seconds": 1}])
     client = broker.connect(add_device(broker), keepAliveSeconds=1)
-    assert client.publish_all([("t", "x")] * 2) == [1, 2]
-    client.ping()
+    send_many(client, 2)
+    client.ping()  # It lies unread behind the second publish.
+    assert [client.puback(publish_id) for publish_id in (1, 2)] == [1, 2]
 
 
 def test_top_and_metrics_show_who_is_held_back(make_broker):

@@ -1,6 +1,5 @@
 """A pause of the broker is nobody else's fault."""
 
-import signal
 import time
 
 import pytest
@@ -11,21 +10,19 @@ from support import Feed, Type, wire
 @pytest.mark.threads
 def test_clients_that_pinged_while_the_broker_was_stopped_are_kept_and_a_silent_one_is_not(make_broker):
     feed = Feed(make_broker(limits={"connections_per_principal": 1000}))
-    clients = []
+    clients, refreshed_at = [], time.monotonic()
     for number in range(400):
         clients.append(feed.connect(security="plaintext", keepAliveSeconds=2))
-        if number % 20 == 19:
+        if number == 399 or time.monotonic() > refreshed_at + 0.25:
+            refreshed_at = time.monotonic()
             for client in clients:
                 client.send(wire.publish(feed.topic, b""))
     silent = clients.pop()
 
-    feed.broker.send_signal(signal.SIGSTOP)
-    try:
+    with feed.broker.paused():
         for client in clients:
             client.send(wire.frame(Type.PING))
         time.sleep(3.1)
-    finally:
-        feed.broker.send_signal(signal.SIGCONT)
     for client in clients:
         client.expect(Type.PONG)
     silent.expect_fatal("keepalive_timeout")
@@ -38,11 +35,8 @@ def test_a_job_that_was_acknowledged_while_the_broker_was_stopped_is_in_time(mak
     feed.publish("job")
     job = member.next()
 
-    feed.broker.send_signal(signal.SIGSTOP)
-    try:
+    with feed.broker.paused():
         member.ack(job)
         time.sleep(2.5)
-    finally:
-        feed.broker.send_signal(signal.SIGCONT)
     feed.wait_for_cursor(backlog=0)
     feed.broker.manage().expect_refused("not_found", "trace", topic="$dead/once", sequence=1)

@@ -2,7 +2,6 @@
 
 import random
 import sqlite3
-import time
 from contextlib import closing
 
 import pytest
@@ -249,7 +248,7 @@ def test_a_value_outlives_retention_but_not_its_expiry(make_broker):
     feed.publisher.publish(feed.topic, "lasts", retain=True, headers={"unit": "dB"})
     feed.publisher.publish(f"{feed.root}/brief", "expires", retain=True, expiry=1)
     feed.publish(*["x" * 500_000] * 48, level="filler")
-    assert feed.watch(start="earliest", maxInflight=1).next().topic == f"{feed.root}/filler"
+    wait_until(lambda: not broker.call("trace", topic=feed.topic, sequence=1)["retained"], "retention")
     wait_until(lambda: values(feed) == {"a": "lasts"}, "the brief value to expire")
 
     broker.crash_and_restart()
@@ -294,9 +293,9 @@ def test_nobody_gets_a_value_from_before_their_time(broker, feed, qos):
     publish = feed.publisher.publish if qos else feed.publisher.publish_live
     publish(feed.topic, "the last owner's", retain=True)
     feed.publish("after it", level="z")
-    time.sleep(0.002)  # Both limits are in whole milliseconds.
+    boundary = broker.next_millisecond()  # Both limits are in whole milliseconds.
     device = broker.provision(kind="device", subscribe=[feed.filter])
-    grant = {**broadcast_grant(feed.filter), "notBefore": int(time.time() * 1000)}
+    grant = {**broadcast_grant(feed.filter), "notBefore": boundary}
     buyer = broker.provision(grants=[grant])
     publish(f"{feed.root}/b", "theirs", retain=True)
     feed.publish("after it", level="z")
