@@ -52,7 +52,8 @@ class Scene:
     def watch(self, work: Callable[[IsWatching], None] = lambda _: None) -> Report:
         """The bystander's report. `work` begins when its warm-up is over."""
         timing = ["--warm-up", WARM_UP_SECONDS, "--seconds", self.seconds]
-        with running(self.runner.generator(*BYSTANDER, *timing, *self.server.arguments())) as bystander:
+        command = ahead_of_others(self.runner.generator(*BYSTANDER, *timing, *self.server.arguments()))
+        with running(command) as bystander:
             time.sleep(START_SECONDS + WARM_UP_SECONDS)
             work(lambda: bystander.poll() is None)
             return report_of(bystander)
@@ -68,6 +69,14 @@ class Scene:
         """Those that are kept for it, and those that it will be told were lost."""
         listed = json.loads(self.admin("cursors", "--client-id", f"bench-device-{device}"))
         return sum(cursor["backlog"] + cursor["gapMessages"] for cursor in listed)
+
+
+def ahead_of_others(command: list[str]) -> list[str]:
+    """Linux lets even an idle-class process finish its time slice, which would count as the broker's latency.
+
+    Only a real-time one goes first at once, and only root may start that.
+    """
+    return ["chrt", "--fifo", "1", *command] if os.geteuid() == 0 else command
 
 
 @contextmanager
@@ -91,7 +100,7 @@ def contrast(without: Report, during: Report) -> Report:
     if during["unsent"] or without["unsent"]:
         raise Failure("the bystander could not send all of its messages")
     slowdown = during["microseconds"]["99"] / without["microseconds"]["99"]
-    return {"without": without["microseconds"], "during": during["microseconds"], "slowdown": slowdown}
+    return {"without": without["microseconds"], "during": during["microseconds"], "slowdown": slowdown, "lag": during["lagMicroseconds"]}
 
 
 def retention(runner: Runner, server: Server, case: Case) -> Report:

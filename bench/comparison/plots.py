@@ -21,6 +21,7 @@ COLOURS = {
     "Mosquitto": "#cc79a7",
     "other MQTT": "#e69f00",
     "bare relay": "#000000",
+    "synced relay": "#999999",
     "plain append": "#000000",
 }
 PERCENTILES = ["0", "25", "50", "75", "90", "95", "98", "99", "99.5", "99.9"]

@@ -126,7 +126,7 @@ def fleet_row(payload_bytes: int, targets: Sequence[Target], one_credential: boo
     if one_credential:
         shared = replace(own, devices=False, one_credential=True)
         cases.append(Case("PSSP", load, ONE_CREDENTIAL, shared, procedure=fleet))
-    cases += [Case(peer, load, setup=PACED, procedure=fleet) for peer in [*DURABLE_PEERS, "bare relay"]]
+    cases += [Case(peer, load, setup=PACED, procedure=fleet) for peer in [*DURABLE_PEERS, *RELAYS]]
     cost = Target("CPU at the highest rate within 1.5 × the relay", HIGHEST_COST, ["bare relay"], at_most=1.5)
     mqtt = [
         Target("over MQTT, p50 within 15% of PSSP's", P50, ["PSSP"], at_most=1.15, ours=MQTT),
@@ -168,6 +168,7 @@ MQTT_PEERS = ["Mosquitto", "other MQTT"]
 LIVE_PEERS = ["NATS", "Redis", "Mosquitto", "other MQTT"]
 FAST_DURABLE_PEERS = ["JetStream", "Redis", "Mosquitto", "other MQTT"]
 DURABLE_PEERS = [*FAST_DURABLE_PEERS, "synced JetStream"]
+RELAYS = ["bare relay", "synced relay"]
 PACED = Setup(paced=True)
 IN_GROUP = Setup(group=True)
 TO_GROUP = f"--qos 1 --subscribers 3 --group {GROUP} --retain {RETAINED_BYTES}"
@@ -265,7 +266,7 @@ ROWS = [
     Row(
         "latency-1",
         "QoS 1 latency at 5,000/s",
-        on_each(["PSSP", *DURABLE_PEERS], f"--qos 1 --rate 5000 --retain {RETAINED_BYTES}", PACED)
+        on_each(["PSSP", *DURABLE_PEERS, "synced relay"], f"--qos 1 --rate 5000 --retain {RETAINED_BYTES}", PACED)
         + [Case("plain append", "disk")],
         [
             Target("p50 within 1.4 × one `fdatasync`", P50, ["plain append"], at_most=1.4),

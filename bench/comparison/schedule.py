@@ -18,7 +18,8 @@ class Choice:
 
 
 def cases_of(row: Row, choice: Choice, is_repeat: bool) -> Iterator[Case]:
-    judged = {name for target in row.targets for name in (target.ours, *target.others)}
+    # The synced relay shows what the disk allows, without which a target's figure cannot be read.
+    judged = {"synced relay", *(name for target in row.targets for name in (target.ours, *target.others))}
     for case in row.cases:
         if case.server not in choice.servers or case.build not in choice.builds:
             continue

@@ -339,6 +339,11 @@ class Relay(Server):
         return [self.bed.tools / "pssp-bench", "relay", "--address", f"127.0.0.1:{self.port}"]
 
 
+class SyncedRelay(Relay):
+    def command(self) -> Sequence[object]:
+        return [*super().command(), "--sync", "--directory", self.folder]
+
+
 class OtherMqtt(Server):
     """The user runs it."""
 
@@ -369,5 +374,6 @@ SERVERS: dict[str, type[Server]] = {
     "Mosquitto": Mosquitto,
     "other MQTT": OtherMqtt,
     "bare relay": Relay,
+    "synced relay": SyncedRelay,
     "plain append": Disk,
 }

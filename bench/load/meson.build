@@ -5,6 +5,7 @@ load_sources = files(
   'fleet.cpp',
   'flow.cpp',
   'histogram.cpp',
+    'journal.cpp',
   'main.cpp',
   'meter.cpp',
   'mqtt_client.cpp',

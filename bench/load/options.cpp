@@ -25,7 +25,7 @@ Commands:
                       With --subscribers 0 they only connect
   provision           Create --count device principals and write --devices; needs PSSP_MANAGEMENT_*
   relay               Be a bare TCP relay on --address, for --protocol relay. At QoS 1 it answers each
-                      message, and passes it to one subscriber
+                      message, and passes it to one subscriber; with --sync, once it is on disk
   disk                Append to a file in --directory, with an fdatasync for each --batch
   replay              Have --subscribers catch up on the --messages that one publisher stored
 
@@ -62,6 +62,7 @@ The load:
   --keepalive S       Seconds between the pings of a connection that logs in (30)
   --directory DIR     (.)
   --batch N           (1)
+  --sync              The relay writes each turn's QoS 1 messages to a file in --directory, and syncs
 
 The run:
   --seconds S         How long to measure (5)
@@ -163,13 +164,15 @@ void set_option(Options& options, std::string_view name, std::string_view value)
     options.protocol = choose<Protocol>(name, value, {"pssp", "nats", "mqtt", "redis", "relay"});
   }
   if (name == "pairs") options.pairs = true;
+  if (name == "sync") options.sync = true;
   if (name == "json") options.json = true;
   if (name == "help") options.command = Command::help;
   if (name == "version") options.command = Command::version;
 }
 
 std::vector<option> long_options() {
-  std::vector<option> all{{"protocol", required_argument}, {"pairs"}, {"json"}, {"help"}, {"version"}};
+  std::vector<option> all{
+      {"protocol", required_argument}, {"pairs"}, {"sync"}, {"json"}, {"help"}, {"version"}};
   for (const TextOption& text : kTextOptions) all.push_back({text.name, required_argument});
   for (const NumberOption& number : kNumberOptions) all.push_back({number.name, required_argument});
   for (const TimeOption& time : kTimeOptions) all.push_back({time.name, required_argument});

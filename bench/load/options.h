@@ -44,6 +44,7 @@ struct Options {
   Duration spin = std::chrono::milliseconds(1);
   Duration patience = std::chrono::seconds(30);
   bool pairs = false;
+  bool sync = false;
   bool json = false;
 };
 

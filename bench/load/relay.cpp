@@ -1,11 +1,13 @@
 // The least that a broker could do: copy one connection's bytes to others, without looking at them. A client
 // opens with one byte that names its role, and gets it back. A QoS 1 publisher follows that byte with the
-// size of its messages; each of them goes to one subscriber, and is answered with one byte.
+// size of its messages; each of them goes to one subscriber, and is answered with one byte. With --sync
+// they are on disk first.
 
 #include <list>
 
 #include "bench/load/commands.h"
 #include "bench/load/fleet.h"
+#include "bench/load/journal.h"
 #include "common/base/text.h"
 #include "common/console/console.h"
 #include "common/io/acceptor.h"
@@ -26,8 +28,8 @@ class RelayPeer final : public io::SocketHandler {
     size_t dealt = 0;  // Messages so far, which says who gets the next.
   };
 
-  RelayPeer(io::EventLoop& loop, UniqueFd fd, Subscribers& subscribers)
-      : socket_(loop.attach(std::move(fd), *this)), subscribers_(subscribers) {}
+  RelayPeer(io::EventLoop& loop, UniqueFd fd, Subscribers& subscribers, std::optional<Journal>& journal)
+      : socket_(loop.attach(std::move(fd), *this)), subscribers_(subscribers), journal_(journal) {}
 
   bool has_ended() const { return socket_ == nullptr; }
 
@@ -68,6 +70,7 @@ class RelayPeer final : public io::SocketHandler {
   }
 
   void pass_on(std::string_view message) {
+    if (journal_) journal_->add(message);
     const std::vector<RelayPeer*>& peers = subscribers_.peers;
     if (!peers.empty()) peers[subscribers_.dealt++ % peers.size()]->send(message);
     send(kRelayAnsweredPublisher);
@@ -84,6 +87,7 @@ class RelayPeer final : public io::SocketHandler {
 
   io::SocketPtr socket_;
   Subscribers& subscribers_;
+  std::optional<Journal>& journal_;
   bool greeted_ = false;
   bool subscribes_ = false;
   bool cut_off_ = false;
@@ -133,6 +137,8 @@ std::unique_ptr<Client> make_relay_client(Fleet& fleet, Role role) {
 void run_relay(const Options& options) {
   const Address address = required_address(options);
   if (!resolve(address).front().is_loopback()) throw Failure("the relay listens on loopback only");
+  std::optional<Journal> journal;
+  if (options.sync) journal.emplace(options.directory);
   io::Doorbell doorbell;
   const std::unique_ptr<io::EventLoop> loop = make_loop(doorbell);
   UniqueFd listener = io::listen_on(address);
@@ -145,10 +151,14 @@ void run_relay(const Options& options) {
       peers.remove_if([](const RelayPeer& peer) { return peer.has_ended(); });
       next_sweep = 2 * peers.size();
     }
-    peers.emplace_back(*loop, std::move(fd), subscribers);
+    peers.emplace_back(*loop, std::move(fd), subscribers, journal);
   };
   const io::Acceptor acceptor(*loop, std::move(listener), on_accepted, [](int /*error*/) {});
-  for (;;) loop->poll(kNever);
+  for (;;) {
+    loop->poll(kNever);
+    // What the peers have flushed leaves with the next poll.
+    if (journal) journal->sync();
+  }
 }
 
 }  // namespace pssp::bench

@@ -91,9 +91,10 @@ def test_a_replay_is_complete_only_with_every_message(tmp_path):
         broker.finish()
 
 
-@pytest.fixture
-def relay_target():
-    command = [program("pssp-bench"), "relay", "--address", "127.0.0.1:0"]
+@pytest.fixture(params=[[], ["--sync"]], ids=["bare", "synced"])
+def relay_target(request, tmp_path):
+    command = [program("pssp-bench"), "relay", "--address", "127.0.0.1:0", "--directory", tmp_path]
+    command += request.param
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as relay:
         yield ["--protocol", "relay", "--address", relay.stderr.readline().split()[-1]]
         relay.kill()
