@@ -12,6 +12,15 @@ Event* last_event_for(Recipient to, messages::EventBatch& batch) {
   return std::get_if<Event>(&batch.events.back().what);
 }
 
+// The last batch is the best guess at the size of the next, which then need not grow step by step.
+messages::EventBatch take(messages::EventBatch& batch) {
+  messages::EventBatch taken = std::exchange(batch, {});
+  batch.events.reserve(taken.events.size());
+  batch.deliveries.reserve(taken.deliveries.size());
+  batch.receipts.reserve(taken.receipts.size());
+  return taken;
+}
+
 }  // namespace
 
 Outbox::Outbox(const std::vector<std::unique_ptr<messages::CoreLink>>& links, store::Committer& committer)
@@ -52,10 +61,10 @@ uint64_t Outbox::add_delivery(Recipient to, uint32_t subscription_id, const mess
 void Outbox::flush() {
   for (auto& [link, answers, events] : cores_) {
     link->answers.flush();
-    if (!answers.events.empty()) link->answers.send(std::exchange(answers, {}));
+    if (!answers.events.empty()) link->answers.send(take(answers));
     link->events.flush();
     // No event may overtake an answer.
-    if (!events.events.empty() && !link->answers.is_backed_up()) link->events.send(std::exchange(events, {}));
+    if (!events.events.empty() && !link->answers.is_backed_up()) link->events.send(take(events));
   }
 }
 
