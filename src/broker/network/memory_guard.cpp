@@ -48,11 +48,17 @@ void MemoryGuard::evict_stalled(const Connections& connections) {
   }
 }
 
-bool MemoryGuard::take_burst_is_over() {
+bool MemoryGuard::take_time_to_give_back(Instant now) {
   const size_t recent = std::exchange(recent_peak_bytes_, 0);
-  const bool is_over = peak_bytes_ >= (4 * recent) + kLeastBurstBytes;
-  peak_bytes_ = is_over ? recent : std::max(peak_bytes_, recent);
-  return is_over;
+  if (peak_bytes_ >= (4 * recent) + kLeastBurstBytes) {
+    peak_bytes_ = recent;
+    all_at_rest_ = now + Connection::kRestAfter + std::chrono::seconds(1);
+    return true;
+  }
+  peak_bytes_ = std::max(peak_bytes_, recent);
+  if (now < all_at_rest_) return false;
+  all_at_rest_ = kNever;
+  return true;
 }
 
 }  // namespace pssp::network

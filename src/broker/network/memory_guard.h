@@ -24,8 +24,9 @@ class MemoryGuard {
   // Whether more than half of the budget has been in use lately.
   bool is_scarce(Instant now) const { return now < scarce_until_; }
 
-  // Says, once, that the budget's use has fallen far below its peak and stayed there since the call before.
-  bool take_burst_is_over();
+  // True twice for each burst: when the budget's use has fallen far below its peak and stayed there since the
+  // call before, and again when the burst's connections have come to rest and freed their own buffers.
+  bool take_time_to_give_back(Instant now);
 
  private:
   bool is_needed() const { return memory_.is_tight() || uploads_.has_waiters(); }
@@ -36,8 +37,9 @@ class MemoryGuard {
   const Duration stall_grace_;
   Instant next_look_;
   Instant scarce_until_;
-  size_t recent_peak_bytes_ = 0;  // Since the last call of take_burst_is_over().
-  size_t peak_bytes_ = 0;         // Since it last returned true.
+  Instant all_at_rest_ = kNever;
+  size_t recent_peak_bytes_ = 0;  // Since the last call of take_time_to_give_back().
+  size_t peak_bytes_ = 0;         // Since the last burst ended.
 };
 
 }  // namespace pssp::network

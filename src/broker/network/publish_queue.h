@@ -57,6 +57,7 @@ class PublishQueue {
     if (&share != last_share_) note_other_principal(share, now);
     const Load load{1, content.size()};
     unanswered_.add(load);
+    hurried_until_ = now + kHurriedFor;
     if (share.parked_.messages > 0 || !may_send(share, now)) return park(share, publish, content);
     storage_.add_publish(publish, content);
     share.sent_.add(load);
@@ -70,8 +71,14 @@ class PublishQueue {
 
   // All that is sent or parked.
   const Load& unanswered() const { return unanswered_; }
+  // Whether clients have published lately, and so little that the length of a turn is what they wait for.
+  bool is_in_a_hurry(Instant now) const { return now < hurried_until_ && unanswered_.is_below(kLightLoad); }
 
  private:
+  static const Load kLightLoad;
+  // Long enough that a device which sends ten chunks a second always meets short turns.
+  static constexpr std::chrono::milliseconds kHurriedFor{250};
+
   bool has_room(const Share& share, Instant now) const {
     return share.sent_.is_below(kPrincipalLimit) || now >= shared_until_;
   }
@@ -94,9 +101,11 @@ class PublishQueue {
   Load unanswered_;
   const Share* last_share_ = nullptr;  // The last to publish. It is only compared, and may be gone.
   Instant shared_until_;
+  Instant hurried_until_;
 };
 
 inline constexpr PublishQueue::Load PublishQueue::kCoreLimit{16'384, 16 * kMiB};
 inline constexpr PublishQueue::Load PublishQueue::kPrincipalLimit{2048, 2 * kMiB};
+inline constexpr PublishQueue::Load PublishQueue::kLightLoad{256, 256 * kKiB};
 
 }  // namespace pssp::network

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "common/base/overloaded.h"
 
@@ -73,6 +74,8 @@ void Reactor::turn() {
     give_back_memory();
   }
   control_.reports.flush();
+  // On a shared CPU, a commit would otherwise wait out this thread's time slice at each of its steps.
+  if (!agenda_.senders.empty() && parts_.publishes.is_in_a_hurry(now)) std::this_thread::yield();
 }
 
 Instant Reactor::next_deadline() const {
@@ -167,13 +170,21 @@ void Reactor::serve_touched() {
   touched.clear();
 }
 
+// A publish waits for the end of a turn both on its way in and on its way out. So long turns, which seal and
+// send at less cost, are only for when nobody is in a hurry. Even a short one takes twice what was added.
+size_t Reactor::senders_turn_bytes() const {
+  if (!parts_.publishes.is_in_a_hurry(loop_->now())) return kSendersTurnBytes;
+  return std::clamp(2 * parts_.work.spent_in_turn(), kLeastSenderBytes, kSendersTurnBytes);
+}
+
 void Reactor::choose_senders() {
   io::Line<Connection>& senders = agenda_.senders;
   if (senders.empty()) return;
-  const size_t each_bytes = std::max(kSendersTurnBytes / senders.size(), kLeastSenderBytes);
+  const size_t turn_bytes = senders_turn_bytes();
+  const size_t each_bytes = std::max(turn_bytes / senders.size(), kLeastSenderBytes);
   size_t total_bytes = 0;
   for (size_t count = 0; count < WorkBudget::kStageSockets; ++count) {
-    if (senders.empty() || total_bytes >= kSendersTurnBytes) return;
+    if (senders.empty() || total_bytes >= turn_bytes) return;
     total_bytes += senders.front().allow_sending(each_bytes);
   }
 }
@@ -232,7 +243,7 @@ std::vector<messages::SlowSubscriber> Reactor::find_slowest() {
 
 // By itself, glibc returns only the end of a heap to the system.
 void Reactor::give_back_memory() {
-  if (!memory_guard_.take_burst_is_over()) return;
+  if (!memory_guard_.take_time_to_give_back(loop_->now())) return;
   parts_.input_buffers.clear();
   parts_.send_queues.buffers.clear();
   loop_->buffers().clear();

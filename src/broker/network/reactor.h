@@ -42,6 +42,7 @@ class Reactor {
 
   bool attend_those_due();
   void serve_touched();
+  size_t senders_turn_bytes() const;
   void choose_senders();
   void file_away(Connection& connection);
 

@@ -31,9 +31,13 @@ class WorkBudget {
 
   void begin_turn() {
     ++turn_;
-    begin_stage();
+    earlier_stages_bytes_ = spent_bytes_ = sockets_ = 0;
   }
-  void begin_stage() { spent_bytes_ = sockets_ = 0; }
+  void begin_stage() {
+    earlier_stages_bytes_ += spent_bytes_;
+    spent_bytes_ = sockets_ = 0;
+  }
+  size_t spent_in_turn() const { return earlier_stages_bytes_ + spent_bytes_; }
   // Numbers the turns.
   uint64_t turn() const { return turn_; }
 
@@ -53,6 +57,7 @@ class WorkBudget {
 
  private:
   uint64_t turn_ = 0;
+  size_t earlier_stages_bytes_ = 0;
   size_t spent_bytes_ = 0;
   size_t sockets_ = 0;
 };

@@ -12,6 +12,8 @@ from support.memory import assert_peak_grew_less, resident_bytes, start_measurin
 
 MIB = 1 << 20
 BUDGET = 16 * MIB
+# Those of the two cores, which stay in memory once they have been used.
+RECEIVE_BUFFER_BYTES = 2 * 4 * MIB
 PAYLOAD = random.Random(1).randbytes(MIB)
 
 
@@ -47,5 +49,5 @@ def test_simultaneous_uploads_wait_for_room_and_the_memory_comes_back(make_broke
     with ThreadPoolExecutor(len(clients)) as pool:
         list(pool.map(send, clients))
     assert_peak_grew_less(feed.broker, before, 4 * BUDGET)
-    peak = resident_bytes(feed.broker, "VmHWM")
-    wait_until(lambda: resident_bytes(feed.broker) < (before + peak) / 2, "the memory to come back")
+    limit = before + RECEIVE_BUFFER_BYTES + 10 * MIB
+    wait_until(lambda: resident_bytes(feed.broker) < limit, "the memory to come back")
