@@ -87,7 +87,8 @@ def test_reconnecting_earns_no_fresh_burst(make_broker):
 
 
 def test_a_throttled_client_loses_nothing_and_is_not_timed_out(make_broker):
-    broker = make_broker(rate_limits=[{"kinds": ["device"], "messages_per_second": 0.5, "burst_seconds": 1}])
+    # The second publish waits for 2.3 s, and silence is allowed for 1.5 s.
+    broker = make_broker(rate_limits=[{"kinds": ["device"], "messages_per_second": 0.3, "burst_seconds": 1}])
     client = broker.connect(add_device(broker), keepAliveSeconds=1)
     send_many(client, 2)
     client.ping()  # It lies unread behind the second publish.
