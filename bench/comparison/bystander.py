@@ -100,7 +100,7 @@ def contrast(without: Report, during: Report) -> Report:
     if during["unsent"] or without["unsent"]:
         raise Failure("the bystander could not send all of its messages")
     slowdown = during["microseconds"]["99"] / without["microseconds"]["99"]
-    return {"without": without["microseconds"], "during": during["microseconds"], "slowdown": slowdown, "lag": during["lagMicroseconds"]}
+    return {"without": without["microseconds"], "during": during["microseconds"], "slowdown": slowdown}
 
 
 def retention(runner: Runner, server: Server, case: Case) -> Report:
@@ -141,12 +141,30 @@ def backup(runner: Runner, server: Server, case: Case) -> Report:
     return contrast(scene.watch(), scene.watch(back_up))
 
 
-def catching_up(runner: Runner, server: Server, case: Case) -> Report:
-    scene = Scene(runner, server)
-    scene.store(*LARGE_MESSAGES, "--subscribers", 0)
+def beside_readers(scene: Scene, readers: Scene) -> Report:
+    readers.store(*LARGE_MESSAGES, "--subscribers", 0)
 
     def read(is_watching: IsWatching) -> None:
         while is_watching():
-            output_of(scene.in_background("replay", *LARGE_MESSAGES, "--subscribers", READERS))
+            output_of(readers.in_background("replay", *LARGE_MESSAGES, "--subscribers", READERS))
 
     return contrast(scene.watch(), scene.watch(read))
+
+
+def catching_up(runner: Runner, server: Server, case: Case) -> Report:
+    scene = Scene(runner, server)
+    return beside_readers(scene, scene)
+
+
+def catching_up_elsewhere(runner: Runner, server: Server, case: Case) -> Report:
+    """What the machine alone does to the bystander: the readers have a second broker, in the idle class."""
+    folder = server.folder / "other"
+    folder.mkdir()
+    other = runner.prepare(case, folder)
+    try:
+        other.start()
+        assert other.process
+        output_of(["chrt", "--all-tasks", "--idle", "--pid", 0, other.process.pid])
+        return beside_readers(Scene(runner, server), Scene(runner, other))
+    finally:
+        other.kill()

@@ -156,12 +156,18 @@ def open_mqtt_rows(key: str, shape: str, publishers: int, load: str, group: bool
     return rows
 
 
-def bystander_row(key: str, what: str, procedure: Procedure, devices: bool = False) -> Row:
-    case = Case("PSSP", "", setup=Setup(retention=False, metrics=True, devices=devices), procedure=procedure)
+def bystander_row(
+    key: str, what: str, procedure: Procedure, devices: bool = False, elsewhere: Optional[Procedure] = None
+) -> Row:
+    """`elsewhere` gives the same work to another broker."""
+    setup = Setup(retention=False, metrics=True, devices=devices)
+    cases = [Case("PSSP", "", setup=setup, procedure=procedure)]
+    if elsewhere:
+        cases.append(Case("PSSP", "", "PSSP, work on another broker", setup, procedure=elsewhere))
     targets = [Target("2 × its p99 without", "slowdown", at_most=2)]
     if devices:
         targets.append(Target("no command lost", "lost", at_most=0, show="{:,.0f}".format))
-    return Row(key, f"A bystander during {what}", [case], targets)
+    return Row(key, f"A bystander during {what}", cases, targets)
 
 
 MQTT_PEERS = ["Mosquitto", "other MQTT"]
@@ -287,7 +293,12 @@ ROWS = [
     bystander_row("retention", "retention", bystander.retention),
     bystander_row("carry-over", f"retention of {DEVICES:,} backlogs", bystander.retention, devices=True),
     bystander_row("backup", "backups", bystander.backup),
-    bystander_row("catch-up", f"the catching up of {bystander.READERS} readers", bystander.catching_up),
+    bystander_row(
+        "catch-up",
+        f"the catching up of {bystander.READERS} readers",
+        bystander.catching_up,
+        elsewhere=bystander.catching_up_elsewhere,
+    ),
     Row(
         "devices",
         f"{DEVICES:,} devices",
