@@ -85,13 +85,8 @@ void Claims::match(uint32_t place, Budget& budget) {
   auto& shares = found.first->second;
   if (found.second) {
     budget.spend(store::cost::kCursorVisit);
-    cursors_.match(store_.log.topics()[posting.topic].name, [&](const CursorSet::Sharers& sharers) {
-      const auto [share, is_new] = shares_.try_emplace(sharers.begin()->second->key().filter);
-      shares.push_back(&share->second);
-      if (!is_new) return;
-      budget.spend(store::cost::kCursorVisit + sharers.size() / store::cost::kPostingsPerOperation);
-      for (const auto& [id, cursor] : sharers) unclaimed_.emplace_back(id, shares.back());
-    });
+    cursors_.match(store_.log.topics()[posting.topic].name,
+                   [&](const CursorSet::Sharers& sharers) { shares.push_back(&share_of(sharers, budget)); });
   }
   const std::optional<Lapse>& lapse =
       lapses_.emplace_back(shares.empty() ? std::nullopt : store_.lifetimes.lapse_of(posting));
@@ -102,6 +97,18 @@ void Claims::match(uint32_t place, Budget& budget) {
     if (lapse) share->first_lapse_unix_ms = std::min(share->first_lapse_unix_ms, lapse->unix_ms);
   }
   if (place % store::cost::kPostingsPerOperation == 0) budget.spend(1 + shares.size());
+}
+
+Claims::Share& Claims::share_of(const CursorSet::Sharers& sharers, Budget& budget) {
+  const std::string_view filter = sharers.begin()->second->key().filter;
+  if (const auto found = shares_by_filter_.find(filter); found != shares_by_filter_.end())
+    return *found->second;
+  Share& share = shares_.emplace_back(
+      Share{std::pmr::string(filter, arena_.get()), std::pmr::vector<uint32_t>(arena_.get())});
+  shares_by_filter_.emplace(share.filter, &share);
+  budget.spend(store::cost::kCursorVisit + sharers.size() / store::cost::kPostingsPerOperation);
+  for (const auto& [id, cursor] : sharers) unclaimed_.emplace_back(id, &share);
+  return share;
 }
 
 Claims::Claim Claims::claim_of(Cursor& cursor, Share& share, Budget& budget) const {

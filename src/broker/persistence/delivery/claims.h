@@ -2,7 +2,8 @@
 
 #include <absl/container/inlined_vector.h>
 
-#include <map>
+#include <deque>
+#include <memory_resource>
 #include <vector>
 
 #include "broker/persistence/delivery/cursor_set.h"
@@ -58,8 +59,9 @@ class Claims {
 
   // The messages that match one filter.
   struct Share {
-    std::vector<uint32_t> places;  // In postings_.
-    Owed whole;                    // For a cursor that was in place before the first of them lapsed.
+    std::pmr::string filter;
+    std::pmr::vector<uint32_t> places;  // In postings_.
+    Owed whole;                         // For a cursor that was in place before the first of them lapsed.
     uint64_t first_lapse_unix_ms = UINT64_MAX;
     // Cursors that are owed all of it from their floor on have the same backlog, and the same outcome.
     std::optional<Size> size_of_whole;
@@ -79,6 +81,7 @@ class Claims {
   // Without a feed, it counts for a cursor that has always been there.
   void count(Owed& owed, uint32_t place, const Feed* feed) const;
   void match(uint32_t place, Budget& budget);
+  Share& share_of(const CursorSet::Sharers& sharers, Budget& budget);
   Claim claim_of(Cursor& cursor, Share& share, Budget& budget) const;
   Size judge(const Claim& claim, uint64_t max_backlog_bytes, Budget& budget);
   void carry(Claim& claim, uint64_t room_bytes, Budget& budget);
@@ -90,7 +93,11 @@ class Claims {
   std::vector<bool> survives_;
   uint64_t surviving_bytes_ = 0;
 
-  std::map<std::string, Share> shares_;  // By filter.
+  // A fleet has a share for each device, and freeing those one by one would hold up a commit.
+  std::unique_ptr<std::pmr::monotonic_buffer_resource> arena_ =
+      std::make_unique<std::pmr::monotonic_buffer_resource>();
+  std::pmr::deque<Share> shares_{arena_.get()};
+  absl::flat_hash_map<std::string_view, Share*> shares_by_filter_;
   absl::flat_hash_map<TopicId, absl::InlinedVector<Share*, 2>> shares_by_topic_;
   std::vector<std::pair<store::CursorId, Share*>> unclaimed_;
   std::vector<Claim> claims_;
