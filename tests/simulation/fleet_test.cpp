@@ -208,6 +208,30 @@ TEST_CASE("thousands of offline cursors keep their commands through retention an
   });
 }
 
+TEST_CASE("while backlogs are carried, publishers may run a tenth ahead of retention and no further") {
+  constexpr uint32_t kDevices = 2000;
+  constexpr uint64_t kMaxBytes = 16 * kMiB;
+  Fleet fleet([](config::Config& config) { config.retention.max_bytes = kMaxBytes; });
+  const SessionId viewer = fleet.log_in("viewer");
+  for (uint32_t device = 0; device < kDevices; ++device)
+    fleet.subscribe(viewer, device + 1, concat("own/", device));
+  fleet.run_until([&] { return fleet.peers[viewer].subscribed == kDevices; });
+  fleet.broker.command(viewer, messages::SessionEnded{0, true, "test"});
+  const SessionId sender = fleet.log_in("publisher");
+
+  const store::Log& log = fleet.broker.log();
+  uint64_t most_bytes = 0;
+  fleet.each_turn = [&] { most_bytes = std::max(most_bytes, log.bytes()); };
+  for (int mib = 0; mib < 22; ++mib) {
+    for (uint32_t device = 0; mib < 4 && device < kDevices; ++device)
+      fleet.send(sender, concat("own/", device), "command");
+    for (int chunk = 0; chunk < 2; ++chunk) fleet.store("audio", std::string(512 * kKiB, 'x'));
+  }
+  REQUIRE(log.carried_bytes() > 0);
+  CHECK(most_bytes > kMaxBytes + kMaxBytes / 16);
+  CHECK(most_bytes < kMaxBytes + kMaxBytes / 9);
+}
+
 TEST_CASE("a cursor that keeps going back to a carried message cannot hold retention up") {
   Fleet fleet([](config::Config& config) { config.retention.max_bytes = 4 * kMiB; });
   const SessionId viewer = fleet.log_in("viewer");

@@ -32,8 +32,10 @@ Retention::Room Retention::ask_for(uint64_t bytes) {
   ceiling_bytes_ = std::max(max_bytes, std::min(ceiling_bytes_, log_bytes));
   if (!is_over_size()) return Room::enough;
   if (is_blocked_) return Room::blocked;
+  // Carrying is slow and frees little, so it may fall behind by as much as can be carried.
+  const uint64_t overshoot_bytes = max_bytes / (has_carried_ ? kCarriedShare : kOvershootShare);
   // Where removing is stuck on a full disk, the commit finds out for itself whether it fits.
-  if (is_disk_full_ || log_bytes + bytes <= ceiling_bytes_ + max_bytes / kOvershootShare) return Room::enough;
+  if (is_disk_full_ || log_bytes + bytes <= ceiling_bytes_ + overshoot_bytes) return Room::enough;
   return limits().when_full == config::WhenFull::evict && log_bytes <= ceiling_bytes_ ? Room::enough
                                                                                       : Room::soon;
 }
@@ -75,7 +77,7 @@ void Retention::step(Now now, Budget& budget) {
     if (budget.is_spent()) break;
   }
   close_tail_if_ripe(now);
-  if (!is_over_size()) is_blocked_ = is_disk_full_ = false;
+  if (!is_over_size()) is_blocked_ = is_disk_full_ = has_carried_ = false;
   if (removal_ || now.steady < next_attempt_) return;
   const std::optional<Target> target = next_target(now);
   if (target && store_.compactor.try_to_plan(Planner::retention)) removal_.emplace(Removal{*target});
@@ -215,6 +217,8 @@ void Retention::replace(Now now) {
     survivors.insert(survivors.begin(), earlier.begin(), earlier.end());
     sources.insert(sources.begin(), before->id);
   }
+  has_carried_ = true;
+  removal_->claims.reset();  // Now, since the turn of the switch is long enough.
   removal_->stage = Stage::compacting;
   const auto may_switch = [this] {
     if (has_cursor_entered()) start_again();

@@ -91,6 +91,7 @@ class Retention {
   // The log may grow a little past this while segments are being removed. It is max_bytes, or the smallest
   // that the log has been since that was lowered.
   uint64_t ceiling_bytes_ = UINT64_MAX;
+  bool has_carried_ = false;  // Since the log was last within its size.
   bool is_blocked_ = false;
   Instant next_attempt_;  // After a removal that was blocked, or that found the disk full.
   bool is_disk_full_ = false;
