@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/hashing.h"
+
 namespace pssp::delivery {
 namespace {
 
@@ -41,6 +43,10 @@ Claims::Claims(store::Store& store, CursorSet& cursors, std::vector<Posting> pos
       survives_(postings_.size()),
       measuring_(kMeasuringPerRemoval) {
   lapses_.reserve(postings_.size());
+  // Growing a table is one long step.
+  const size_t most_topics = std::min(postings_.size(), store.log.topics().count());
+  shares_by_topic_.reserve(most_topics);
+  shares_by_filter_.reserve(std::min(most_topics, cursors.by_id().size()));
 }
 
 void Claims::count(Owed& owed, uint32_t place, const Feed* feed) const {
@@ -101,11 +107,11 @@ void Claims::match(uint32_t place, Budget& budget) {
 
 Claims::Share& Claims::share_of(const CursorSet::Sharers& sharers, Budget& budget) {
   const std::string_view filter = sharers.begin()->second->key().filter;
-  if (const auto found = shares_by_filter_.find(filter); found != shares_by_filter_.end())
+  if (const auto found = shares_by_filter_.find(for_hashing(filter)); found != shares_by_filter_.end())
     return *found->second;
   Share& share = shares_.emplace_back(
       Share{std::pmr::string(filter, arena_.get()), std::pmr::vector<uint32_t>(arena_.get())});
-  shares_by_filter_.emplace(share.filter, &share);
+  shares_by_filter_.emplace(for_hashing(share.filter), &share);
   budget.spend(store::cost::kCursorVisit + sharers.size() / store::cost::kPostingsPerOperation);
   for (const auto& [id, cursor] : sharers) unclaimed_.emplace_back(id, &share);
   return share;

@@ -97,7 +97,7 @@ class Claims {
   std::unique_ptr<std::pmr::monotonic_buffer_resource> arena_ =
       std::make_unique<std::pmr::monotonic_buffer_resource>();
   std::pmr::deque<Share> shares_{arena_.get()};
-  absl::flat_hash_map<std::string_view, Share*> shares_by_filter_;
+  absl::flat_hash_map<absl::string_view, Share*> shares_by_filter_;
   absl::flat_hash_map<TopicId, absl::InlinedVector<Share*, 2>> shares_by_topic_;
   std::vector<std::pair<store::CursorId, Share*>> unclaimed_;
   std::vector<Claim> claims_;

@@ -129,6 +129,7 @@ void Compactor::step(Budget& budget) {
       job.is_copied = job.is_waiting = true;
       return job.done(true);
     }
+    if (job.next == job.count && job.kind == Kind::carrying && !job.is_sorted) return sort_survivors();
     if (job.next == job.count) {
       budget.spend(cost::kTransaction + job.survivors.size());
       return end(job.may_switch() && switch_index());
@@ -189,6 +190,14 @@ void Compactor::write_blocks(size_t bytes) {
   bytes_copied_ += bytes;
 }
 
+// This takes about as long as the switch, so each has a turn of its own, and a commit can pass between them.
+void Compactor::sort_survivors() {
+  std::ranges::sort(job_->survivors, {},
+                    [](const Posting& each) { return std::pair(each.topic, each.offset); });
+  job_->is_sorted = true;
+  job_->is_waiting = false;
+}
+
 bool Compactor::switch_index() {
   Job& job = *job_;
   Segment& result = job.result;
@@ -204,7 +213,7 @@ bool Compactor::switch_index() {
       files_.release(transaction, log_.find_segment(source)->file);
       log_.remove(transaction, source);
     }
-    log_.add_carried(transaction, result, std::move(job.survivors), job.layout);
+    log_.add_carried(transaction, result, job.survivors, job.layout);
   });
 }
 

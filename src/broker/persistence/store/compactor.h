@@ -78,6 +78,7 @@ class Compactor {
     bool is_using_disk = false;
     bool is_waiting = true;
     bool is_paused = false;
+    bool is_sorted = false;  // The survivors have been copied, and are now in the order of the index.
     bool is_copied = false;
     bool may_use_workspace = false;
 
@@ -90,6 +91,7 @@ class Compactor {
   // False if the next row is still being read.
   bool copy_next_row(Budget& budget);
   void write_blocks(size_t bytes);
+  void sort_survivors();
   bool switch_index();
   void end(bool has_switched);
 

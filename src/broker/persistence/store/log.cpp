@@ -210,11 +210,8 @@ void Log::move_to_file(Transaction& transaction, SegmentId id, FileId file, uint
   });
 }
 
-void Log::add_carried(Transaction& transaction, Segment segment, std::vector<Posting> postings,
+void Log::add_carried(Transaction& transaction, Segment segment, std::span<const Posting> postings,
                       const Layout& layout) {
-  std::sort(postings.begin(), postings.end(), [](const Posting& a, const Posting& b) {
-    return std::pair(a.topic, a.offset) < std::pair(b.topic, b.offset);
-  });
   PostingsWriter writer(database_, segment);
   for (size_t i = 0; i < postings.size(); ++i) {
     writer.add_posting(postings[i]);

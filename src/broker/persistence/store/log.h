@@ -76,8 +76,9 @@ class Log {
   // The same rows, in another file.
   void move_to_file(Transaction& transaction, SegmentId id, FileId file, uint64_t file_bytes,
                     const Layout& layout);
-  // Takes the place of segments that this transaction has removed. `postings` are in any order.
-  void add_carried(Transaction& transaction, Segment segment, std::vector<Posting> postings,
+  // Takes the place of segments that this transaction has removed. `postings` are in the order of their
+  // topics, and then of their offsets.
+  void add_carried(Transaction& transaction, Segment segment, std::span<const Posting> postings,
                    const Layout& layout);
   // Takes the place of the segment with its ID, of whose messages it has only `survivors`. Both lists are in
   // order. `links` are the topics that keep their run even if it has no posting left.
