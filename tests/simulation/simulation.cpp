@@ -198,9 +198,10 @@ class Simulation {
     for (const auto& [id, cursor] : broker_.engine().cursors().by_id()) {
       delivery::Budget budget(INT64_MAX);
       cursor->backlog().measure(budget);
+      // The feed would leave out what the cursor has forfeited, where a retried dead letter may lie.
       std::vector<store::Posting> all;
       for (store::Offset from = 1; from < cursor->feed().end();)
-        from = cursor->feed().scan({}, from, 64, all, budget);
+        from = broker_.log().scan(cursor->key().filter, from, 64, all);
       const auto owed =
           std::count_if(all.begin(), all.end(), [&, &backlog = cursor->backlog()](const auto& posting) {
             return backlog.owes(posting) && !broker_.engine().store().lifetimes.lapse_of(posting);
