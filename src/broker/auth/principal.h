@@ -10,7 +10,7 @@
 
 namespace pssp::auth {
 
-enum class Kind { device, worker, service, administrator };
+enum class Kind : uint8_t { device, worker, service, administrator };
 
 std::string_view to_string(Kind kind);
 std::optional<Kind> parse_kind(std::string_view text);
@@ -49,21 +49,6 @@ struct PrincipalSpec {
 
   // The refusal for a bad name or filter, too many rules, or a grant that no subscribe filter covers.
   [[nodiscard]] std::optional<wire::Error> validate() const;
-
-  // `topic` is valid. The search starts at the publish filter numbered `likely_filter`, and leaves there the
-  // one that matched, so a caller that keeps it usually needs one comparison. It is 0 at first.
-  bool may_publish(std::string_view topic, size_t& likely_filter) const;
-  bool may_subscribe(std::string_view filter) const;
-  bool has_shared_grant() const;
-  // Whether it may take a broadcast of `filter`: by a grant for that very filter, by a narrowable grant, or
-  // by being an administrator that has no other grant for it. Narrowing never reaches a topic that one of the
-  // principal's shared grants matches.
-  bool has_broadcast_grant(std::string_view filter) const;
-  // The notBefore of the grant that authorizes such a subscription, or 0. The group is "" for broadcast.
-  uint64_t not_before_unix_ms(std::string_view filter, std::string_view share_group = {}) const;
-
-  // Decides every subscription, in any protocol. Returns the group that it joins, or "" for broadcast.
-  wire::OrError<std::string> authorize(const wire::Subscribe& request) const;
 
   // Takes away the grants in `remove`, and puts in those in `add`, each with the subscribe filter that it
   // needs.

@@ -79,7 +79,8 @@ auth::PrincipalSpec make_spec(const std::string& client_id, const PrincipalOptio
   for (const std::string& text : options.shared) add_once(spec.grants, parse_shared_grant(text));
   if (spec.grants.empty()) spec.grants = auth::broadcast_grants(spec.subscribe_filters);
   for (const auth::Grant& grant : spec.grants) {
-    if (!wire::is_valid_filter(grant.filter) || !spec.may_subscribe(grant.filter)) {
+    const auto covers_it = [&](const std::string& filter) { return wire::covers(filter, grant.filter); };
+    if (!wire::is_valid_filter(grant.filter) || std::ranges::none_of(spec.subscribe_filters, covers_it)) {
       spec.subscribe_filters.push_back(grant.filter);
     }
   }

@@ -20,7 +20,7 @@ namespace pssp::config {
 using Seconds = std::chrono::seconds;
 using Key = std::array<uint8_t, 32>;
 
-enum class Security { aes_only, tls, plaintext };
+enum class Security : uint8_t { aes_only, tls, plaintext };
 
 // As the configuration and profiles spell it.
 constexpr std::string_view to_string(Security security) {
@@ -28,7 +28,7 @@ constexpr std::string_view to_string(Security security) {
   return kNames[static_cast<size_t>(security)];
 }
 
-enum class Protocol { pssp, mqtt, mqtt_websocket };
+enum class Protocol : uint8_t { pssp, mqtt, mqtt_websocket };
 
 constexpr std::string_view to_string(Protocol protocol) {
   constexpr std::array<std::string_view, 3> kNames = {"pssp", "mqtt", "mqtt-websocket"};

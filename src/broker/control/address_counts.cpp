@@ -7,15 +7,18 @@
 namespace pssp::control {
 namespace {
 
-std::pair<int, uint64_t> source_of(const SocketAddress& from) {
+// IPv4 addresses are counted within IPv6's multicast range, from which no connection comes.
+constexpr uint64_t kIpv4Sources = 0xFFFF'FFFF'0000'0000;
+
+uint64_t source_of(const SocketAddress& from) {
   if (from.family() == AF_INET) {
-    return {AF_INET, ntohl(reinterpret_cast<const sockaddr_in*>(from.get())->sin_addr.s_addr)};
+    return kIpv4Sources | ntohl(reinterpret_cast<const sockaddr_in*>(from.get())->sin_addr.s_addr);
   }
   const in6_addr& ip = reinterpret_cast<const sockaddr_in6*>(from.get())->sin6_addr;
   const auto* bytes = reinterpret_cast<const char*>(ip.s6_addr);
   // A listener on [::] sees an IPv4 client in the last four bytes.
-  if (IN6_IS_ADDR_V4MAPPED(&ip)) return {AF_INET, load_be<uint32_t>(bytes + 12)};
-  return {AF_INET6, load_be<uint64_t>(bytes)};
+  if (IN6_IS_ADDR_V4MAPPED(&ip)) return kIpv4Sources | load_be<uint32_t>(bytes + 12);
+  return load_be<uint64_t>(bytes);
 }
 
 }  // namespace

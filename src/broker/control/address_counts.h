@@ -3,7 +3,6 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <memory>
-#include <utility>
 
 #include "common/base/address.h"
 
@@ -12,7 +11,7 @@ namespace pssp::control {
 // How many connections each source address has open, for limits.connections_per_address. The IPv6 addresses
 // of one /64 network count as one address, since a single host may use any of them.
 class AddressCounts {
-  using Key = std::pair<int, uint64_t>;  // The address family, and the address or network.
+  using Key = uint64_t;  // An IPv6 network, or an IPv4 address.
 
  public:
   struct Release {

@@ -10,7 +10,7 @@ namespace {
 // Allowances are kept together like the entries, but a core may be the last to let go of one, and may do so
 // after the control thread has returned.
 std::shared_ptr<messages::Allowance> make_allowance() {
-  static std::pmr::synchronized_pool_resource pool;
+  static std::pmr::synchronized_pool_resource pool(mapped_memory());
   return std::allocate_shared<messages::Allowance>(std::pmr::polymorphic_allocator<>(&pool));
 }
 
@@ -22,12 +22,12 @@ bool rule_matches(const config::RateRule& rule, auth::Kind kind, std::string_vie
 
 }  // namespace
 
-std::shared_ptr<messages::Allowance> Allowances::acquire(const auth::PrincipalSpec& principal) {
-  Entry& entry = entries_[std::pmr::string(principal.client_id, &pool_)];
+std::shared_ptr<messages::Allowance> Allowances::acquire(std::string_view client_id, auth::Kind kind) {
+  Entry& entry = entries_[std::pmr::string(client_id, &pool_)];
   if (!entry.allowance) entry.allowance = make_allowance();
   ++entry.sessions;
-  entry.kind = principal.kind;  // Provisioning may have changed it.
-  apply_rules(principal.client_id, entry);
+  entry.kind = kind;  // Provisioning may have changed it.
+  apply_rules(client_id, entry);
   return entry.allowance;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "broker/config/config.h"
+#include "broker/control/mapped_memory.h"
 #include "broker/messages/allowance.h"
 
 namespace pssp::control {
@@ -24,7 +25,7 @@ class Allowances {
   explicit Allowances(std::vector<config::RateRule> rules) : rules_(std::move(rules)) {}
 
   // One call of each for every session.
-  std::shared_ptr<messages::Allowance> acquire(const auth::PrincipalSpec& principal);
+  std::shared_ptr<messages::Allowance> acquire(std::string_view client_id, auth::Kind kind);
   void release(std::string_view client_id, Instant now);
 
   // New sessions get the new rules at once. poll() brings them to the others.
@@ -39,8 +40,8 @@ class Allowances {
  private:
   struct Entry {
     std::shared_ptr<messages::Allowance> allowance;
-    auth::Kind kind = auth::Kind::device;
     uint32_t sessions = 0;
+    auth::Kind kind = auth::Kind::device;
     bool has_idle_check = false;
   };
   using Entries = std::pmr::map<std::pmr::string, Entry, std::less<>>;  // By client ID.
@@ -56,8 +57,7 @@ class Allowances {
   void check_first_idle(Instant now);
 
   std::vector<config::RateRule> rules_;
-  // Keeps the entries together. Scattered among the logins of a storm, they would keep its pages resident.
-  std::pmr::unsynchronized_pool_resource pool_;
+  std::pmr::unsynchronized_pool_resource pool_{mapped_memory()};
   Entries entries_{&pool_};
   Entries::iterator next_to_update_ =
       entries_.end();                  // From here on, entries may have an older rule's limit.

@@ -12,6 +12,8 @@ namespace {
 constexpr std::chrono::milliseconds kFarewell{200};
 // Every thread reports once a second.
 constexpr std::chrono::seconds kMaxSilence{10};
+// Most of what this thread reads is a login, in a few hundred bytes.
+constexpr size_t kReceiveBufferBytes = kKiB;
 
 }  // namespace
 
@@ -20,7 +22,8 @@ Controller::Controller(std::string config_path, Settings settings, io::Backend b
     : signals_(signals),
       hashes_(links.hashes),
       settings_(std::move(settings)),
-      loop_(io::EventLoop::create({.backend = backend}, links.doorbell)),
+      loop_(io::EventLoop::create({.backend = backend, .receive_buffer_bytes = kReceiveBufferBytes},
+                                  links.doorbell)),
       deadlines_(read_clock ? read_clock : [this] { return loop_->now(); }),
       allowances_(settings_.config->rate_limits),
       cores_(links.cores, allowances_, endings_),

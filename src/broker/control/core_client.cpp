@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/overloaded.h"
+#include "common/base/text.h"
 
 namespace pssp::control {
 
@@ -23,12 +24,18 @@ void CoreClient::hand_over(std::unique_ptr<messages::Adopt> session, uint32_t co
   PSSP_CHECK(!stopping_);
   ++total_logins_;
   messages::Terms& terms = session->terms;
-  terms.allowance = allowances_.acquire(*terms.principal);
+  terms.allowance = allowances_.acquire(terms.principal->client_id, terms.principal->kind);
   const uint64_t unix_ms = unix_milliseconds();
   const std::string_view identifier = session->mqtt ? session->mqtt->client_identifier : std::string_view();
-  sessions_.emplace(terms.session, SessionInfo{terms.principal, std::pmr::string(origin.address, &pool_),
-                                               std::move(origin.place), origin.security, core, unix_ms,
-                                               origin.protocol, std::pmr::string(identifier, &pool_)});
+  sessions_.emplace(terms.session,
+                    SessionInfo{.principal = terms.principal,
+                                .place = std::move(origin.place),
+                                .connected_unix_ms = unix_ms,
+                                .core = core,
+                                .security = origin.security,
+                                .protocol = origin.protocol,
+                                .address_bytes = static_cast<uint16_t>(origin.address.size()),
+                                .names = std::pmr::string(concat(origin.address, identifier), &pool_)});
   by_client_id_.emplace(terms.principal->client_id, terms.session);
   histories_.note_seen(terms.principal->id, unix_ms);
   links_.control(core).orders.send(std::move(session));
@@ -124,7 +131,7 @@ std::vector<messages::SessionId> CoreClient::list(std::string_view client_id, me
     }
     return found;
   }
-  auto next = by_client_id_.upper_bound({client_id, after});
+  auto next = by_client_id_.upper_bound(Listing(client_id, after));
   for (; next != by_client_id_.end() && next->first == client_id && found.size() < limit; ++next) {
     found.push_back(next->second);
   }
@@ -171,16 +178,16 @@ void CoreClient::on_closed(Instant now, const messages::SessionClosed& closed) {
   PSSP_CHECK(entry);
   const SessionInfo& info = entry.mapped();
   release(info.core);
-  by_client_id_.erase({info.principal->client_id, closed.session});
+  by_client_id_.erase(Listing(info.principal->client_id, closed.session));
   allowances_.release(info.principal->client_id, now);
   const uint64_t unix_ms = unix_milliseconds();
   histories_.note_seen(info.principal->id, unix_ms);
   if (!stopping_) {
     histories_.note(info.principal->id, PrincipalHistories::Kind::disconnect,
-                    {unix_ms, closed.reason, closed.detail, info.address});
+                    {unix_ms, closed.reason, closed.detail, info.address()});
   }
   endings_.record(now, stage::kSession, closed.reason, closed.detail,
-                  {{"address", std::string_view(info.address)},
+                  {{"address", info.address()},
                    {"client_id", info.principal->client_id},
                    {"connection_id", closed.session}});
 }

@@ -1,16 +1,18 @@
 #pragma once
 
+#include <absl/container/btree_set.h>
+
 #include <functional>
 #include <map>
 #include <memory>
 #include <memory_resource>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "broker/control/address_counts.h"
 #include "broker/control/allowances.h"
 #include "broker/control/endings.h"
+#include "broker/control/mapped_memory.h"
 #include "broker/control/principal_histories.h"
 #include "broker/messages/core_links.h"
 
@@ -18,14 +20,18 @@ namespace pssp::control {
 
 // What the control thread knows about a session.
 struct SessionInfo {
-  messages::PrincipalPtr principal;
-  std::pmr::string address;
+  messages::PackedPrincipalPtr principal;
   AddressCounts::Place place;
-  config::Security security;
-  uint32_t core;
   uint64_t connected_unix_ms;
+  uint32_t core;
+  config::Security security;
   config::Protocol protocol;
-  std::pmr::string client_identifier;  // Empty for PSSP.
+  uint16_t address_bytes;
+  std::pmr::string names;  // The address, and then the Client Identifier.
+
+  std::string_view address() const { return std::string_view(names).substr(0, address_bytes); }
+  // Empty for PSSP.
+  std::string_view client_identifier() const { return std::string_view(names).substr(address_bytes); }
 };
 
 // The control thread's side of the network cores: it gives them sessions and orders, takes their reports,
@@ -98,6 +104,8 @@ class CoreClient {
   messages::MemoryBudget& budget() const { return links_.budget(); }
 
  private:
+  using Listing = std::pair<std::string_view, messages::SessionId>;  // A client ID, and a session of it.
+
   struct PendingCut {
     size_t cores;  // How many have yet to confirm it.
     std::function<void()> confirmed;
@@ -123,12 +131,10 @@ class CoreClient {
   Allowances& allowances_;
   Endings& endings_;
   std::vector<CoreState> cores_;
-  // Keeps the sessions' entries together. Scattered among the logins of a storm, they would keep its pages
-  // resident.
-  std::pmr::unsynchronized_pool_resource pool_;
+  std::pmr::unsynchronized_pool_resource pool_{mapped_memory()};
   std::pmr::map<messages::SessionId, SessionInfo> sessions_{&pool_};
   // Each client ID points into the principal that the session's entry holds.
-  std::pmr::set<std::pair<std::string_view, messages::SessionId>> by_client_id_{&pool_};
+  absl::btree_set<Listing, std::less<>, std::pmr::polymorphic_allocator<Listing>> by_client_id_{&pool_};
   std::map<messages::Ticket, PendingCut> cuts_;
   std::map<messages::Ticket, PendingInspection> inspections_;
   PrincipalHistories histories_;

@@ -22,6 +22,7 @@ control_lib = static_library(
     'endings.cpp',
     'hash_pool.cpp',
     'listening.cpp',
+    'mapped_memory.cpp',
     'peer.cpp',
     'principal_histories.cpp',
     'reloader.cpp',

@@ -49,8 +49,9 @@ uint64_t PrincipalHistories::last_seen_unix_ms(const auth::Principal& principal)
 messages::SaveLastSeen PrincipalHistories::take_unsaved_sightings(size_t limit) {
   messages::SaveLastSeen batch;
   while (!unsaved_sightings_.empty() && batch.sightings.size() < limit) {
-    const auto entry = unsaved_sightings_.extract(unsaved_sightings_.begin());
-    batch.sightings.push_back({entry.key(), entry.mapped()});
+    const auto first = unsaved_sightings_.begin();
+    batch.sightings.push_back({first->first, first->second});
+    unsaved_sightings_.erase(first);
   }
   return batch;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/btree_map.h>
+
 #include <array>
 #include <list>
 #include <map>
@@ -7,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "broker/control/mapped_memory.h"
 #include "broker/messages/control_messages.h"
 #include "common/base/json.h"
 
@@ -56,11 +59,12 @@ class PrincipalHistories {
   };
 
   const size_t max_principals_;
-  // Scattered among the allocations of a storm of logins, these would keep its pages resident.
-  std::pmr::unsynchronized_pool_resource pool_;
+  std::pmr::unsynchronized_pool_resource pool_{mapped_memory()};
   std::pmr::list<History> by_age_{&pool_};  // The one with the latest event comes last.
   std::pmr::map<int64_t, std::pmr::list<History>::iterator> by_id_{&pool_};
-  std::pmr::map<int64_t, uint64_t> unsaved_sightings_{&pool_};
+  absl::btree_map<int64_t, uint64_t, std::less<>,
+                  std::pmr::polymorphic_allocator<std::pair<const int64_t, uint64_t>>>
+      unsaved_sightings_{&pool_};
 };
 
 }  // namespace pssp::control

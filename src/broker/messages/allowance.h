@@ -28,8 +28,10 @@ class Allowance {
  public:
   // Control thread only, at any time. A limit that differs from the last one starts with its full burst.
   void set_limit(const RateLimit& limit) {
-    if (limit == limit_) return;
-    limit_ = limit;
+    if (limit.burst == burst_.load(std::memory_order_relaxed) &&
+        messages_.has_rate(limit.messages_per_second) && bytes_.has_rate(limit.bytes_per_second)) {
+      return;
+    }
     burst_.store(limit.burst, std::memory_order_relaxed);
     messages_.set_rate(limit.messages_per_second);
     bytes_.set_rate(limit.bytes_per_second);
@@ -55,10 +57,13 @@ class Allowance {
   class Meter {
    public:
     void set_rate(std::optional<double> per_second) {
-      seconds_each_.store(per_second ? 1 / *per_second : 0, std::memory_order_relaxed);
+      seconds_each_.store(seconds_each(per_second), std::memory_order_relaxed);
       paid_until_.store({}, std::memory_order_relaxed);
     }
     bool has_rate() const { return seconds_each_.load(std::memory_order_relaxed) > 0; }
+    bool has_rate(std::optional<double> per_second) const {
+      return seconds_each_.load(std::memory_order_relaxed) == seconds_each(per_second);
+    }
     Instant paid_until() const { return paid_until_.load(std::memory_order_relaxed); }
 
     void spend(size_t units, Instant now) {
@@ -73,14 +78,15 @@ class Allowance {
     }
 
    private:
+    static double seconds_each(std::optional<double> per_second) { return per_second ? 1 / *per_second : 0; }
+
     std::atomic<double> seconds_each_ = 0;  // 0 without a rate.
     std::atomic<Instant> paid_until_ = Instant();
   };
 
   Instant paid_until() const { return std::max(messages_.paid_until(), bytes_.paid_until()); }
 
-  RateLimit limit_;  // The control thread's copy.
-  std::atomic<Duration> burst_ = Duration::zero();
+  std::atomic<Duration> burst_ = RateLimit().burst;
   Meter messages_;
   Meter bytes_;
 };

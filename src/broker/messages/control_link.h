@@ -42,7 +42,7 @@ struct CutSessions {
 struct ChangeGrants {
   Ticket ticket;
   std::vector<SessionId> sessions;
-  PrincipalPtr principal;
+  PackedPrincipalPtr principal;
 };
 
 // Answered by PrincipalInspected, also if the principal has no session on this core.

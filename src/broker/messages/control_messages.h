@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "broker/auth/principal.h"
+#include "broker/auth/packed_principal.h"
 #include "broker/config/config.h"
 #include "broker/messages/core_messages.h"
 #include "broker/messages/management_requests.h"
@@ -22,6 +22,7 @@ namespace pssp::messages {
 using Ticket = uint64_t;
 
 using PrincipalPtr = std::shared_ptr<const auth::Principal>;
+using PackedPrincipalPtr = std::shared_ptr<const auth::PackedPrincipal>;
 
 // ---- Control to persistence
 
@@ -99,7 +100,7 @@ struct PrincipalFound {
 
 struct Admitted {
   SessionId session;
-  PrincipalPtr principal;                   // As it is stored now, which may be newer than Admit's.
+  PackedPrincipalPtr principal;             // As it is stored now, which may be newer than Admit's.
   std::optional<uint64_t> last_publish_id;  // Only for a session with a producerId.
   Cut replaced;                             // The older session with the same producerId, if any.
   bool session_present = false;             // It resumes a lasting MQTT session.
@@ -113,7 +114,7 @@ struct NotAdmitted {
 // Sessions that stay connected, and that their cores must hold to the principal's new grants.
 struct Regrant {
   std::vector<SessionId> sessions;
-  PrincipalPtr principal;
+  PackedPrincipalPtr principal;
 };
 
 // The ticket of a Done that nobody asked for, such as a principal's expiry.

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <memory>
 
-#include "broker/auth/principal.h"
+#include "broker/auth/packed_principal.h"
 #include "broker/messages/allowance.h"
 #include "broker/messages/core_messages.h"
 
@@ -12,7 +12,7 @@ namespace pssp::messages {
 // Who a session is, and what its CONNACK promised. It holds for the session's life, across reloads.
 struct Terms {
   SessionId session = 0;
-  std::shared_ptr<const auth::Principal> principal;
+  std::shared_ptr<const auth::PackedPrincipal> principal;
   std::chrono::seconds keep_alive{};
   uint32_t max_payload_bytes = 0;
   uint32_t max_unacked_publishes = 0;

@@ -25,8 +25,7 @@ Connection::Connection(messages::Adopt& adopt, SessionParts& parts, io::EventLoo
     : loop_(loop),
       agenda_(agenda),
       reports_(reports),
-      counters_(parts.counters),
-      work_(parts.work),
+      parts_(parts),
       transport_(std::move(adopt.transport)),
       session_(begin_session(adopt, parts, *this, loop.now())),
       socket_(loop.attach(std::move(adopt.socket), *this)),
@@ -45,7 +44,7 @@ void Connection::attend() {
 }
 
 void Connection::on_received(std::string_view bytes) {
-  counters_.bytes_in += bytes.size();
+  parts_.counters.bytes_in += bytes.size();
   if (!session_->is_open() || unreadable_) return;
   received_since_ += bytes.size();
   if (received_since_ >= kProgressBytes || !session_->awaits_rest_of_frame()) {
@@ -61,7 +60,7 @@ void Connection::on_received(std::string_view bytes) {
   }
   put_off_rest();
   attend();
-  if (work_.is_spent()) loop_.end_turn_early();
+  if (parts_.work.is_spent()) loop_.end_turn_early();
 }
 
 void Connection::on_input_ended(int error) {
@@ -71,7 +70,7 @@ void Connection::on_input_ended(int error) {
 }
 
 void Connection::on_sent(size_t bytes) {
-  counters_.bytes_out += bytes;
+  parts_.counters.bytes_out += bytes;
   output_moved_at_ = loop_.now();
   session_->on_sent(bytes, loop_.now());
 }
@@ -122,6 +121,7 @@ void Connection::flush() {
   set_paused(!session_->wants_input());
   if (loop_.now() >= rest_at_ || session_->awaits_room_for_upload()) {
     transport_.shrink();
+    session_->rest();
     rest_at_ = kNever;
   }
   if (session_->is_finished()) linger();
@@ -168,7 +168,8 @@ void Connection::send(size_t plain_bytes, Writer write) {
 
 // The time is rounded to a whole second, so that one wake-up serves many connections.
 void Connection::put_off_rest() {
-  if (transport_.can_shrink()) rest_at_ = std::chrono::ceil<std::chrono::seconds>(loop_.now() + kRestAfter);
+  if (transport_.can_shrink() || session_->can_rest())
+    rest_at_ = std::chrono::ceil<std::chrono::seconds>(loop_.now() + kRestAfter);
 }
 
 void Connection::linger() {
@@ -183,7 +184,7 @@ void Connection::set_paused(bool paused) {
   if (paused) {
     socket_->pause_reading();
     ++agenda_.paused;
-    ++counters_.pauses;
+    ++parts_.counters.pauses;
   } else {
     socket_->resume_reading();
     --agenda_.paused;

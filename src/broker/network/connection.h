@@ -23,8 +23,8 @@ class Connection final : io::SocketHandler, SessionHost {
  public:
   // Time for the last frames to leave, and for the client to see them before a reset can destroy them.
   static constexpr std::chrono::seconds kLinger{2};
-  // After this long without traffic, the transport frees what it can. Keying it again costs several times a
-  // message, so a device that reports every second or two must stay below this.
+  // After this long without traffic, the transport and the session free what they can. Keying a transport
+  // again costs several times a message, so a device that reports every second or two must stay below this.
   static constexpr std::chrono::seconds kRestAfter{5};
   // A client that is in the middle of a frame has got on when it has sent this much more.
   static constexpr size_t kProgressBytes = 8 * kKiB;
@@ -83,8 +83,7 @@ class Connection final : io::SocketHandler, SessionHost {
   io::EventLoop& loop_;
   Agenda& agenda_;
   io::Pipe<messages::CoreReport>& reports_;
-  messages::Counters& counters_;
-  const WorkBudget& work_;
+  SessionParts& parts_;
   crypto::Transport transport_;
   const std::unique_ptr<Session> session_;
   io::SocketPtr socket_;  // Null once closed.

@@ -8,24 +8,24 @@ constexpr size_t kOverhangBytes = 128 * kKiB;
 
 }  // namespace
 
-Obstacle InputBuffer::admit(size_t frame_bytes, const Waiter& session) {
-  const Obstacle obstacle = room_.ask_for(frame_bytes, session);
+Obstacle InputBuffer::make_room_for(size_t frame_bytes, Uploads::Share& share, const Waiter& session) {
+  const Obstacle obstacle = room_.ask_for(frame_bytes, share, session);
   if (obstacle == Obstacle::none) bytes_.reserve(frame_bytes - bytes_.size() + kOverhangBytes);
   return obstacle;
 }
 
 void InputBuffer::tidy() {
   // A busy connection keeps a roomy buffer from one read to the next, but only while memory is plentiful.
-  const size_t slack_bytes = std::min(kOverhangBytes, memory_.spare_bytes() / 64);
+  const size_t slack_bytes = std::min(kOverhangBytes, parts_.memory.spare_bytes() / 64);
   if (bytes_.empty()) {
-    pool_.recycle(bytes_);
+    parts_.input_buffers.recycle(bytes_);
   } else if (!room_.is_held() && bytes_.capacity() > (2 * bytes_.size()) + slack_bytes + 64) {
     ByteBuffer roomy = std::exchange(bytes_, ByteBuffer(bytes_.view()));
-    pool_.recycle(roomy);
+    parts_.input_buffers.recycle(roomy);
   }
-  memory_.refund(charged_bytes_);
+  parts_.memory.refund(charged_bytes_);
   charged_bytes_ = bytes_.capacity();
-  memory_.charge(charged_bytes_);
+  parts_.memory.charge(charged_bytes_);
 }
 
 void InputBuffer::discard() {

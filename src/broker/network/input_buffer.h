@@ -2,8 +2,7 @@
 
 #include <span>
 
-#include "broker/network/uploads.h"
-#include "common/io/buffer_pool.h"
+#include "broker/network/session_parts.h"
 
 namespace pssp::network {
 
@@ -11,15 +10,14 @@ namespace pssp::network {
 // no memory while it is empty.
 class InputBuffer {
  public:
-  InputBuffer(messages::MemoryAccount& memory, io::BufferPool& pool, Uploads& uploads, Uploads::Share& share)
-      : memory_(memory), pool_(pool), room_(uploads, share) {}
+  explicit InputBuffer(SessionParts& parts) : parts_(parts), room_(parts.uploads) {}
   InputBuffer(const InputBuffer&) = delete;
   InputBuffer& operator=(const InputBuffer&) = delete;
-  ~InputBuffer() { memory_.refund(charged_bytes_); }
+  ~InputBuffer() { parts_.memory.refund(charged_bytes_); }
 
   // The buffer to append to. Call tidy() or discard() afterwards.
   ByteBuffer& for_appending() {
-    if (bytes_.capacity() == 0) bytes_ = pool_.take();
+    if (bytes_.capacity() == 0) bytes_ = parts_.input_buffers.take();
     return bytes_;
   }
   std::string_view view() const { return bytes_.view(); }
@@ -31,11 +29,12 @@ class InputBuffer {
     if (bytes > 0) room_.reset();
   }
 
-  // For the incomplete frame at the front. Returns what `session` has to wait for, if anything.
-  Obstacle make_room_for(size_t frame_bytes, const Waiter& session) {
-    if (frame_bytes <= Uploads::kSmallFrameBytes || room_.is_held()) return Obstacle::none;
-    return admit(frame_bytes, session);
+  // These two are for the incomplete frame at the front.
+  bool lacks_room_for(size_t frame_bytes) const {
+    return frame_bytes > Uploads::kSmallFrameBytes && !room_.is_held();
   }
+  // Returns what `session` has to wait for, if anything.
+  Obstacle make_room_for(size_t frame_bytes, Uploads::Share& share, const Waiter& session);
 
   // Gives back the capacity that is not needed, and brings the charge up to date.
   void tidy();
@@ -46,10 +45,7 @@ class InputBuffer {
   bool holds_upload() const { return room_.is_held(); }
 
  private:
-  Obstacle admit(size_t frame_bytes, const Waiter& session);
-
-  messages::MemoryAccount& memory_;
-  io::BufferPool& pool_;
+  SessionParts& parts_;
   ByteBuffer bytes_;
   size_t charged_bytes_ = 0;
   Uploads::Room room_;

@@ -5,23 +5,18 @@
 
 namespace pssp::network {
 
-Publisher::Publisher(const messages::Terms& terms, SessionParts& parts)
-    : terms_(terms),
-      memory_(parts.memory),
-      counters_(parts.counters),
-      router_(parts.router),
-      publishes_(parts.publishes),
-      uploads_(parts.uploads),
-      tenant_(parts.tenants.join(terms)) {}
-
 Publisher::~Publisher() {
-  memory_.refund(unanswered_.memory_bytes());
-  if (last_upload_ != 0) uploads_.remove_unanswered();
+  parts_.memory.refund(unanswered_.memory_bytes());
+  if (last_upload_ != 0) parts_.uploads.remove_unanswered();
+}
+
+void Publisher::join_tenant() {
+  tenant_ = parts_.tenants.join(terms_);
 }
 
 bool Publisher::pay(size_t frame_bytes, const Waiter& session, Instant now) {
-  is_paid_ = tenant_->throttle.admit(session, frame_bytes, now);
-  if (!is_paid_ && !is_throttled_) ++counters_.throttles;
+  is_paid_ = tenant().throttle.admit(session, frame_bytes, now);
+  if (!is_paid_ && !is_throttled_) ++parts_.counters.throttles;
   is_throttled_ = !is_paid_;
   return is_paid_;
 }
@@ -30,18 +25,19 @@ bool Publisher::pay(size_t frame_bytes, const Waiter& session, Instant now) {
 // others hold.
 bool Publisher::has_window() const {
   if (unanswered_.messages == 0) return true;
-  if (memory_.is_tight() && (memory_.is_spent() || unanswered_.bytes >= kTightWindowBytes)) return false;
+  if (parts_.memory.is_tight() && (parts_.memory.is_spent() || unanswered_.bytes >= kTightWindowBytes))
+    return false;
   const PublishQueue::Load window{terms_.max_unacked_publishes, terms_.max_unacked_bytes};
   // However many connections a principal has, it parks no more than an eighth of the budget, or one window.
   const PublishQueue::Load& parked = tenant_->share.parked();
   return unanswered_.is_below(window) &&
-         (parked.is_below(window) || parked.memory_bytes() < memory_.core_share_bytes() / 8);
+         (parked.is_below(window) || parked.memory_bytes() < parts_.memory.core_share_bytes() / 8);
 }
 
 Obstacle Publisher::obstacle_to_routing() {
   end_stretch();
-  if (!router_.has_finished(last_fan_out_)) return Obstacle::fan_out;
-  if (router_.is_mesh_backed_up()) return Obstacle::mesh;
+  if (!parts_.router.has_finished(last_fan_out_)) return Obstacle::fan_out;
+  if (parts_.router.is_mesh_backed_up()) return Obstacle::mesh;
   is_held_back_ = false;
   return Obstacle::none;
 }
@@ -49,10 +45,11 @@ Obstacle Publisher::obstacle_to_routing() {
 Obstacle Publisher::obstacle_to_following() {
   if (live_path_ == LivePath::router) {
     if (const Obstacle obstacle = obstacle_to_routing(); obstacle != Obstacle::none) return obstacle;
-    barrier_ = router_.add_barrier();
+    barrier_ = parts_.router.add_barrier();
     live_path_ = LivePath::draining;
   }
-  return live_path_ == LivePath::draining && !router_.is_in_force(barrier_) ? Obstacle::mesh : Obstacle::none;
+  return live_path_ == LivePath::draining && !parts_.router.is_in_force(barrier_) ? Obstacle::mesh
+                                                                                  : Obstacle::none;
 }
 
 Obstacle Publisher::obstacle_to_detour() {
@@ -63,7 +60,7 @@ Obstacle Publisher::obstacle_to_detour() {
 
 void Publisher::end_stretch() {
   permitted_topic_ = {};
-  if (const std::optional<uint64_t> fan_out = router_.end_stretch()) {
+  if (const std::optional<uint64_t> fan_out = parts_.router.end_stretch()) {
     last_fan_out_ = *fan_out;
     is_held_back_ = true;
   }
@@ -88,16 +85,16 @@ void Publisher::queue_live(const wire::Content& content, uint32_t expiry_seconds
 }
 
 void Publisher::queue(const messages::QueuedPublish& publish, std::string_view content, Instant now) {
-  publishes_.add(tenant_->share, publish, content, now);
+  parts_.publishes.add(tenant().share, publish, content, now);
   ++queued_;
   const PublishQueue::Load load{1, content.size()};
   unanswered_.add(load);
-  memory_.charge(load.memory_bytes());
+  parts_.memory.charge(load.memory_bytes());
 }
 
 void Publisher::on_upload_handled() {
   if (unanswered_.messages == 0) return;
-  if (last_upload_ == 0) uploads_.add_unanswered();
+  if (last_upload_ == 0) parts_.uploads.add_unanswered();
   last_upload_ = queued_;
 }
 
@@ -105,23 +102,23 @@ void Publisher::on_answered(uint32_t count, uint64_t content_bytes) {
   const PublishQueue::Load load{count, content_bytes};
   PSSP_CHECK(load.messages <= unanswered_.messages && load.bytes <= unanswered_.bytes);
   unanswered_.remove(load);
-  publishes_.on_answered(tenant_->share, load);
-  memory_.refund(load.memory_bytes());
+  parts_.publishes.on_answered(tenant().share, load);
+  parts_.memory.refund(load.memory_bytes());
   if (last_upload_ != 0 && queued_ - unanswered_.messages >= last_upload_) {
     last_upload_ = 0;
-    uploads_.remove_unanswered();
+    parts_.uploads.remove_unanswered();
   }
 }
 
 void Publisher::note_refusal(const wire::Error& error, std::string_view topic, Instant now) {
-  ++counters_.refused;
-  tenants().note_refusal(*terms_.principal, error, topic, now);
+  ++parts_.counters.refused;
+  parts_.tenants.note_refusal(*terms_.principal, error, topic, now);
 }
 
 std::optional<wire::Error> Publisher::refuse_live(messages::Verdict verdict, std::string_view topic,
                                                   Instant now) {
   if (now < next_refusal_) {
-    ++counters_.refused;
+    ++parts_.counters.refused;
     return std::nullopt;
   }
   next_refusal_ = now + std::chrono::seconds(1);

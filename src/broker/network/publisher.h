@@ -18,7 +18,7 @@ class Publisher {
     bool retain;
   };
 
-  Publisher(const messages::Terms& terms, SessionParts& parts);
+  Publisher(const messages::Terms& terms, SessionParts& parts) : terms_(terms), parts_(parts) {}
   Publisher(const Publisher&) = delete;
   Publisher& operator=(const Publisher&) = delete;
   ~Publisher();
@@ -37,25 +37,25 @@ class Publisher {
   // through the router.
   Obstacle obstacle_to_following();
   // Where the session waits for Obstacle::rate.
-  io::Line<Waiter>& rate_line() { return tenant_->throttle.line(); }
-  Uploads::Share& upload_share() { return tenant_->uploads; }
+  io::Line<Waiter>& rate_line() { return tenant().throttle.line(); }
+  Uploads::Share& upload_share() { return tenant().uploads; }
 
   // ---- Publishing
 
   // These two enclose consecutive publishes, during which the bytes of their topics and contents must stay
   // as they are, unless forget_bytes() is called.
-  void begin_stretch() { is_limited_ = tenant_->throttle.is_limited(); }
+  void begin_stretch() { is_limited_ = terms_.allowance && terms_.allowance->is_limited(); }
   void end_stretch();
   void forget_bytes() {
     permitted_topic_ = {};
-    router_.forget_content();
+    parts_.router.forget_content();
   }
 
   // Counts a PUBLISH that has met no obstacle, whatever becomes of it.
   void count(size_t frame_bytes) {
     is_paid_ = false;
-    tenant_->published.add({1, frame_bytes});
-    ++counters_.messages_in;
+    tenant().published.add({1, frame_bytes});
+    ++parts_.counters.messages_in;
   }
   // Whether it is the topic that permits() allowed last, so that it needs no check of any kind.
   bool has_permitted(std::string_view topic) const { return !topic.empty() && topic == permitted_topic_; }
@@ -66,7 +66,7 @@ class Publisher {
   void publish_live(const wire::Content& content, const LiveTraits& traits, bool retain, Instant now) {
     if (live_path_ == LivePath::storage) return queue_live(content, traits.expiry_seconds, retain, now);
     live_path_ = LivePath::router;
-    if (!router_.publish(content, traits)) is_held_back_ = true;
+    if (!parts_.router.publish(content, traits)) is_held_back_ = true;
   }
   // Puts `publish` on its way to the persistence thread, and in the window.
   void queue(const messages::QueuedPublish& publish, std::string_view content, Instant now);
@@ -90,6 +90,11 @@ class Publisher {
   uint64_t queued() const { return queued_; }
   bool awaits_answers() const { return unanswered_.messages > 0; }
 
+  bool has_tenant() const { return tenant_ != nullptr; }
+  // Lets go of the tenant until the next PUBLISH. Nothing may be unanswered, wait in the tenant's lines, or
+  // have room for an upload.
+  void rest() { tenant_.reset(); }
+
  private:
   // The way of the session's QoS 0 messages. A retained value is set by the persistence thread, so to keep
   // their order they all go that way from the first retained one on.
@@ -102,22 +107,23 @@ class Publisher {
 
   [[gnu::noinline]] bool pay(size_t frame_bytes, const Waiter& session, Instant now);
   bool has_window() const;
-  Tenants& tenants() const { return *tenant_.get_deleter().tenants; }
+  Tenant& tenant() {
+    if (!tenant_) [[unlikely]]
+      join_tenant();
+    return *tenant_;
+  }
+  [[gnu::noinline]] void join_tenant();
   [[gnu::noinline]] Obstacle obstacle_to_routing();
   [[gnu::noinline]] Obstacle obstacle_to_detour();
   [[gnu::noinline]] void queue_live(const wire::Content& content, uint32_t expiry_seconds, bool retain,
                                     Instant now);
 
   const messages::Terms& terms_;
-  messages::MemoryAccount& memory_;
-  messages::Counters& counters_;
-  Router& router_;
-  PublishQueue& publishes_;
-  Uploads& uploads_;
-  const Tenants::Hold tenant_;
+  SessionParts& parts_;
+  Tenants::Hold tenant_;  // From the first PUBLISH until rest(). Most sessions of a fleet have none.
 
   std::string_view permitted_topic_;  // The last one of this stretch, which the next is likely to repeat.
-  size_t likely_filter_ = 0;          // For PrincipalSpec::may_publish().
+  size_t likely_filter_ = 0;          // For auth::PackedPrincipal::may_publish().
   uint64_t queued_ = 0;
   uint64_t last_upload_ = 0;       // What `queued_` was after the last upload, or 0 once that is answered.
   PublishQueue::Load unanswered_;  // What is in the window.

@@ -5,7 +5,7 @@
 
 namespace pssp::network {
 
-wire::Error publish_error(messages::Verdict verdict, const auth::Principal& publisher, uint32_t limit) {
+wire::Error publish_error(messages::Verdict verdict, const auth::PackedPrincipal& publisher, uint32_t limit) {
   namespace code = wire::code;
   using messages::Verdict;
   switch (verdict) {

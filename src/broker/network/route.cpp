@@ -42,7 +42,7 @@ const Seat& Seats::rotate() {
 // is unserved never moves behind the walk. One that has been served may move ahead of it, and is recognised.
 bool FanOut::advance(WorkBudget& work, messages::Counters& counters) {
   for (; route_ < routes_.size(); ++route_) {
-    const std::vector<Subscription*>& subscriptions = routes_[route_]->broadcast;
+    const std::span<Subscription* const> subscriptions = routes_[route_]->broadcast;
     for (unserved_ = std::min(unserved_, subscriptions.size()); unserved_ > 0; --unserved_) {
       if (work.is_spent()) return false;
       work.spend(WorkBudget::kVisitCost);

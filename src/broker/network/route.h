@@ -1,11 +1,14 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/inlined_vector.h>
 
 #include <map>
+#include <vector>
 
 #include "broker/network/mesh_port.h"
 #include "broker/network/subscription.h"
+#include "common/base/lazy.h"
 
 namespace pssp::network {
 
@@ -48,14 +51,14 @@ struct Group {
 
 // Who wants the messages that one filter matches.
 struct Route {
-  std::vector<Subscription*> broadcast;              // This core's broadcast subscriptions.
-  std::vector<uint32_t> cores;                       // The other cores that have some.
-  std::map<std::string, Group, std::less<>> groups;  // By name.
+  absl::InlinedVector<Subscription*, 1> broadcast;         // This core's broadcast subscriptions.
+  std::vector<uint32_t> cores;                             // The other cores that have some.
+  Lazy<std::map<std::string, Group, std::less<>>> groups;  // By name.
   std::string filter;
   ChangeNumber announced = 0;  // The change with which `broadcast` got its first.
   size_t fan_outs = 0;         // How many unfinished ones point here.
 
-  bool is_unused() const { return broadcast.empty() && cores.empty() && groups.empty() && fan_outs == 0; }
+  bool is_unused() const { return broadcast.empty() && cores.empty() && groups->empty() && fan_outs == 0; }
 };
 
 // A run that is too much work for one turn, on its way to the broadcast subscriptions of some routes. These

@@ -129,7 +129,7 @@ bool Router::publish(const wire::Content& content, const LiveTraits& traits) {
     for (const uint32_t core : route->cores) {
       may_go_on &= port_.forward_to_broadcast(core, content);
     }
-    if (!route->groups.empty()) may_go_on &= publish_to_groups(*route, content, traits);
+    if (!route->groups->empty()) may_go_on &= publish_to_groups(*route, content, traits);
   }
   return may_go_on && !stretch_has_fan_out_;
 }
@@ -189,7 +189,7 @@ void Router::advance_fan_outs() {
 
 bool Router::publish_to_groups(Route& route, const wire::Content& content, const LiveTraits& traits) {
   bool may_go_on = true;
-  for (auto& [name, group] : route.groups) {
+  for (auto& [name, group] : route.groups.edit()) {
     if (group.seats.empty()) continue;
     const Seat& seat = group.seats.choose(content.encoded, work_);
     if (seat.local != nullptr) {
@@ -316,14 +316,15 @@ void Router::flush() {
 
 Route& Router::route_for(std::string_view filter) {
   Route& route = routes_[filter];
-  if (route.filter.empty()) route.filter = filter;
+  if (route.filter.empty()) route.filter = std::string(filter);  // Assigning a view would leave room to grow.
   return route;
 }
 
 Group& Router::group_for(std::string_view filter, std::string_view name) {
   Route& route = route_for(filter);
-  if (const auto found = route.groups.find(name); found != route.groups.end()) return found->second;
-  return route.groups.emplace(name, Group{route, std::string(name)}).first->second;
+  auto& groups = route.groups.edit();
+  if (const auto found = groups.find(name); found != groups.end()) return found->second;
+  return groups.emplace(name, Group{route, std::string(name)}).first->second;
 }
 
 ChangeNumber Router::announce(MemberChange::Kind kind, messages::MemberId member) {
@@ -334,7 +335,8 @@ ChangeNumber Router::announce(MemberChange::Kind kind, messages::MemberId member
 void Router::prune(Group& group) {
   if (!group.seats.empty() || group.local_members > 0) return;
   Route& route = group.route;
-  route.groups.erase(route.groups.find(group.name));
+  auto& groups = route.groups.edit();
+  groups.erase(groups.find(group.name));
   prune(route);
 }
 

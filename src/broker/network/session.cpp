@@ -45,7 +45,7 @@ Session::Session(messages::Terms terms, SessionParts& parts, SessionHost& host, 
       host_(host),
       queue_(parts.send_queues, host, terms_.max_payload_bytes),
       publisher_(terms_, parts),
-      input_(parts.memory, parts.input_buffers, parts.uploads, publisher_.upload_share()),
+      input_(parts),
       routes_(parts.router, queue_),
       last_heard_(now),
       last_sign_of_life_(now) {}
@@ -57,8 +57,13 @@ void Session::on_input(Instant now) {
   read_frames(now);
 }
 
+Session::Ending& Session::ending() {
+  if (!ending_) ending_ = std::make_unique<Ending>();
+  return *ending_;
+}
+
 void Session::on_input_ended(std::string_view reason, std::string detail) {
-  if (!input_ending_) input_ending_ = std::make_unique<Ending>(Ending{reason, std::move(detail)});
+  if (!ending().of_input) ending_->of_input = Ending::Cause{reason, std::move(detail)};
   host_.attend();
 }
 
@@ -73,14 +78,14 @@ void Session::on_sent(size_t socket_bytes, Instant now) {
 }
 
 void Session::on_output_failed(std::string detail) {
-  if (!output_failure_) output_failure_ = std::make_unique<std::string>(std::move(detail));
+  if (!ending().output_failure) ending_->output_failure = std::move(detail);
   host_.attend();
 }
 
 void Session::advance(Instant now) {
   if (ends_with_own_event(obstacle_)) read_frames(now);
-  if (is_open() && input_ending_ && obstacle_ == Obstacle::none) {
-    end(input_ending_->reason, std::move(input_ending_->detail), false);
+  if (is_open() && ending_ && ending_->of_input && obstacle_ == Obstacle::none) {
+    end(ending_->of_input->reason, std::move(ending_->of_input->detail), false);
   }
   if (now >= deadline()) on_deadline(now);
   if (!is_open()) input_.discard();
@@ -102,7 +107,7 @@ Instant Session::deadline() const {
   const bool is_timed = keep_alive > Duration::zero();
   const Instant silent_too_long = last_heard_ + (is_timed ? keep_alive * 3 / 2 : kPatienceWithoutKeepalive);
   if (!may_wait_long()) return is_timed && is_open() && !waits_for_broker() ? silent_too_long : kNever;
-  if (!output_failure_) return is_timed ? last_sign_of_life_ + (keep_alive / 2) : kNever;
+  if (!has_output_failed()) return is_timed ? last_sign_of_life_ + (keep_alive / 2) : kNever;
   // The session of a client that has gone holds jobs and presence. Under a rate limit its last frames could
   // take hours, so it is overdue already. The other waits are usually short, and are given a chance.
   return obstacle_ == Obstacle::rate ? last_heard_ : silent_too_long;
@@ -114,13 +119,13 @@ void Session::on_deadline(Instant now) {
                 concat("nothing arrived for one and a half times the keepalive of ",
                        terms_.keep_alive.count(), " s"));
   }
-  if (output_failure_) return end(messages::reason::kConnectionLost, *output_failure_, false);
+  if (has_output_failed()) return end(messages::reason::kConnectionLost, *ending_->output_failure, false);
   // The client's PINGs lie unread, and without a sign of life it would give up on the connection.
   last_sign_of_life_ = now;
   if (queue_.backlog_bytes() == 0) give_sign_of_life();
 }
 
-void Session::change_grants(messages::PrincipalPtr principal) {
+void Session::change_grants(messages::PackedPrincipalPtr principal) {
   terms_.principal = std::move(principal);
   publisher_.on_grants_changed();
   end_revoked_subscriptions();
@@ -128,6 +133,12 @@ void Session::change_grants(messages::PrincipalPtr principal) {
 
 void Session::excuse(Duration pause, Instant now) {
   last_heard_ = std::min(last_heard_ + pause, now);
+}
+
+void Session::rest() {
+  if (!is_open() || obstacle_ != Obstacle::none || input_.holds_upload() || publisher_.awaits_answers())
+    return;
+  publisher_.rest();
 }
 
 bool Session::read_frames(Instant now) {
@@ -138,7 +149,8 @@ bool Session::read_frames(Instant now) {
   if (reading.handled_bytes > 0 && input_.holds_upload()) publisher_.on_upload_handled();
   input_.consume(reading.handled_bytes);
   Obstacle obstacle = reading.obstacle;
-  if (obstacle == Obstacle::none) obstacle = input_.make_room_for(reading.incomplete_bytes, *this);
+  if (obstacle == Obstacle::none && input_.lacks_room_for(reading.incomplete_bytes))
+    obstacle = input_.make_room_for(reading.incomplete_bytes, publisher_.upload_share(), *this);
   is_open() ? input_.tidy() : input_.discard();
   if (obstacle == obstacle_ && reading.handled_bytes == 0) return false;
   set_obstacle(obstacle, now);
@@ -178,7 +190,7 @@ void Session::on_event(const messages::Event& event, const messages::EventBatch&
              },
              event.what);
   if (is_finished()) return;
-  std::holds_alternative<Released>(event.what) ? finish(farewell_.get()) : tell(event, batch, now);
+  std::holds_alternative<Released>(event.what) ? finish(ending().farewell.get()) : tell(event, batch, now);
 }
 
 void Session::cut(const wire::Error& error) {
@@ -190,7 +202,7 @@ void Session::cut(const wire::Error& error) {
 void Session::wind_down(const wire::Error& error) {
   if (!is_open()) return;
   end(static_reason(error.code), error.message, true);
-  farewell_ = std::make_unique<wire::Error>(error);
+  ending().farewell = std::make_unique<wire::Error>(error);
 }
 
 void Session::stop(const wire::Error& error) {
@@ -214,7 +226,7 @@ void Session::fail(std::string_view error_code, std::string message) {
 void Session::fail_after_answers(const wire::Error& error) {
   if (!is_open()) return;
   end(static_reason(error.code), error.message, false);
-  farewell_ = std::make_unique<wire::Error>(error);
+  ending().farewell = std::make_unique<wire::Error>(error);
 }
 
 // This may be called in the middle of read_frames(), so the input is left for the caller or advance() to
@@ -226,7 +238,8 @@ void Session::end(std::string_view reason, std::string detail, bool clean) {
   obstacle_ = Obstacle::none;
   place_.leave();
   end_subscriptions();
-  held_end_ = std::make_unique<HeldEnd>(*this, messages::SessionEnded{publisher_.queued(), clean, reason});
+  ending().held =
+      std::make_unique<HeldEnd>(*this, messages::SessionEnded{publisher_.queued(), clean, reason});
   offer_held_end();
   host_.on_ended(reason, std::move(detail));
 }
@@ -237,14 +250,15 @@ bool Session::offer_held_end() {
     send_held_end();
     return true;
   }
-  if (held_end_->obstacle == obstacle) return false;
-  held_end_->obstacle = obstacle;
-  held_end_->place.join(*line_for(obstacle), *held_end_);
+  HeldEnd& held = *ending_->held;
+  if (held.obstacle == obstacle) return false;
+  held.obstacle = obstacle;
+  held.place.join(*line_for(obstacle), held);
   return true;
 }
 
 void Session::send_held_end() {
-  if (held_end_) parts_.storage.add_command(id(), std::exchange(held_end_, nullptr)->ended);
+  if (ending().held) parts_.storage.add_command(id(), std::exchange(ending_->held, nullptr)->ended);
 }
 
 void Session::finish(const wire::Error* error) {

@@ -31,9 +31,12 @@ class Session : protected Waiter {
   void on_output_failed(std::string detail);
   void on_event(const messages::Event& event, const messages::EventBatch& batch, Instant now);
   // Holds the session to its principal's new filters and grants.
-  void change_grants(messages::PrincipalPtr principal);
+  void change_grants(messages::PackedPrincipalPtr principal);
   // The core stood still for `pause`, which does not count towards the keepalive.
   void excuse(Duration pause, Instant now);
+  // It has had no traffic for a while, and frees what only a session that publishes needs.
+  void rest();
+  bool can_rest() const { return publisher_.has_tenant(); }
 
   // ---- Its part of the turn
 
@@ -138,11 +141,6 @@ class Session : protected Waiter {
  private:
   enum class State : uint8_t { open, awaiting_release, finished };
 
-  struct Ending {
-    std::string_view reason;
-    std::string detail;
-  };
-
   // The news of the session's end, while it waits for the session's QoS 0 messages, which a will must follow.
   struct HeldEnd final : Waiter {
     HeldEnd(Session& owner, messages::SessionEnded news) : session(owner), ended(news) {}
@@ -154,6 +152,21 @@ class Session : protected Waiter {
     io::Line<Waiter>::Place place;
   };
 
+  // What a session needs only once something has begun to end it.
+  struct Ending {
+    struct Cause {
+      std::string_view reason;
+      std::string detail;
+    };
+
+    std::optional<Cause> of_input;              // Takes effect once the frames before it have been handled.
+    std::optional<std::string> output_failure;  // Why nothing can reach the client any more.
+    std::unique_ptr<wire::Error> farewell;      // Is sent when the session is released.
+    std::unique_ptr<HeldEnd> held;
+  };
+
+  Ending& ending();
+  bool has_output_failed() const { return ending_ && ending_->output_failure; }
   // Sends the held end, or puts it in the line for its obstacle. Says whether anything changed.
   bool offer_held_end();
   void send_held_end();
@@ -180,10 +193,7 @@ class Session : protected Waiter {
 
   Instant last_heard_;
   Instant last_sign_of_life_;
-  std::unique_ptr<Ending> input_ending_;         // Takes effect once the frames before it have been handled.
-  std::unique_ptr<std::string> output_failure_;  // Why nothing can reach the client any more.
-  std::unique_ptr<wire::Error> farewell_;        // Is sent when the session is released.
-  std::unique_ptr<HeldEnd> held_end_;
+  std::unique_ptr<Ending> ending_;  // Null until ending() is called.
   State state_ = State::open;
   Obstacle obstacle_ = Obstacle::none;
   bool ack_timers_paused_ = false;  // What the persistence thread was last told.

@@ -7,8 +7,8 @@
 
 namespace pssp::network {
 
-// The parts of one core that need neither socket nor clock, and that its sessions are built from. A session's
-// constructor gives each of its own parts the few that it uses. This outlives the sessions.
+// The parts of one core that need neither socket nor clock, and that its sessions are built from. This
+// outlives the sessions.
 struct SessionParts {
   // How many turns in a row fan-outs may be put off.
   static constexpr size_t kMostTurnsWithoutFanOuts = 3;

@@ -17,13 +17,14 @@ class SessionRoutes {
   io::Line<Subscription>& owing_gaps() { return owing_gaps_; }
 
   // Routes to `subscription`, and holds the session's output until every core does.
-  void add(Subscription& subscription, const Interest& interest, const auth::Principal& principal) {
+  void add(Subscription& subscription, const Interest& interest, const auth::PackedPrincipal& principal) {
     const ChangeNumber change = router_.add(subscription, interest, interest.start_unix_ms(principal));
     held_for_ = std::max(held_for_.value_or(change), change);
     if (congested_) router_.set_congested(subscription, true);
   }
   // The grant of a subscription that has been added may have another notBefore now.
-  void follow_grant(Subscription& subscription, const Interest& interest, const auth::Principal& principal) {
+  void follow_grant(Subscription& subscription, const Interest& interest,
+                    const auth::PackedPrincipal& principal) {
     if (!Router::needs_new_start(subscription, interest.start_unix_ms(principal))) return;
     router_.remove(subscription);
     add(subscription, interest, principal);

@@ -9,7 +9,7 @@ namespace pssp::network {
 namespace {
 
 struct Activity {
-  const auth::Principal* principal;
+  const auth::PackedPrincipal* principal;
   PublishQueue::Load published;
   bool throttled;
 };
@@ -30,18 +30,18 @@ std::vector<messages::PublisherStats> busiest_of(std::vector<Activity>& activiti
 
 Tenants::Hold Tenants::join(const messages::Terms& terms) {
   std::unique_ptr<Tenant>& tenant = by_principal_id_[terms.principal->id];
-  if (!tenant) tenant = std::make_unique<Tenant>(terms, timers_);
+  if (!tenant) tenant = std::make_unique<Tenant>(*this, terms, timers_);
   // The control thread may have made a new one while a session that had ended still lingered here.
   tenant->throttle.set_allowance(terms.allowance);
   ++tenant->sessions;
-  return {tenant.get(), Leaver{this}};
+  return Hold(tenant.get());
 }
 
 void Tenants::Leaver::operator()(Tenant* tenant) const {
   --tenant->sessions;
   if (tenant->sessions > 0) return;
   const int64_t id = tenant->principal->id;
-  tenants->by_principal_id_.erase(id);
+  tenant->table.by_principal_id_.erase(id);
 }
 
 void Tenants::wake_throttles(WorkBudget& work, Instant now) {
@@ -53,7 +53,7 @@ void Tenants::wake_throttles(WorkBudget& work, Instant now) {
   }
 }
 
-void Tenants::note_refusal(const auth::Principal& principal, const wire::Error& error,
+void Tenants::note_refusal(const auth::PackedPrincipal& principal, const wire::Error& error,
                            std::string_view subject, Instant now) {
   messages::Refusal& refusal = refusals_[principal.id];
   refusal.principal_id = principal.id;

@@ -9,12 +9,15 @@
 
 namespace pssp::network {
 
-// A principal on one core: what its sessions there have in common.
-struct Tenant {
-  Tenant(const messages::Terms& terms, io::TimerQueue<Throttle*>& timers)
-      : principal(terms.principal), throttle(timers) {}
+class Tenants;
 
-  const std::shared_ptr<const auth::Principal> principal;
+// A principal on one core: what its sessions there have in common while they publish.
+struct Tenant {
+  Tenant(Tenants& table, const messages::Terms& terms, io::TimerQueue<Throttle*>& timers)
+      : table(table), principal(terms.principal), throttle(timers) {}
+
+  Tenants& table;
+  const std::shared_ptr<const auth::PackedPrincipal> principal;
   Throttle throttle;
   PublishQueue::Share share;
   Uploads::Share uploads;
@@ -25,12 +28,11 @@ struct Tenant {
   uint32_t sessions = 0;
 };
 
-// The principals that have a session on one core.
+// The principals that have published on one core lately.
 class Tenants {
  public:
   struct Leaver {
     void operator()(Tenant* tenant) const;
-    Tenants* tenants;
   };
   // A session's hold on its tenant, which ends with the last of these. It must not outlive the table.
   using Hold = std::unique_ptr<Tenant, Leaver>;
@@ -43,8 +45,8 @@ class Tenants {
   void wake_throttles(WorkBudget& work, Instant now);
 
   // Keeps the principal's latest refusal for the next report, even if its sessions end before that.
-  void note_refusal(const auth::Principal& principal, const wire::Error& error, std::string_view subject,
-                    Instant now);
+  void note_refusal(const auth::PackedPrincipal& principal, const wire::Error& error,
+                    std::string_view subject, Instant now);
 
   // Adds the busiest, the throttled and the refusals to `stats`, which has its interval, and starts counting
   // afresh.

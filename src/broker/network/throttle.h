@@ -14,12 +14,10 @@ class Throttle {
  public:
   explicit Throttle(io::TimerQueue<Throttle*>& timers) : timer_(timers, this) {}
 
-  // Without an allowance, nothing is held back.
   void set_allowance(std::shared_ptr<messages::Allowance> allowance) { allowance_ = std::move(allowance); }
 
-  bool is_limited() const { return allowance_ && allowance_->is_limited(); }
-
-  // Pays for one PUBLISH frame of `session`. If this returns false, the session has to wait in line().
+  // Pays from the allowance for one PUBLISH frame of `session`. If this returns false, the session has to
+  // wait in line().
   bool admit(const Waiter& session, size_t frame_bytes, Instant now);
   io::Line<Waiter>& line() { return line_; }
   // Resumes those that may go on. It is called when the timer has fallen due.

@@ -2,18 +2,19 @@
 
 namespace pssp::network {
 
-Obstacle Uploads::Room::ask_for(size_t frame_bytes, const Waiter& session) {
+Obstacle Uploads::Room::ask_for(size_t frame_bytes, Share& share, const Waiter& session) {
   if (state_ == State::unused) {
     state_ = State::wanted;
-    bytes_ = frame_bytes;
+    share_ = &share;
+    bytes_ = static_cast<uint32_t>(frame_bytes);
     ++uploads_.waiting_;
   }
   if (state_ == State::wanted) {
-    if (!share_.line_.has_nobody_ahead_of(session) || !uploads_.may_claim(share_, bytes_)) {
+    if (!share_->line_.has_nobody_ahead_of(session) || !uploads_.may_claim(*share_, bytes_)) {
       return Obstacle::own_uploads;
     }
     state_ = State::claimed;
-    share_.claimed_bytes_ += bytes_;
+    share_->claimed_bytes_ += bytes_;
   }
   if (!uploads_.line_.has_nobody_ahead_of(session) || !uploads_.has_room_for(bytes_)) return Obstacle::upload;
   state_ = State::held;
@@ -28,9 +29,10 @@ void Uploads::Room::give_back() {
   } else {
     --uploads_.waiting_;
   }
-  if (state_ != State::wanted) share_.claimed_bytes_ -= bytes_;
+  if (state_ != State::wanted) share_->claimed_bytes_ -= bytes_;
   state_ = State::unused;
-  if (!share_.line_.empty() && !share_.place_.is_in_line()) share_.place_.join(uploads_.relieved_, share_);
+  if (!share_->line_.empty() && !share_->place_.is_in_line())
+    share_->place_.join(uploads_.relieved_, *share_);
 }
 
 void Uploads::resume_relieved(WorkBudget& work, Instant now) {

@@ -16,7 +16,7 @@ class Uploads {
   // A frame up to this size needs no admission: one read can bring as much.
   static constexpr size_t kSmallFrameBytes = 64 * kKiB;
 
-  // One principal's large frames on this core. It outlives their Rooms.
+  // One principal's large frames on this core. It outlives the use of their Rooms.
   class Share {
    public:
     // Where sessions wait for Obstacle::own_uploads.
@@ -33,14 +33,14 @@ class Uploads {
   // One session's room for one frame at a time, until this is reset or destroyed.
   class Room {
    public:
-    Room(Uploads& uploads, Share& share) : uploads_(uploads), share_(share) {}
+    explicit Room(Uploads& uploads) : uploads_(uploads) {}
     Room(const Room&) = delete;
     Room& operator=(const Room&) = delete;
     ~Room() { reset(); }
 
     // Takes the room, or returns what `session` has to wait for before it asks again about the same frame.
     // The session charges the memory itself.
-    Obstacle ask_for(size_t frame_bytes, const Waiter& session);
+    Obstacle ask_for(size_t frame_bytes, Share& share, const Waiter& session);
     void reset() {
       if (state_ != State::unused) give_back();
     }
@@ -52,8 +52,8 @@ class Uploads {
     void give_back();
 
     Uploads& uploads_;
-    Share& share_;
-    size_t bytes_ = 0;
+    Share* share_ = nullptr;  // Meaningless while it is unused.
+    uint32_t bytes_ = 0;
     State state_ = State::unused;
   };
 

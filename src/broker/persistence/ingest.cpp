@@ -1,11 +1,8 @@
 #include "broker/persistence/ingest.h"
 
-#include <absl/container/flat_hash_set.h>
-
 #include <algorithm>
 
 #include "common/base/log.h"
-#include "common/base/overloaded.h"
 
 namespace pssp::persistence {
 namespace {
@@ -20,10 +17,6 @@ constexpr size_t kMaxCommitBytes = 2 * kMiB;
 constexpr size_t kIndexShare = 4;
 constexpr auto kOwnMessagesRetry = std::chrono::milliseconds(250);
 constexpr auto kTopicWarningInterval = std::chrono::seconds(10);
-
-bool is_for_lack_of_room(Verdict verdict) {
-  return verdict == Verdict::disk_full || verdict == Verdict::log_full;
-}
 
 store::Record message_of(const Session& session, const messages::QueuedPublish& publish,
                          std::string_view content, uint64_t unix_us) {
@@ -214,11 +207,7 @@ Ingest::Fate Ingest::screen(Session& session, const messages::QueuedPublish& pub
 // A publish that is not logged takes effect after those of its session that wait for a commit.
 void Ingest::take_unlogged(Session& session, const messages::QueuedPublish& publish, std::string_view content,
                            const Room& room, Commit& commit) {
-  const auto answer_now = [&](auto event) {
-    outbox_.answer(session.recipient, event);
-    sessions_.note_answer(session);
-  };
-  if (session.is_cut) return answer_now(messages::PublishDiscarded{publish.content_bytes});
+  if (session.is_cut) return answer_now(session, messages::PublishDiscarded{publish.content_bytes});
   if (publish.kind == messages::PublishKind::release) {
     ++session.publishes_in_commits;
     commit.sequels.emplace_back(
@@ -227,14 +216,14 @@ void Ingest::take_unlogged(Session& session, const messages::QueuedPublish& publ
   }
   const store::Record message = message_of(session, publish, content, now_.unix_us);
   if (publish.retain && room.is_disk_full() && values_.growth_by(message) > 0)
-    return answer_now(messages::PublishRefused{0, publish.content_bytes, 0, Verdict::disk_full});
+    return answer_now(session, messages::PublishRefused{0, publish.content_bytes, 0, Verdict::disk_full});
   Live live{&session, std::make_shared<const retained::Value>(message)};
   if (session.publishes_in_commits == 0) return relay(live);
   ++session.publishes_in_commits;
   commit.sequels.emplace_back(std::move(live));
 }
 
-Verdict Ingest::add(store::Record& message, const auth::Principal& publisher, store::Append& append,
+Verdict Ingest::add(store::Record& message, const auth::PackedPrincipal& publisher, store::Append& append,
                     Commit& commit) {
   store::Traits& traits = message.traits;
   const uint64_t growth = traits.retain ? values_.growth_by(message) : 0;
@@ -263,7 +252,7 @@ uint64_t Ingest::unstored_value_growth() const {
   return growth;
 }
 
-Verdict Ingest::check_new_topic(std::string_view name, const auth::Principal& creator) {
+Verdict Ingest::check_new_topic(std::string_view name, const auth::PackedPrincipal& creator) {
   const store::TopicTable& topics = store_.log.topics();
   const config::Limits& limits = settings_->limits;
   const bool is_broker_at_limit = topics.count() >= limits.max_topics;
@@ -334,125 +323,6 @@ void Ingest::add_marks(store::Append& append, const Commit& commit) {
     session.noted_in_commit = commits_begun_;
     append.notes().add(*session.producer, session.mark);
   }
-}
-
-void Ingest::finish(std::optional<std::span<const store::Posting>> postings) {
-  if (!postings) fail_commits_in_flight();
-  const Commit commit = std::move(in_flight_.front());
-  in_flight_.pop_front();
-  if (commit.has_own_messages) is_storing_own_ = false;
-  answer(commit);
-  follow_up(commit);
-  if (!postings) {
-    if (commit.has_own_messages) put_off_own_messages();
-    return;
-  }
-  retention_.ask_for(0);  // The log's own size now counts these bytes.
-  on_stored_(*postings);
-  if (commit.has_own_messages) {
-    letters_.on_stored();
-    presence_.on_stored();
-    wills_.on_stored();
-  }
-  ++stats_.commits;
-  stats_.messages_stored += postings->size();
-  stats_.commit_messages.record(postings->size());
-  stats_.commit_microseconds.record(
-      std::chrono::duration_cast<std::chrono::microseconds>(now_.steady - commit.began).count());
-}
-
-// Each session hears of its first publish that was not stored, and of nothing after it. The writer reports
-// each of the commits, and the calls after the first find nothing left to change.
-void Ingest::fail_commits_in_flight() {
-  absl::flat_hash_set<const Session*> told;
-  for (Commit& commit : in_flight_) {
-    std::erase_if(commit.sequels,
-                  [](const Sequel& sequel) { return std::holds_alternative<NewValue>(sequel); });
-    for (Outcome& outcome : commit.outcomes) {
-      Session& session = *outcome.session;
-      const bool was_stored = outcome.fate == Fate::stored;
-      if (was_stored && session.producer)
-        session.mark.take_back(outcome.publish_id, store_.marks.find(*session.producer));
-      if (was_stored && outcome.packet_id != 0) session.mqtt->take_back_received(outcome.packet_id);
-      if (told.contains(&session) && outcome.fate != Fate::out_of_order) {
-        outcome.fate = Fate::discarded;
-      } else if (was_stored) {
-        outcome.fate = Fate::refused;
-        outcome.verdict = Verdict::disk_full;
-        session.resend_from = outcome.publish_id;
-        refused_bytes_ = commit.bytes;
-        told.insert(&session);
-      }
-    }
-  }
-}
-
-void Ingest::answer(const Commit& commit) {
-  for (const auto& [session, publish_id, sequence, content_bytes, fate, verdict, packet_id] :
-       commit.outcomes) {
-    --session->publishes_in_commits;
-    const delivery::Recipient to = session->recipient;
-    switch (fate) {
-      case Fate::duplicate:
-        ++stats_.duplicates;
-        [[fallthrough]];
-      case Fate::stored:
-        outbox_.acknowledge(to, {publish_id, sequence}, content_bytes);
-        break;
-      case Fate::refused:
-        outbox_.answer(to,
-                       messages::PublishRefused{publish_id, content_bytes, limit_behind(verdict), verdict});
-        if (!is_for_lack_of_room(verdict)) break;
-        ++stats_.publishes_refused_full;
-        if (!stats_.full) log::warning("storage is full: QoS 1 publishes are refused");
-        stats_.full = true;
-        break;
-      case Fate::discarded:
-        outbox_.answer(to, messages::PublishDiscarded{content_bytes});
-        break;
-      case Fate::out_of_order:
-        outbox_.answer(to, messages::PublishOutOfOrder{content_bytes});
-    }
-    sessions_.note_answer(*session);
-  }
-}
-
-void Ingest::follow_up(const Commit& commit) {
-  store::RowPtr row;
-  const Overloaded run{
-      [&](const NewValue& value) {
-        if (row == nullptr || !row->holds(value.offset)) row = store_.rows.read_now(value.offset);
-        if (row != nullptr) values_.set_from_log(row->record(value.offset), now_);
-      },
-      [this](const Live& live) {
-        --live.session->publishes_in_commits;
-        relay(live);
-      },
-      [this](const Release& release) {
-        Session& session = *release.session;
-        --session.publishes_in_commits;
-        session.mqtt->complete(release.answer, [this, &session] { sessions_.note_answer(session); });
-      },
-  };
-  for (const Sequel& sequel : commit.sequels) std::visit(run, sequel);
-}
-
-// The publish stays in its session's window until it has been sent on, which bounds what waits in the relay.
-void Ingest::relay(const Live& live) {
-  Session& session = *live.session;
-  const auto content_bytes = static_cast<uint32_t>(live.message->record().content.size());
-  const bool is_taken = relay_.publish(live.message, now_, [this, &session, content_bytes] {
-    outbox_.answer(session.recipient, messages::PublishDiscarded{content_bytes});
-    sessions_.note_answer(session);
-  });
-  if (is_taken) return;
-  outbox_.answer(session.recipient, messages::PublishRefused{0, content_bytes, 0, Verdict::retained_full});
-  sessions_.note_answer(session);
-}
-
-uint32_t Ingest::limit_behind(Verdict verdict) const {
-  if (verdict == Verdict::too_many_topics) return settings_->limits.max_topics;
-  return verdict == Verdict::too_many_topics_for_device ? settings_->limits.max_topics_per_device : 0;
 }
 
 }  // namespace pssp::persistence

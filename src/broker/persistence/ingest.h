@@ -110,9 +110,9 @@ class Ingest {
   void take_unlogged(Session& session, const messages::QueuedPublish& publish, std::string_view content,
                      const Room& room, Commit& commit);
   // Adds the message, and gives it its sequence, unless a limit forbids that.
-  messages::Verdict add(store::Record& message, const auth::Principal& publisher, store::Append& append,
+  messages::Verdict add(store::Record& message, const auth::PackedPrincipal& publisher, store::Append& append,
                         Commit& commit);
-  messages::Verdict check_new_topic(std::string_view name, const auth::Principal& creator);
+  messages::Verdict check_new_topic(std::string_view name, const auth::PackedPrincipal& creator);
   uint64_t unstored_value_growth() const;
   bool add_own_messages(store::Append& append, Room& room, Commit& commit);
   bool add_will(const Wills::Due& due, store::Append& append, Commit& commit);
@@ -121,6 +121,10 @@ class Ingest {
   void finish(std::optional<std::span<const store::Posting>> postings);
   void fail_commits_in_flight();
   void answer(const Commit& commit);
+  void answer_now(Session& session, const auto& event) {
+    outbox_.answer(session.recipient, event);
+    sessions_.note_answer(session);
+  }
   void follow_up(const Commit& commit);
   void relay(const Live& live);
   uint32_t limit_behind(messages::Verdict verdict) const;

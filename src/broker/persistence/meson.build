@@ -16,6 +16,7 @@ persistence_lib = static_library(
     'engine.cpp',
     'erase_operations.cpp',
     'ingest.cpp',
+    'ingest_answers.cpp',
     'listings.cpp',
     'manager.cpp',
     'offline.cpp',

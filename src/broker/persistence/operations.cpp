@@ -39,7 +39,7 @@ void describe_delivery(Cursor& cursor, const store::Posting& posting, json::Obje
       continue;
     }
     item.set("inflightAt", json::Object{{"clientId", member->session.principal->client_id},
-                                        {"workerID", member->worker_id},
+                                        {"workerID", member->worker_id()},
                                         {"connectionId", concat(member->session.recipient.session)}});
   }
 }
@@ -248,7 +248,7 @@ Cursor* Operations::find_cursor(uint64_t id) {
 wire::Outcome Operations::move_cursor(const messages::MoveCursor& request, store::AuditEntry& entry) {
   Cursor* cursor = find_cursor(request.cursor_id);
   if (cursor == nullptr) return wire::make_error(wire::code::kNotFound, "there is no such cursor");
-  const std::optional<auth::Principal> owner = store_.principals.find(cursor->key().principal);
+  const std::optional<auth::PackedPrincipal> owner(store_.principals.find(cursor->key().principal));
   const store::Offset offset = exchange_.locate(cursor, request.to, owner ? &*owner : nullptr);
 
   entry.detail = describe(*cursor).set("from", cursor->backlog().floor()).set("to", offset).dump();

@@ -1,28 +1,29 @@
 #pragma once
 
-#include <absl/container/btree_map.h>
 #include <absl/container/flat_hash_map.h>
 
+#include <boost/intrusive/list.hpp>
 #include <memory>
 #include <optional>
 
 #include "broker/persistence/delivery/exchange.h"
 #include "broker/persistence/mqtt/mqtt_sessions.h"
 #include "broker/persistence/presence.h"
+#include "common/base/keyed_set.h"
 
 namespace pssp::persistence {
 
 // An admitted connection, as the persistence thread knows it.
 struct Session : delivery::Session {
-  std::optional<store::ProducerKey> producer;
+  const store::ProducerKey* producer = nullptr;  // Null without a producerId. store::ProducerMarks holds it.
   store::Mark mark;  // The producer's, with the publishes that are on their way to the disk.
   uint64_t last_publish_id = 0;
   std::optional<uint64_t> resend_from;  // After storage_full, the publishId that must come next.
   uint64_t publishes_answered = 0;
-  uint32_t publishes_in_commits = 0;  // They have been numbered, and wait for a commit to end.
-  uint64_t noted_in_commit = 0;       // The last commit, as Ingest counts them, that has a note of its mark.
+  uint64_t noted_in_commit = 0;  // The last commit, as Ingest counts them, that has a note of its mark.
   std::shared_ptr<MqttConnection> mqtt;  // Null for PSSP.
 
+  uint32_t publishes_in_commits = 0;  // They have been numbered, and wait for a commit to end.
   // False if it was abandoned on its way there, and its core may have stopped.
   bool has_core = true;
   // Whatever it still sends is discarded.
@@ -31,6 +32,7 @@ struct Session : delivery::Session {
   bool is_counted = true;
   // Set when it has ended. It is released once this many have been answered.
   std::optional<uint64_t> publishes_in_all;
+  boost::intrusive::list_member_hook<> among_clients_sessions;
 };
 
 // Every session, from its admission until its core has been told that nothing more will come.
@@ -57,7 +59,7 @@ class Sessions {
   void cut(Session& session, Now now);
   messages::Cut cut_all(const std::string& client_id, wire::Error error, Now now);
   // The principal's sessions stay, and are held to its new grants from here on.
-  messages::Regrant regrant(auth::Principal principal);
+  messages::Regrant regrant(const auth::Principal& principal);
   // The principal has been deleted, and its MQTT sessions go with it.
   void forget_principal(int64_t principal) { mqtt_.forget_principal(principal); }
   void forget_presence(const std::string& client_id) { presence_.forget(client_id); }
@@ -72,13 +74,25 @@ class Sessions {
   // The sessions of one client ID, until they are released: one that has ended may have publishes on their
   // way.
   struct Client {
-    absl::btree_map<messages::SessionId, Session*> sessions;
-    size_t connected = 0;  // They have not ended.
-    size_t counted = 0;    // See Session::is_counted.
+    boost::intrusive::list<Session,
+                           boost::intrusive::member_hook<Session, boost::intrusive::list_member_hook<>,
+                                                         &Session::among_clients_sessions>,
+                           boost::intrusive::constant_time_size<false>>
+        sessions;            // Never empty.
+    uint32_t connected = 0;  // They have not ended.
+    uint32_t counted = 0;    // See Session::is_counted.
   };
 
+  static std::string_view client_id_of(const Client& client) {
+    return client.sessions.front().principal->client_id;
+  }
+  static std::string_view producer_of(const Session& session) { return session.producer->packed(); }
+
+  // Null if it has no session.
+  Client* find_client(std::string_view client_id);
+  void add_to_client(Session& session);
   // The session that a new one with the same producerId or Client Identifier takes over, or null.
-  Session* find_replaced(const Session& session, const messages::Admit& request);
+  Session* find_replaced(const messages::Admit& request);
   messages::Cut replace(Session& older, Now now);
   void uncount(Session& session);
   void end_subscriptions(Session& session, bool lost, Now now);
@@ -92,9 +106,8 @@ class Sessions {
   retained::Walks& walks_;
   MqttSessions& mqtt_;
   absl::flat_hash_map<messages::SessionId, std::unique_ptr<Session>> by_id_;
-  absl::flat_hash_map<std::string, Client> by_client_id_;
-  absl::flat_hash_map<std::string, Session*>
-      by_producer_;  // By ProducerKey::packed(). Never one that is cut.
+  KeyedSet<std::unique_ptr<Client>, client_id_of> clients_;
+  KeyedSet<Session*, producer_of> by_producer_;  // Never one that is cut.
 };
 
 }  // namespace pssp::persistence

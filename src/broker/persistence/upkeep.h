@@ -51,8 +51,8 @@ class Upkeep {
   bool is_disk_full_ = false;
   bool is_saving_ = false;
   std::vector<store::CursorId> cursors_to_save_;
-  std::optional<store::CursorId>
-      idle_sweep_from_;  // Where the search for idle cursors goes on, while one runs.
+  // Where the search for idle cursors goes on, while one runs.
+  std::optional<store::CursorId> idle_sweep_from_;
   std::vector<store::CursorId> groups_to_measure_;
   std::vector<messages::GroupStats> measured_groups_;
 };

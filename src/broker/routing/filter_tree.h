@@ -55,22 +55,40 @@ class FilterTree {
   }
 
  private:
+  // The text of its level follows it, in the same allocation.
   struct Node {
     Node* parent = nullptr;
-    std::string level;
     Node* any_level = nullptr;       // The child "+".
     Node* any_rest = nullptr;        // The child "#".
     Node* newest_literal = nullptr;  // The child without a wildcard that was added last, unless it has gone.
-    size_t literal_children = 0;
     std::unique_ptr<T> value;
+    uint32_t literal_children = 0;
+    uint32_t level_bytes = 0;
 
+    std::string_view level() const { return {reinterpret_cast<const char*>(this + 1), level_bytes}; }
     bool is_unused() const { return !value && !any_level && !any_rest && literal_children == 0; }
   };
+
+  struct NodeDeleter {
+    void operator()(Node* node) const {
+      std::destroy_at(node);
+      ::operator delete(node);
+    }
+  };
+  using NodePtr = std::unique_ptr<Node, NodeDeleter>;
+
+  static NodePtr make_node(Node* parent, std::string_view level) {
+    NodePtr node(new (::operator new(sizeof(Node) + level.size())) Node);
+    node->parent = parent;
+    node->level_bytes = static_cast<uint32_t>(level.size());
+    level.copy(reinterpret_cast<char*>(node.get() + 1), level.size());
+    return node;
+  }
 
   using Edge = std::pair<const Node*, std::string_view>;
 
   static Edge edge_of(const Edge& edge) { return edge; }
-  static Edge edge_of(const std::unique_ptr<Node>& node) { return {node->parent, node->level}; }
+  static Edge edge_of(const NodePtr& node) { return {node->parent, node->level()}; }
 
   struct EdgeHash {
     using is_transparent = void;
@@ -94,7 +112,7 @@ class FilterTree {
     if (parent->literal_children == 0) return nullptr;
     Node* only = parent->literal_children == 1 ? parent->newest_literal : nullptr;
     if (only == nullptr) return find_child(parent, level);
-    return only->level == level ? only : nullptr;
+    return only->level() == level ? only : nullptr;
   }
 
   Node* find_node(std::string_view filter) const {
@@ -106,7 +124,7 @@ class FilterTree {
   }
 
   Node* add_child(Node* parent, std::string_view level) {
-    Node* child = nodes_.insert(std::make_unique<Node>(Node{parent, std::string(level)})).first->get();
+    Node* child = nodes_.insert(make_node(parent, level)).first->get();
     if (level == "+") {
       parent->any_level = child;
     } else if (level == "#") {
@@ -129,7 +147,7 @@ class FilterTree {
       --parent->literal_children;
       if (leaf == parent->newest_literal) parent->newest_literal = nullptr;
     }
-    nodes_.erase(nodes_.find(Edge(parent, leaf->level)));
+    nodes_.erase(nodes_.find(Edge(parent, leaf->level())));
     return parent;
   }
 
@@ -149,8 +167,8 @@ class FilterTree {
     }
   }
 
-  std::unique_ptr<Node> root_ = std::make_unique<Node>();
-  absl::flat_hash_set<std::unique_ptr<Node>, EdgeHash, SameEdge> nodes_;
+  NodePtr root_ = make_node(nullptr, "");
+  absl::flat_hash_set<NodePtr, EdgeHash, SameEdge> nodes_;
 };
 
 }  // namespace pssp::routing

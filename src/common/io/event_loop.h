@@ -24,6 +24,8 @@ std::optional<std::string> why_io_uring_is_unusable();
 struct LoopOptions {
   Backend backend = Backend::epoll;
   Duration busy_poll{};  // How long to spin before sleeping.
+  // The size of each of io_uring's receive buffers. Even a short read makes a page of a larger one resident.
+  size_t receive_buffer_bytes = 16 * kKiB;
 };
 
 class Watch;

@@ -15,7 +15,6 @@ constexpr unsigned kSubmissionEntries = 1024;
 // An overflow loses nothing, but it ends multishot requests.
 constexpr unsigned kCompletionEntries = 8192;
 constexpr size_t kBufferRingBytes = Ring::kBuffers * sizeof(io_uring_buf);
-constexpr size_t kRingMemoryBytes = kBufferRingBytes + (Ring::kBuffers * Ring::kBufferBytes);
 // Since Linux 6.13, one call finishes only this many of the requests that have become ready.
 constexpr size_t kDeferredPerEnter = 20;
 // From Linux 6.15, and missing in older headers. Without the flag, an idle core is counted as iowait.
@@ -51,7 +50,7 @@ std::string_view remedy_for(int error) {
 // DEFER_TASKRUN is the newest feature that the loop uses, so a kernel that accepts it has the others.
 std::optional<std::string> why_io_uring_is_unusable() {
   try {
-    Ring ring;
+    Ring ring(kKiB);
     ring.request(0, io_uring_prep_nop);
     ring.enter(Duration::zero());
     return std::nullopt;
@@ -60,10 +59,11 @@ std::optional<std::string> why_io_uring_is_unusable() {
   }
 }
 
-Ring::Ring() {
-  void* memory = mmap(nullptr, kRingMemoryBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+Ring::Ring(size_t buffer_bytes) : buffer_bytes_(buffer_bytes) {
+  const size_t bytes = kBufferRingBytes + (kBuffers * buffer_bytes);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw_system_failure("cannot allocate receive buffers");
-  memory_.reset(static_cast<char*>(memory));
+  memory_ = {static_cast<char*>(memory), Unmap{bytes}};
   for (unsigned index = 0; index < kBuffers; ++index) offer_buffer(index);
 
   io_uring_params parameters{.cq_entries = kCompletionEntries,
@@ -85,7 +85,7 @@ Ring::~Ring() {
 }
 
 void Ring::Unmap::operator()(char* memory) const {
-  munmap(memory, kRingMemoryBytes);
+  munmap(memory, bytes);
 }
 
 io_uring_sqe* Ring::next_entry() {
@@ -135,11 +135,11 @@ std::string_view Ring::received_bytes(const Completion& completion) const {
 }
 
 char* Ring::buffer(unsigned index) const {
-  return memory_.get() + kBufferRingBytes + (index * kBufferBytes);
+  return memory_.get() + kBufferRingBytes + (index * buffer_bytes_);
 }
 
 void Ring::offer_buffer(unsigned index) {
-  io_uring_buf_ring_add(buffer_ring(), buffer(index), kBufferBytes, index, io_uring_buf_ring_mask(kBuffers),
+  io_uring_buf_ring_add(buffer_ring(), buffer(index), buffer_bytes_, index, io_uring_buf_ring_mask(kBuffers),
                         0);
   io_uring_buf_ring_advance(buffer_ring(), 1);
 }

@@ -26,10 +26,9 @@ class Ring {
  public:
   static constexpr uint16_t kBufferGroup = 0;
   static constexpr unsigned kBuffers = 256;
-  static constexpr size_t kBufferBytes = 16 * kKiB;
 
   // Throws a Failure with the cause and the remedy.
-  Ring();
+  explicit Ring(size_t buffer_bytes);
   Ring(const Ring&) = delete;
   Ring& operator=(const Ring&) = delete;
   // No request may still be using the caller's memory.
@@ -48,6 +47,7 @@ class Ring {
   // The caller removes those that it has handled.
   std::vector<Completion>& completions() { return completions_; }
 
+  size_t buffer_bytes() const { return buffer_bytes_; }
   // For a completion that has a buffer.
   std::string_view received_bytes(const Completion& completion) const;
   void return_buffer(const Completion& completion) {
@@ -57,6 +57,7 @@ class Ring {
  private:
   struct Unmap {
     void operator()(char* memory) const;
+    size_t bytes;
   };
 
   io_uring_sqe* next_entry();
@@ -66,6 +67,7 @@ class Ring {
   char* buffer(unsigned index) const;
   void offer_buffer(unsigned index);
 
+  const size_t buffer_bytes_;
   std::unique_ptr<char, Unmap> memory_;  // The buffer ring, then the buffers.
   io_uring ring_{};
   std::vector<Completion> completions_;

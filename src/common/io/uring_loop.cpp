@@ -15,7 +15,7 @@ namespace {
 class UringLoop final : public EventLoop {
  public:
   UringLoop(const LoopOptions& options, Doorbell& doorbell)
-      : EventLoop(options, doorbell), doorbell_fd_(doorbell.fd()) {
+      : EventLoop(options, doorbell), ring_(options.receive_buffer_bytes), doorbell_fd_(doorbell.fd()) {
     arm_doorbell();
   }
 
@@ -152,7 +152,7 @@ class UringLoop final : public EventLoop {
       loop_.ring_.request(key(Kind::receive), [&](io_uring_sqe* entry) {
         if (single_receives_ > 0 || loop_.reads_sparingly()) {
           if (single_receives_ > 0) --single_receives_;
-          io_uring_prep_recv(entry, fd_.get(), nullptr, Ring::kBufferBytes, 0);
+          io_uring_prep_recv(entry, fd_.get(), nullptr, loop_.ring_.buffer_bytes(), 0);
         } else {
           io_uring_prep_recv_multishot(entry, fd_.get(), nullptr, 0, 0);
           multishot_place_.join(loop_.multishots_, *this);

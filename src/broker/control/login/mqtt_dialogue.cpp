@@ -46,7 +46,8 @@ std::optional<wire::Error> check_will(const messages::Will& will, const auth::Pr
                                       const config::Limits& limits) {
   const wire::Content content = *wire::parse_content(will.content, will.has_headers);
   size_t likely_filter = 0;
-  if (wire::is_broker_topic(content.topic) || !principal.may_publish(content.topic, likely_filter)) {
+  if (wire::is_broker_topic(content.topic) ||
+      !auth::PackedPrincipal(principal).may_publish(content.topic, likely_filter)) {
     return wire::make_error(wire::code::kPublishNotAuthorized,
                             concat("no publish filter allows the will's topic ", content.topic));
   }

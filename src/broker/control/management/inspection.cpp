@@ -120,13 +120,14 @@ json::Array describe_connections(const CoreClient& cores, const std::vector<mess
   json::Array items;
   for (const messages::SessionId session : sessions) {
     const SessionInfo& info = *cores.find(session);
-    json::Object item{
-        {"connectionId", std::to_string(session)},      {"clientId", info.principal->client_id},
-        {"address", std::string_view(info.address)},    {"protocol", config::to_string(info.protocol)},
-        {"security", config::to_string(info.security)}, {"core", info.core},
-        {"connectedAt", info.connected_unix_ms}};
-    if (!info.client_identifier.empty())
-      item.set("clientIdentifier", std::string_view(info.client_identifier));
+    json::Object item{{"connectionId", std::to_string(session)},
+                      {"clientId", info.principal->client_id},
+                      {"address", info.address()},
+                      {"protocol", config::to_string(info.protocol)},
+                      {"security", config::to_string(info.security)},
+                      {"core", info.core},
+                      {"connectedAt", info.connected_unix_ms}};
+    if (!info.client_identifier().empty()) item.set("clientIdentifier", info.client_identifier());
     items.emplace_back(std::move(item));
   }
   return items;

@@ -19,12 +19,13 @@ Backlog::Backlog(Feed& feed, const store::Progress& progress)
       scanned_to_(progress.next),
       sent_before_(progress.sent_before),
       all_owed_from_(progress.next) {
-  for (const auto& [topic, next] : progress.lanes) lanes_[topic].unread_from = next;
+  for (const auto& [topic, next] : progress.lanes) lanes_.edit()[topic].unread_from = next;
   for (const store::Progress::Unsettled& saved : progress.unsettled) {
     requeue(unsettled_[saved.posting.offset] = {saved.posting, State::waiting, saved.was_sent,
                                                 saved.failed_attempts, saved.suspicion});
   }
-  for (const store::Progress::Lane& lane : progress.lanes) review_lane(lane.topic, lanes_.at(lane.topic));
+  for (const store::Progress::Lane& lane : progress.lanes)
+    review_lane(lane.topic, lanes_.edit().at(lane.topic));
 }
 
 // Lanes that exist are honoured under either policy, so a change in either direction loses nothing.
@@ -42,15 +43,17 @@ void Backlog::set_policy(bool by_topic, uint32_t max_attempts, uint32_t max_infl
 // Works out afresh which entries may be sent, which are dead, and what each lane has out.
 void Backlog::relist_all() {
   waiting_.clear();
-  suspects_.clear();
-  dead_.clear();
-  for (auto& [topic, lane] : lanes_) {
+  if (Setbacks* setbacks = setbacks_.edited()) {
+    setbacks->suspects.clear();
+    setbacks->dead.clear();
+  }
+  edit_each_lane([](Lane& lane) {
     lane.in_flight = 0;
     lane.unsent.clear();
     lane.is_held = false;
-  }
+  });
   for (const auto& [offset, entry] : unsettled_) {
-    Lane* lane = by_topic_ ? &lanes_[entry.posting.topic] : find_lane(entry.posting.topic);
+    Lane* lane = by_topic_ ? &lanes_.edit()[entry.posting.topic] : find_lane(entry.posting.topic);
     if (lane == nullptr) continue;
     if (entry.state == State::in_flight || entry.state == State::leftover) {
       ++lane->in_flight;
@@ -62,9 +65,9 @@ void Backlog::relist_all() {
     if (entry.state == State::waiting || entry.state == State::dead) requeue(entry);
   }
   std::vector<TopicId> topics;
-  for (const auto& [topic, lane] : lanes_) topics.push_back(topic);
+  for (const auto& [topic, lane] : *lanes_) topics.push_back(topic);
   std::sort(topics.begin(), topics.end());
-  for (const TopicId topic : topics) review_lane(topic, lanes_.at(topic));
+  for (const TopicId topic : topics) review_lane(topic, lanes_.edit().at(topic));
 }
 
 store::Progress Backlog::progress() const {
@@ -85,7 +88,7 @@ store::Progress Backlog::progress() const {
       progress.unsettled.push_back({entry.posting, entry.failed_attempts, entry.was_sent, entry.suspicion});
     }
   }
-  for (const auto& [topic, lane] : lanes_) {
+  for (const auto& [topic, lane] : *lanes_) {
     if (lane.next().has_value()) progress.lanes.push_back({topic, *lane.next()});
   }
   // The map's order differs between runs, and the same history should give the same bytes.
@@ -95,7 +98,7 @@ store::Progress Backlog::progress() const {
 }
 
 bool Backlog::has_queued_lane() const {
-  return std::any_of(lanes_.begin(), lanes_.end(),
+  return std::any_of(lanes_->begin(), lanes_->end(),
                      [](const auto& lane) { return lane.second.next().has_value(); });
 }
 
@@ -127,7 +130,7 @@ void Backlog::fall_back_to_log() {
 const Backlog::Entry* Backlog::peek(Budget& budget) {
   if (!advance_lanes(budget)) return nullptr;
   if (!waiting_.empty()) return peeked_ = &unsettled_.at(*waiting_.begin());
-  if ((by_topic_ ? lanes_.size() : unsettled_.size()) >= kMaxUnsettled) return nullptr;
+  if ((by_topic_ ? lanes_->size() : unsettled_.size()) >= kMaxUnsettled) return nullptr;
   while (!ahead_.empty() || read_ahead(budget)) {
     Lane* lane = find_lane(ahead_.front().topic);
     if (lane == nullptr || (has_room(*lane) && lane->unsent.empty() && !lane->next())) {
@@ -142,7 +145,7 @@ const Backlog::Entry* Backlog::peek(Budget& budget) {
 }
 
 const Backlog::Entry* Backlog::peek_suspect() {
-  return peeked_ = &unsettled_.at(*suspects_.begin());
+  return peeked_ = &unsettled_.at(*setbacks_->suspects.begin());
 }
 
 bool Backlog::read_ahead(Budget& budget) {
@@ -165,22 +168,24 @@ bool Backlog::read_ahead(Budget& budget) {
 }
 
 Backlog::Lane* Backlog::find_lane(TopicId topic) {
-  const auto found = lanes_.empty() ? lanes_.end() : lanes_.find(topic);
-  return found == lanes_.end() ? nullptr : &found->second;
+  auto* lanes = lanes_.edited();
+  if (lanes == nullptr) return nullptr;
+  const auto found = lanes->find(topic);
+  return found == lanes->end() ? nullptr : &found->second;
 }
 
 // Every free lane is advanced before anything is sent, since any of them may hold the oldest message.
 bool Backlog::advance_lanes(Budget& budget) {
-  while (!free_lanes_.empty()) {
-    const TopicId topic = free_lanes_.back();
-    Lane& lane = lanes_.at(topic);
+  while (!free_lanes_->empty()) {
+    const TopicId topic = free_lanes_->back();
+    Lane& lane = lanes_.edit().at(topic);
     const bool may_advance = has_room(lane) && lane.unsent.empty();
     if (may_advance && lane.read_ahead.empty() && lane.unread_from.has_value()) {
       if (budget.is_spent()) return false;
       read_lane(topic, lane, budget);
       continue;
     }
-    free_lanes_.pop_back();
+    free_lanes_.edit().pop_back();
     lane.is_free = false;
     if (may_advance && !lane.read_ahead.empty()) {
       const Posting posting = lane.read_ahead.pop();
@@ -210,9 +215,9 @@ void Backlog::review_lane(TopicId topic, Lane& lane) {
     return;
   } else if (lane.next().has_value()) {
     lane.is_free = true;
-    free_lanes_.push_back(topic);
+    free_lanes_.edit().push_back(topic);
   } else if (lane.in_flight == 0) {
-    lanes_.erase(topic);
+    lanes_.edit().erase(topic);
   }
 }
 
@@ -227,7 +232,7 @@ void Backlog::send_next() {
   entry.state = State::in_flight;
   entry.was_sent = true;
   const TopicId topic = entry.posting.topic;
-  Lane* lane = by_topic_ ? &lanes_[topic] : find_lane(topic);
+  Lane* lane = by_topic_ ? &lanes_.edit()[topic] : find_lane(topic);
   if (lane == nullptr) return;
   ++lane->in_flight;
   if (is_fresh) return;
@@ -242,7 +247,7 @@ void Backlog::discard_next() {
 
 void Backlog::hold_next() {
   Entry& entry = peeked_ == &fresh_ ? add_fresh_entry() : *peeked_;
-  lanes_[entry.posting.topic].is_held = true;
+  lanes_.edit()[entry.posting.topic].is_held = true;
   requeue(entry);
 }
 
@@ -254,13 +259,13 @@ void Backlog::release_lane(TopicId topic) {
 }
 
 bool Backlog::is_held(TopicId topic) const {
-  const auto found = lanes_.find(topic);
-  return found != lanes_.end() && found->second.is_held;
+  const auto found = lanes_->find(topic);
+  return found != lanes_->end() && found->second.is_held;
 }
 
 uint32_t Backlog::in_flight(TopicId topic) const {
-  const auto found = lanes_.find(topic);
-  return found == lanes_.end() ? 0 : found->second.in_flight;
+  const auto found = lanes_->find(topic);
+  return found == lanes_->end() ? 0 : found->second.in_flight;
 }
 
 bool Backlog::settle(Offset offset) {
@@ -321,7 +326,8 @@ std::vector<Posting> Backlog::find_erased(Budget& budget) const {
 
 void Backlog::wake(Instant now, Budget& budget) {
   while (next_wake() <= now && !budget.is_spent()) {
-    requeue(unsettled_.at(delayed_.extract(delayed_.begin()).value().second));
+    auto& delayed = setbacks_.edit().delayed;
+    requeue(unsettled_.at(delayed.extract(delayed.begin()).value().second));
     budget.spend(store::cost::kDelivery);
   }
 }
@@ -347,16 +353,16 @@ void Backlog::requeue(Entry& entry, std::optional<Instant> delayed_until) {
 
 void Backlog::list(const Entry& entry) {
   const Offset offset = entry.posting.offset;
-  if (entry.state == State::waiting) (must_go_alone(entry) ? suspects_ : waiting_).insert(offset);
-  if (entry.state == State::delayed) delayed_.emplace(entry.delayed_until, offset);
-  if (entry.state == State::dead) dead_.insert(offset);
+  if (entry.state == State::waiting) list_for_waiting(entry).insert(offset);
+  if (entry.state == State::delayed) setbacks_.edit().delayed.emplace(entry.delayed_until, offset);
+  if (entry.state == State::dead) setbacks_.edit().dead.insert(offset);
 }
 
 void Backlog::unlist(const Entry& entry) {
   const Offset offset = entry.posting.offset;
-  if (entry.state == State::waiting) (must_go_alone(entry) ? suspects_ : waiting_).erase(offset);
-  if (entry.state == State::delayed) delayed_.erase({entry.delayed_until, offset});
-  if (entry.state == State::dead) dead_.erase(offset);
+  if (entry.state == State::waiting) list_for_waiting(entry).erase(offset);
+  if (entry.state == State::delayed) setbacks_.edit().delayed.erase({entry.delayed_until, offset});
+  if (entry.state == State::dead) setbacks_.edit().dead.erase(offset);
 }
 
 void Backlog::remove(Entries::iterator entry) {
@@ -379,10 +385,10 @@ void Backlog::note_settled(const Posting& posting) {
   if (posting.offset >= measured_to_) return;
   if (tally_epoch_ != feed_.lifetimes().epoch()) {
     drop_count();
-  } else if (tally_.is_lasting()) {
-    tally_.remove_lasting({1, posting.bytes});
+  } else if (tally_->is_lasting()) {
+    tally_.edit().remove_lasting({1, posting.bytes});
   } else {
-    tally_.remove(item_of(posting));
+    tally_.edit().remove(item_of(posting));
   }
 }
 
@@ -391,8 +397,8 @@ bool Backlog::owes(const Posting& posting) const {
   if (const Entry* entry = find(posting.offset)) return entry->state != State::leftover;
   if (feed_.is_forfeited(posting.offset) || feed_.is_withdrawn(posting.offset)) return false;
   if (posting.offset >= frontier()) return true;
-  const auto lane = lanes_.find(posting.topic);
-  return lane != lanes_.end() && lane->second.next().has_value() && posting.offset >= lane->second.next();
+  const auto lane = lanes_->find(posting.topic);
+  return lane != lanes_->end() && lane->second.next().has_value() && posting.offset >= lane->second.next();
 }
 
 const Backlog::Entry* Backlog::find(Offset offset) const {
@@ -408,7 +414,7 @@ Offset Backlog::floor() const {
   const auto owed = std::find_if(unsettled_.begin(), unsettled_.end(),
                                  [](const auto& entry) { return entry.second.state != State::leftover; });
   Offset floor = std::min(frontier(), owed == unsettled_.end() ? UINT64_MAX : owed->first);
-  for (const auto& [topic, lane] : lanes_) {
+  for (const auto& [topic, lane] : *lanes_) {
     if (lane.next().has_value()) floor = std::min(floor, *lane.next());
   }
   return floor;
@@ -418,7 +424,7 @@ void Backlog::forget(OffsetRange range, Offset empty_from, std::optional<Amount>
   fall_back_to_log();
   const Offset end = range.end;
   // The count goes on only if the range can simply be taken off it.
-  const Offset still_measured_to = owed && measured_to_ >= end && tally_.is_lasting() ? measured_to_ : 0;
+  const Offset still_measured_to = owed && measured_to_ >= end && tally_->is_lasting() ? measured_to_ : 0;
   measured_to_ = 0;
 
   std::vector<Offset> gone;
@@ -429,10 +435,10 @@ void Backlog::forget(OffsetRange range, Offset empty_from, std::optional<Amount>
   for (const Offset offset : gone) write_off(offset);
   const OffsetRange passed{empty_from, end};
   ahead_.erase(passed.first, end);
-  for (auto& [topic, lane] : lanes_) {
+  edit_each_lane([&](Lane& lane) {
     lane.read_ahead.erase(passed.first, end);
     if (lane.unread_from && passed.holds(*lane.unread_from)) lane.unread_from = end;
-  }
+  });
   if (!is_following_ && passed.holds(scanned_to_)) scanned_to_ = end;
   trim_lanes();
 
@@ -440,7 +446,7 @@ void Backlog::forget(OffsetRange range, Offset empty_from, std::optional<Amount>
   if (measured_to_ == 0) {
     drop_count();
   } else {
-    tally_.remove_lasting(*owed);
+    tally_.edit().remove_lasting(*owed);
   }
 }
 
@@ -454,27 +460,27 @@ void Backlog::forget_withdrawn() {
   }
   for (const Offset offset : gone) write_off(offset);
   ahead_.erase_if(is_withdrawn);
-  for (auto& [topic, lane] : lanes_) lane.read_ahead.erase_if(is_withdrawn);
+  edit_each_lane([&](Lane& lane) { lane.read_ahead.erase_if(is_withdrawn); });
   trim_lanes();
 }
 
 // A lane speaks only for what is behind the frontier.
 void Backlog::trim_lanes() {
-  for (auto& [topic, lane] : lanes_) {
+  edit_each_lane([&](Lane& lane) {
     if (lane.unread_from >= frontier()) lane.unread_from.reset();
-  }
+  });
 }
 
 void Backlog::revive(const Posting& posting) {
   all_owed_from_ = std::max(all_owed_from_, posting.offset + 1);
   lapsed_before_ = std::min(lapsed_before_, posting.offset);
-  if (posting.offset < measured_to_) tally_.add(item_of(posting));
+  if (posting.offset < measured_to_) tally_.edit().add(item_of(posting));
   const auto [place, is_new] = unsettled_.try_emplace(posting.offset);
   Entry& entry = place->second;
   // An entry that is there already is a leftover, whose copy is still out.
   entry = {posting, State::in_flight, true};
   if (!is_new) return;
-  if (by_topic_) lanes_.try_emplace(posting.topic);
+  if (by_topic_) lanes_.edit().try_emplace(posting.topic);
   requeue(entry);
 }
 
@@ -485,11 +491,9 @@ void Backlog::restart_at(Offset offset) {
   is_following_ = false;
   unsettled_.clear();
   waiting_.clear();
-  suspects_.clear();
-  delayed_.clear();
-  dead_.clear();
-  lanes_.clear();
-  free_lanes_.clear();
+  setbacks_.reset();
+  lanes_.reset();
+  free_lanes_.reset();
   drop_count();
   lapsed_before_ = 0;
 }

@@ -11,6 +11,7 @@
 #include "broker/persistence/delivery/feed.h"
 #include "broker/persistence/delivery/tally.h"
 #include "common/base/clock.h"
+#include "common/base/lazy.h"
 
 namespace pssp::delivery {
 
@@ -81,7 +82,7 @@ class Backlog {
   // The next few messages at the frontier, as far as they are known, so that their rows can be read ahead.
   std::span<const Posting> upcoming() const { return ahead_.view(); }
   // A suspect must be its member's only delivery. There are none unless attempts are limited.
-  bool has_suspect() const { return !suspects_.empty(); }
+  bool has_suspect() const { return !setbacks_->suspects.empty(); }
   const Entry* peek_suspect();
 
   // These three act on the message that was last peeked at.
@@ -109,11 +110,13 @@ class Backlog {
   bool has_unsettled() const { return !unsettled_.empty(); }
 
   // When the first delay ends.
-  Instant next_wake() const { return delayed_.empty() ? kNever : delayed_.begin()->first; }
+  Instant next_wake() const {
+    return setbacks_->delayed.empty() ? kNever : setbacks_->delayed.begin()->first;
+  }
   void wake(Instant now, Budget& budget);
 
   // The messages that are out of attempts.
-  const absl::btree_set<Offset>& dead() const { return dead_; }
+  const absl::btree_set<Offset>& dead() const { return setbacks_->dead; }
 
   // ---- Questions
 
@@ -127,9 +130,9 @@ class Backlog {
   // Counts more of what is owed and has not lapsed, carrying on from the call before. Returns whether
   // measured() is now all of it.
   bool measure(Budget& budget, uint64_t enough_bytes = UINT64_MAX);
-  Amount measured() const { return tally_.amount(); }
+  Amount measured() const { return tally_->amount(); }
   // The lapsed messages that it passed on the way, and that the cursor has yet to put in a gap.
-  uint64_t measured_losses() const { return tally_.losses(); }
+  uint64_t measured_losses() const { return tally_->losses(); }
   // Of what measure() counts. Null if there is nothing, or nothing was found within the budget.
   std::optional<Offset> oldest(Budget& budget);
 
@@ -191,6 +194,13 @@ class Backlog {
     }
   };
 
+  // The entries that have failed in a way which keeps them from being sent like the rest.
+  struct Setbacks {
+    absl::btree_set<Offset> suspects;  // Their lanes allow them to be sent, but they must go alone.
+    absl::btree_set<std::pair<Instant, Offset>> delayed;
+    absl::btree_set<Offset> dead;
+  };
+
   using Entries = absl::btree_map<Offset, Entry>;
 
   bool reads_arrivals() const { return is_following_ && arrivals_->covers(scanned_to_); }
@@ -201,6 +211,11 @@ class Backlog {
   Lane* find_lane(TopicId topic);
   bool has_room(const Lane& lane) const { return !lane.is_held && lane.in_flight < max_inflight_per_topic_; }
   bool has_queued_lane() const;
+  template <typename Visitor>
+  void edit_each_lane(Visitor visit) {
+    if (lanes_->empty()) return;
+    for (auto& [topic, lane] : lanes_.edit()) visit(lane);
+  }
   bool advance_lanes(Budget& budget);
   void read_lane(TopicId topic, Lane& lane, Budget& budget);
   void review_lane(TopicId topic, Lane& lane);
@@ -211,6 +226,9 @@ class Backlog {
   Entry& add_fresh_entry();
   void relist_all();
   void requeue(Entry& entry, std::optional<Instant> delayed_until = std::nullopt);
+  absl::btree_set<Offset>& list_for_waiting(const Entry& entry) {
+    return must_go_alone(entry) ? setbacks_.edit().suspects : waiting_;
+  }
   void list(const Entry& entry);
   void unlist(const Entry& entry);
   void remove(Entries::iterator entry);
@@ -225,29 +243,28 @@ class Backlog {
   void count_from_log(Budget& budget);
 
   Feed& feed_;
-  bool by_topic_ = false;
   uint32_t max_attempts_ = 0;
   uint32_t max_inflight_per_topic_ = 1;
+  bool by_topic_ = false;
 
-  const Arrivals* arrivals_ = nullptr;
-  Queue ahead_;                // Postings that have been fetched, from the frontier on.
-  Offset scanned_to_;          // Where fetching goes on.
   bool is_following_ = false;  // A search has reached the end of the log, so arrivals_ can take over.
-  Entry fresh_;                // What peek() returns for the front of ahead_.
+  const Arrivals* arrivals_ = nullptr;
+  Queue ahead_;        // Postings that have been fetched, from the frontier on.
+  Offset scanned_to_;  // Where fetching goes on.
+  Entry fresh_;        // What peek() returns for the front of ahead_.
   Entry* peeked_ = nullptr;
 
   Offset sent_before_;    // As it was loaded: what is owed before it went out in an earlier run.
   Offset all_owed_from_;  // Nothing from here on has been settled.
 
   Entries unsettled_;
-  absl::btree_set<Offset> waiting_;   // The waiting entries that their lanes allow to be sent,
-  absl::btree_set<Offset> suspects_;  // and the same for those that must go alone.
-  absl::btree_set<std::pair<Instant, Offset>> delayed_;
-  absl::btree_set<Offset> dead_;
-  absl::flat_hash_map<TopicId, Lane> lanes_;
-  std::vector<TopicId> free_lanes_;  // Lanes that may let their next message out.
+  absl::btree_set<Offset> waiting_;  // The waiting entries that their lanes allow to be sent beside others.
+  // A fleet has a cursor for each device, and those seldom need any of the lazy members.
+  Lazy<Setbacks> setbacks_;
+  Lazy<absl::flat_hash_map<TopicId, Lane>> lanes_;
+  Lazy<std::vector<TopicId>> free_lanes_;  // Lanes that may let their next message out.
 
-  Tally tally_;  // What is owed before measured_to_.
+  Lazy<Tally> tally_;  // What is owed before measured_to_.
   Offset measured_to_ = 0;
   bool is_counting_ = false;  // The last measure() ran out of budget.
   uint32_t tally_epoch_ = 0;  // Lifetimes::epoch() when the count was begun.

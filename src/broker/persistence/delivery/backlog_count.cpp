@@ -20,14 +20,14 @@ Tally::Item Backlog::item_of(const Posting& posting) const {
 bool Backlog::measure(Budget& budget, uint64_t enough_bytes) {
   const uint64_t unix_ms = feed_.lifetimes().unix_ms();
   // A count that is under way is finished first, or one that takes long might never be.
-  const bool is_outdated = !is_counting_ && tally_.is_outdated(unix_ms);
+  const bool is_outdated = !is_counting_ && tally_->is_outdated(unix_ms);
   if (measured_to_ == 0 || tally_epoch_ != feed_.lifetimes().epoch() || is_outdated) begin_count();
 
   // Without a queued lane, all that is owed behind the scan is in memory.
   const Offset known_to = read_to();
   if (measured_to_ < known_to && !has_queued_lane()) count_from_memory(known_to, budget);
   measured_to_ = std::max(measured_to_, floor());
-  tally_.advance(unix_ms);
+  tally_.edit().advance(unix_ms);
   while (measured_to_ < feed_.end() && measured().bytes <= enough_bytes && !budget.is_spent()) {
     count_from_log(budget);
   }
@@ -37,22 +37,22 @@ bool Backlog::measure(Budget& budget, uint64_t enough_bytes) {
 
 void Backlog::begin_count() {
   if (tally_epoch_ != feed_.lifetimes().epoch()) lapsed_before_ = 0;
-  tally_ = Tally(feed_.lifetimes().unix_ms());
+  tally_.edit() = Tally(feed_.lifetimes().unix_ms());
   tally_epoch_ = feed_.lifetimes().epoch();
   measured_to_ = 0;
 }
 
 void Backlog::drop_count() {
-  tally_ = Tally();
+  tally_.reset();
   measured_to_ = 0;
 }
 
 void Backlog::count_from_memory(Offset known_to, Budget& budget) {
   begin_count();
   for (const auto& [offset, entry] : unsettled_) {
-    if (entry.state != State::leftover) tally_.add(item_of(entry.posting));
+    if (entry.state != State::leftover) tally_.edit().add(item_of(entry.posting));
   }
-  for (const Posting& posting : ahead_.view()) tally_.add(item_of(posting));
+  for (const Posting& posting : ahead_.view()) tally_.edit().add(item_of(posting));
   budget.spend(std::ssize(unsettled_) / kLapsesPerOperation);
   measured_to_ = known_to;
 }
@@ -62,14 +62,14 @@ void Backlog::count_from_log(Budget& budget) {
   const Offset from = measured_to_;
   measured_to_ = feed_.scan(std::nullopt, from, kPostingsPerCount, postings, budget);
   for (const Posting& posting : postings) {
-    if (owes(posting)) tally_.add(item_of(posting));
+    if (owes(posting)) tally_.edit().add(item_of(posting));
   }
   budget.spend(std::ssize(postings) / kLapsesPerOperation);
   // The scan leaves out what is forfeited, and a retried dead letter may lie there.
   auto entry = feed_.forfeited().empty() ? unsettled_.end() : unsettled_.lower_bound(from);
   for (; entry != unsettled_.end() && entry->first < measured_to_; ++entry) {
     if (entry->second.state != State::leftover && feed_.is_forfeited(entry->first))
-      tally_.add(item_of(entry->second.posting));
+      tally_.edit().add(item_of(entry->second.posting));
   }
   if (measured().messages == 0) lapsed_before_ = std::max(lapsed_before_, measured_to_);
 }

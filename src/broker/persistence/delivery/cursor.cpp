@@ -23,10 +23,10 @@ Cursor::Cursor(store::Store& store, store::SavedCursor saved, Kind kind)
     : idle_since_unix_ms(saved.idle_since_unix_ms),
       id_(saved.id),
       key_(std::move(saved.key)),
-      kind_(kind),
       feed_(store, id_, key_.filter, std::move(saved.progress.forfeited), saved.progress.placed_unix_ms),
       backlog_(feed_, saved.progress),
-      untold_gap_(saved.progress.gap) {}
+      untold_gap_(saved.progress.gap),
+      kind_(kind) {}
 
 size_t Cursor::inflight() const {
   size_t count = 0;
@@ -113,13 +113,12 @@ Subscription* Cursor::find_member(int64_t principal, std::string_view worker_id)
 }
 
 void Cursor::join(Subscription& member) {
-  member.member_index = members_.size();
-  member.member_number = ++last_member_number_;
+  member.member_index = static_cast<uint32_t>(members_.size());
   members_.push_back(&member);
   if (!group_) return set_not_before(member.not_before_unix_ms);
   group_->may_have_latecomers |= member.not_before_unix_ms != 0;
-  group_->by_worker[{member.session.principal->id, member.worker_id}] = &member;
-  group_->by_number[member.member_number] = &member;
+  group_->by_worker[{member.session.principal->id, member.worker_id()}] = &member;
+  group_->by_number[member.member_number()] = &member;
 }
 
 void Cursor::update(Subscription& member, Instant now) {
@@ -137,8 +136,8 @@ void Cursor::leave(Subscription& member, std::optional<FailureReason> failure, I
   untold_gap_.add(member.unconfirmed_gap());
   if (TopicOwners* topics = owners()) topics->remove(member, now);
   if (group_) {
-    group_->by_worker.erase({member.session.principal->id, member.worker_id});
-    group_->by_number.erase(member.member_number);
+    group_->by_worker.erase({member.session.principal->id, member.worker_id()});
+    group_->by_number.erase(member.member_number());
   }
   members_.back()->member_index = member.member_index;
   members_[member.member_index] = members_.back();
@@ -386,7 +385,7 @@ Subscription* Cursor::choose_member(const Backlog::Entry& entry, size_t payload_
     if (!last.is_on_probation && last.has_room(payload_bytes) && sending.gates.admit(last)) return &last;
   }
   Subscription* member = rotation_.take_next(payload_bytes, sending.gates);
-  if (member != nullptr) last_number = member->member_number;
+  if (member != nullptr) last_number = member->member_number();
   return member;
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/inlined_vector.h>
 
-#include <vector>
+#include <span>
 
 #include "broker/messages/storage_stats.h"
 #include "broker/persistence/delivery/backlog.h"
@@ -34,7 +35,7 @@ struct LastFailure {
 // Every Instant here is on the dispatcher's clock, which stands still while the process is paused.
 class Cursor {
  public:
-  enum class Kind {
+  enum class Kind : uint8_t {
     durable,
     temporary,  // It is never saved, and ends with its one subscription.
     live,       // The same for a QoS 0 subscription, which acknowledges nothing.
@@ -52,7 +53,7 @@ class Cursor {
   Backlog& backlog() { return backlog_; }
   Feed& feed() { return feed_; }
   // In no particular order.
-  const std::vector<Subscription*>& members() const { return members_; }
+  std::span<Subscription* const> members() const { return members_; }
   Subscription* find_member(int64_t principal, std::string_view worker_id) const;
   const config::Group& policy() const { return group_->policy; }
   size_t inflight() const;
@@ -77,6 +78,8 @@ class Cursor {
 
   // ---- Members
 
+  // For a group.
+  uint64_t take_member_number() { return ++group_->last_member_number; }
   void join(Subscription& member);
   // After a change to the member's phase, or when its session or core has room again.
   void update(Subscription& member, Instant now);
@@ -127,6 +130,7 @@ class Cursor {
   // What only a group needs.
   struct Group {
     config::Group policy;
+    uint64_t last_member_number = 0;
     absl::flat_hash_map<std::pair<int64_t, std::string_view>, Subscription*> by_worker;
     absl::flat_hash_map<uint64_t, Subscription*> by_number;
     // With by_topic and one delivery for each topic: the number of the member that last had the topic.
@@ -160,17 +164,16 @@ class Cursor {
 
   store::CursorId id_;
   store::CursorKey key_;
-  Kind kind_;
   Feed feed_;
   Backlog backlog_;
   store::Gap untold_gap_;
   uint64_t lost_ = 0;
   uint64_t not_before_unix_ms_ = 0;
+  Kind kind_;
   bool may_owe_early_messages_ = false;
-  uint32_t checked_in_epoch_ =
-      0;  // Lifetimes::epoch() when its unsettled messages were last checked for erasure.
-  std::vector<Subscription*> members_;
-  uint64_t last_member_number_ = 0;
+  // Lifetimes::epoch() when its unsettled messages were last checked for erasure.
+  uint32_t checked_in_epoch_ = 0;
+  absl::InlinedVector<Subscription*, 1> members_;
   Rotation rotation_;
   std::unique_ptr<Group> group_;
 };

@@ -29,8 +29,9 @@ CursorSet::CursorSet(store::Store& store, const Settings& settings, Now now)
        row.next();) {
     const std::optional<auth::Principal> owner = store_.principals.find(static_cast<int64_t>(row.integer(0)));
     if (!owner) continue;
+    const auth::PackedPrincipal packed(*owner);
     for (Cursor* cursor : of_principal(owner->id))
-      cursor->set_not_before(owner->not_before_unix_ms(cursor->key().filter));
+      cursor->set_not_before(packed.not_before_unix_ms(cursor->key().filter));
   }
   letters_.load();
 }

@@ -131,7 +131,7 @@ bool DeadLetters::make(Letter& letter, Budget& budget) {
       write_off(*cursor, letter.original, erasure);
       return true;
     }
-    letter.facts = {record.posting(), record.sequence, record.stored_unix_us / 1000, letter.failed_attempts};
+    letter.facts = {record.posting(), record.sequence, record.stored_unix_ms(), letter.failed_attempts};
     letter.content = dead_letter_content(cursor->key().name, record, letter.failed_attempts);
     bytes_ += letter.content.size() + store::Row::kRecordOverheadBytes;
     budget.spend(store::cost::kCursorVisit, letter.content.size());

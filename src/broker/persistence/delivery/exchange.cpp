@@ -19,11 +19,8 @@ bool wants_stored_cursor(const wire::Subscribe& request) {
 
 // The refusal if the session's principal has lost the grant for that cursor.
 std::optional<wire::Error> check_grant(const Session& session, const store::CursorKey& key) {
-  const auth::Principal& principal = *session.principal;
-  const auto is_groups = [&key](const auth::Grant& grant) {
-    return grant.filter == key.filter && grant.share_group == key.name;
-  };
-  if (key.is_group() ? std::ranges::any_of(principal.grants, is_groups)
+  const auth::PackedPrincipal& principal = *session.principal;
+  if (key.is_group() ? principal.has_shared_grant(key.filter, key.name)
                      : principal.has_broadcast_grant(key.filter))
     return std::nullopt;
   return wire::make_error(principal.may_subscribe(key.filter) ? wire::code::kDeliveryNotAuthorized
@@ -136,7 +133,7 @@ Cursor* Exchange::find_waiting_cursor(const Session& session, const wire::Subscr
 
 std::optional<wire::Error> Exchange::check_limits(const Session& session, const wire::Subscribe& request) {
   const config::Limits& limits = settings_->limits;
-  const auth::Principal& principal = *session.principal;
+  const auth::PackedPrincipal& principal = *session.principal;
   const auto reached = [&](std::string_view name, uint32_t limit) {
     return wire::make_error(wire::code::kLimitExceeded,
                             concat(principal.client_id, " has reached limits.", name, " (", limit, ')'));
@@ -193,7 +190,7 @@ wire::OrError<Cursor*> Exchange::prepare_cursor(const Session& session, const wi
 // Only a cursor that is still owed carried messages may go back among them, and no further than the first.
 // Dead letters are carried for whoever comes to look, so a cursor on $dead may always go back to them.
 Offset Exchange::locate(Cursor* cursor, std::string_view filter, const wire::Position& position,
-                        const auth::Principal* owner) {
+                        const auth::PackedPrincipal* owner) {
   using Kind = wire::Position::Kind;
   store::Log& log = store_.log;
   Offset offset = position.kind == Kind::earliest ? 1 : log.end();

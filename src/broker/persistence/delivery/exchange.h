@@ -72,7 +72,7 @@ class Exchange {
   // The same for a change that is saved already.
   void wake(Cursor& cursor);
   // Where `position` is for this cursor, within what `owner` (null for a group) may see.
-  Offset locate(Cursor* cursor, const wire::Position& position, const auth::Principal* owner) {
+  Offset locate(Cursor* cursor, const wire::Position& position, const auth::PackedPrincipal* owner) {
     return locate(cursor, cursor->key().filter, position, owner);
   }
   // Once the transaction has committed, the cursor is gone and its subscriptions have been told so.
@@ -85,7 +85,7 @@ class Exchange {
   std::optional<wire::Error> check_limits(const Session& session, const wire::Subscribe& request);
   wire::OrError<Offset> locate_end(const wire::Position& until, Now now);
   Offset locate(Cursor* cursor, std::string_view filter, const wire::Position& position,
-                const auth::Principal* owner);
+                const auth::PackedPrincipal* owner);
   // Finds, makes or adopts the cursor, and moves it as asked.
   wire::OrError<Cursor*> prepare_cursor(const Session& session, const wire::Subscribe& request,
                                         Budget& budget);

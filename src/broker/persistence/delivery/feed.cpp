@@ -62,7 +62,7 @@ std::optional<Lapse> Feed::erasure_of(const store::Record& record) const {
   if (!lifetimes().is_erased(record)) return std::nullopt;
   // Nothing says when a record was made blank, only that it had been stored by then.
   const store::Erasure* erasure = store_.erasures.pending().find(record);
-  return Lapse{erasure != nullptr ? erasure->requested_unix_ms : record.stored_unix_us / 1000,
+  return Lapse{erasure != nullptr ? erasure->requested_unix_ms : record.stored_unix_ms(),
                Lapse::Reason::erased};
 }
 

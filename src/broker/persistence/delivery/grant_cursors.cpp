@@ -27,9 +27,9 @@ std::vector<Cursor*> find_revoked(CursorSet& cursors, const auth::Principal* bef
                                   const auth::Principal* after) {
   std::vector<Cursor*> revoked =
       before != nullptr ? cursors.of_principal(before->id) : std::vector<Cursor*>();
-  if (after != nullptr)
-    std::erase_if(revoked,
-                  [after](Cursor* cursor) { return after->has_broadcast_grant(cursor->key().filter); });
+  if (after == nullptr) return revoked;
+  const auth::PackedPrincipal kept(*after);
+  std::erase_if(revoked, [&kept](Cursor* cursor) { return kept.has_broadcast_grant(cursor->key().filter); });
   return revoked;
 }
 
@@ -73,7 +73,7 @@ void update_group_start(const GrantParts& parts, const auth::Grant& grant, int64
 }
 
 // Runs after the commit.
-void update_broadcast_starts(const GrantParts& parts, const auth::Principal& principal) {
+void update_broadcast_starts(const GrantParts& parts, const auth::PackedPrincipal& principal) {
   for (const std::vector<Cursor*>& cursors :
        {parts.cursors.of_principal(principal.id), parts.cursors.in_memory_of(principal.id)}) {
     for (Cursor* cursor : cursors) {
@@ -121,7 +121,8 @@ RevokedCursors follow_grants(const GrantParts& parts, store::Transaction& transa
     }
   }
   if (after != nullptr && (has_not_before(before) || has_not_before(after)))
-    transaction.after_commit([parts, principal = *after] { update_broadcast_starts(parts, principal); });
+    transaction.after_commit(
+        [parts, principal = *after] { update_broadcast_starts(parts, auth::PackedPrincipal(principal)); });
   return revoked;
 }
 

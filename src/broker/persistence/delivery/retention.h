@@ -54,8 +54,8 @@ class Retention {
 
   struct Removal {
     Target target;
-    std::optional<Claims>
-        claims;  // Null until they are looked for, and again if they have to be looked for anew.
+    // Null until they are looked for, and again if they have to be looked for anew.
+    std::optional<Claims> claims;
     Stage stage = Stage::finding;
     bool may_carry = true;
     int restarts = 0;

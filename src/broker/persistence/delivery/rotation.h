@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "broker/persistence/delivery/gates.h"
+#include "common/base/lazy.h"
 
 namespace pssp::delivery {
 
@@ -24,26 +25,32 @@ class Rotation {
   Subscription* find_idle(Gates& gates);
   // For when no suspect waits any more. Returns the member that was making way for one, or null.
   Subscription* stop_making_way() {
-    if (isolated_.empty() || isolated_.front().isolation != Isolation::making_way_for_suspect) return nullptr;
-    isolated_.front().isolation = Isolation::none;
-    return &isolated_.front();
+    const Line<Subscription>& isolated = group_->isolated;
+    if (isolated.empty() || isolated.front().isolation != Isolation::making_way_for_suspect) return nullptr;
+    isolated.front().isolation = Isolation::none;
+    return &isolated.front();
   }
 
  private:
   using Isolation = Subscription::Isolation;
 
-  static Subscription* first_with_room(Line<Subscription>& line, Gates& gates);
+  // What only a group needs, since no other cursor has ack timers or suspects.
+  struct GroupLines {
+    Line<Subscription> on_probation;  // Those that have room.
+    // Each member in good standing is in one of these three.
+    Line<Subscription> idle;
+    Line<Subscription> busy;
+    Line<Subscription> isolated;  // At most one is making way, and that one is first.
+  };
 
-  // Each member with room is in one of these three.
+  void update_duty(Subscription& member);
+  static Subscription* first_with_room(const Line<Subscription>& line, Gates& gates);
+
+  // Each member with room is in one of these two, unless it is on probation.
   Line<Subscription> ready_;
-  Line<Subscription> on_probation_;
   Line<Subscription> short_of_bytes_;  // Room for a delivery, but not for a payload of `too_large_bytes_`.
   size_t too_large_bytes_ = 0;
-
-  // Each member in good standing is in one of these three.
-  Line<Subscription> idle_;
-  Line<Subscription> busy_;
-  Line<Subscription> isolated_;  // At most one is making way, and that one is first.
+  Lazy<GroupLines> group_;
 };
 
 }  // namespace pssp::delivery

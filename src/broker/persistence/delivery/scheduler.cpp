@@ -106,7 +106,7 @@ void Scheduler::stop_sleeping(Attachment& attachment) {
     attachment.visit.place.unlink();
     --attachment.audience.asleep_count;
   }
-  attachment.asleep_since.reset();
+  attachment.asleep_since = Attachment::kAwake;
 }
 
 void Scheduler::activate(Cursor& cursor) {
@@ -174,8 +174,9 @@ void Scheduler::finish_visit(Cursor& cursor, bool was_cut_short) {
 
 void Scheduler::watch(Subscription& member) {
   if (!member.cursor.is_group()) return;
-  if (!member.ack_timer) member.ack_timer.emplace(ack_timers_, &member);
-  member.ack_timer->set_no_later_than(member.deadline(member.cursor.policy()));
+  auto& timer = member.ack_timer();
+  if (!timer) timer.emplace(ack_timers_, &member);
+  timer->set_no_later_than(member.deadline(member.cursor.policy()));
 }
 
 }  // namespace pssp::delivery

@@ -65,13 +65,15 @@ class Scheduler {
   };
 
   struct Attachment {
+    static constexpr uint64_t kAwake = UINT64_MAX;
+
     Attachment(Cursor& cursor, Audience& audience, io::TimerQueue<Cursor*>& delays)
         : visit{cursor}, audience(audience), delay(delays, &cursor) {}
 
     Visit visit;
     Audience& audience;
     // Audience::wakings when it fell asleep. All sleepers are woken in one step, which cannot tell each.
-    std::optional<uint64_t> asleep_since;
+    uint64_t asleep_since = kAwake;
     io::Timer<Cursor*> delay;
   };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "broker/persistence/delivery/cursor.h"
+
 namespace pssp::delivery {
 namespace {
 
@@ -14,12 +16,18 @@ constexpr size_t kMaxUnconfirmedGaps = 64;
 Subscription::Subscription(Session& session, Cursor& cursor, const wire::Subscribe& request)
     : session(session),
       cursor(cursor),
-      id(request.subscription_id),
-      worker_id(request.worker_id),
       not_before_unix_ms(session.principal->not_before_unix_ms(request.filter, request.share_group)),
-      max_inflight_(
-          request.max_inflight.value_or(request.share_group.empty() ? kBroadcastWindow : kGroupWindow)),
-      max_inflight_bytes_(request.max_inflight_bytes) {}
+      id(request.subscription_id),
+      max_inflight_bytes_(request.max_inflight_bytes),
+      max_inflight_(request.max_inflight.value_or(cursor.is_group() ? kGroupWindow : kBroadcastWindow)) {
+  if (cursor.is_group())
+    in_group_ = std::make_unique<InGroup>(*this, request.worker_id, cursor.take_member_number());
+}
+
+// A broadcast cursor is named after its worker.
+const std::string& Subscription::worker_id() const {
+  return in_group_ ? in_group_->worker_id : cursor.key().name;
+}
 
 uint64_t Subscription::add(Outstanding delivery, Instant now) {
   if (outstanding_.empty()) restart_timer(now);
@@ -42,19 +50,23 @@ std::optional<Subscription::Outstanding> Subscription::remove_first(uint64_t fir
 }
 
 void Subscription::remember_late(uint64_t delivery_id, store::Offset offset) {
-  late_.emplace(delivery_id, offset);
-  if (late_.size() > max_inflight_) late_.erase(late_.begin());
+  auto& late = in_group_->late;
+  late.emplace(delivery_id, offset);
+  if (late.size() > max_inflight_) late.erase(late.begin());
 }
 
 std::optional<store::Offset> Subscription::remove_first_late(uint64_t first, uint64_t end) {
-  const auto found = late_.lower_bound(first);
-  if (found == late_.end() || found->first >= end) return std::nullopt;
-  return late_.extract(found).mapped();
+  if (!in_group_) return std::nullopt;
+  auto& late = in_group_->late;
+  const auto found = late.lower_bound(first);
+  if (found == late.end() || found->first >= end) return std::nullopt;
+  return late.extract(found).mapped();
 }
 
 void Subscription::forget_offsets() {
   for (auto& [delivery_id, delivery] : outstanding_) delivery.offset = 0;
-  for (auto& [delivery_id, offset] : late_) offset = 0;
+  if (!in_group_) return;
+  for (auto& [delivery_id, offset] : in_group_->late) offset = 0;
 }
 
 void Subscription::restart_timer(Instant now) {

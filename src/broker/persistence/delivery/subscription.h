@@ -20,7 +20,7 @@ class Cursor;
 class Subscription;
 
 // Whether a cursor could send all that it had when it was last visited.
-enum class Pace { keeping_up, behind };
+enum class Pace : uint8_t { keeping_up, behind };
 
 // A request that a cursor be visited, so that it can send.
 struct Visit {
@@ -39,7 +39,7 @@ struct VisitQueue {
 // A logged-in connection, as far as delivery cares. It must be destroyed before the Scheduler.
 struct Session {
   Recipient recipient;
-  messages::PrincipalPtr principal;
+  messages::PackedPrincipalPtr principal;
   uint64_t unsent_bytes = 0;  // The cost of its deliveries that the core has not given back as credit.
   std::optional<Instant> paused_since;  // The core is not reading it, so its answers cannot be heard.
   Courier* courier = nullptr;           // Null for PSSP. It outlives the subscriptions.
@@ -61,7 +61,7 @@ class Subscription {
     uint32_t payload_bytes = 0;
   };
 
-  enum class Phase { confirming, receiving, draining };
+  enum class Phase : uint8_t { confirming, receiving, draining };
   // An isolated member gets no delivery until it has answered all that it holds.
   enum class Isolation : uint8_t { none, making_way_for_suspect, holding_suspect };
 
@@ -69,37 +69,41 @@ class Subscription {
 
   Session& session;
   Cursor& cursor;
-  const uint32_t id;
-  const std::string worker_id;
-  Phase phase = Phase::confirming;
-  uint32_t drain_requests = 0;  // UNSUBSCRIBEs that await their answer.
-  bool forget_after_drain = false;
-  // The member let a whole timeout pass without acknowledging anything, and has acknowledged nothing since.
-  bool is_on_probation = false;
-  Isolation isolation = Isolation::none;
-  uint32_t holds = 0;  // Calls of Exchange::hold() that have not been released.
   std::unique_ptr<Prelude> prelude;
   // Its grant gives it nothing that was stored earlier. In a group it is a *latecomer*, and gets nothing, for
   // as long as the group is owed such messages.
   uint64_t not_before_unix_ms;
-  bool is_latecomer = false;
   // It wants no message from this offset on, and is told once when it has been sent all before.
   store::Offset end_offset = UINT64_MAX;
+  const uint32_t id;
+  uint32_t drain_requests = 0;  // UNSUBSCRIBEs that await their answer.
+  uint32_t holds = 0;           // Calls of Exchange::hold() that have not been released.
+  Phase phase = Phase::confirming;
+  Isolation isolation = Isolation::none;
+  bool forget_after_drain = false;
+  // The member let a whole timeout pass without acknowledging anything, and has acknowledged nothing since.
+  bool is_on_probation = false;
+  bool is_latecomer = false;
   bool awaits_end = false;
 
+  const std::string& worker_id() const;
+  bool is_in_group() const { return in_group_ != nullptr; }
   bool is_receiving() const { return phase == Phase::receiving && holds == 0 && !is_latecomer; }
   bool has_drained() const { return phase == Phase::draining && outstanding_.empty(); }
   bool is_in_good_standing() const { return is_receiving() && !is_on_probation; }
 
   // ---- Where others keep it
 
-  size_t member_index = 0;                // In Cursor::members().
-  uint64_t member_number = 0;             // Given by its cursor, and never reused.
+  bool is_ready = false;                  // `room_place` is among those with no limit on their room.
+  uint32_t member_index = 0;              // In Cursor::members().
   Place<Subscription> room_place{*this};  // In Rotation, while its window has room.
-  bool is_ready = false;                  // That place is among those with no limit on their room.
-  Place<Subscription> duty_place{*this};  // In Rotation, while it is in good standing.
   Visit held_visit{cursor, this};         // In Gates, while its session can take no delivery.
-  std::optional<io::Timer<Subscription*>> ack_timer;  // In Scheduler. Only a group's member has one.
+
+  // These three are for a group's member only.
+  uint64_t member_number() const { return in_group_->member_number; }  // Never reused within its cursor.
+  // In Rotation, while it is in good standing.
+  Place<Subscription>& duty_place() { return in_group_->duty_place; }
+  std::optional<io::Timer<Subscription*>>& ack_timer() { return in_group_->ack_timer; }  // In Scheduler.
 
   // ---- The window
 
@@ -118,7 +122,8 @@ class Subscription {
   // Takes out the first outstanding delivery whose ID is in [first, end), if there is one.
   std::optional<Outstanding> remove_first(uint64_t first, uint64_t end, Instant now);
 
-  // A delivery that timed out is remembered for a while, since a late acknowledgement still counts.
+  // A delivery that timed out, as only a group's can, is remembered for a while, since a late acknowledgement
+  // still counts.
   void remember_late(uint64_t delivery_id, store::Offset offset);
   std::optional<store::Offset> remove_first_late(uint64_t first, uint64_t end);
   // The cursor has been moved, so answers to the deliveries so far must settle nothing.
@@ -143,19 +148,31 @@ class Subscription {
   void forget_gaps() { gaps_.clear(); }
 
  private:
+  // What only a group's member needs.
+  struct InGroup {
+    InGroup(Subscription& member, std::string worker, uint64_t number)
+        : worker_id(std::move(worker)), member_number(number), duty_place(member) {}
+
+    const std::string worker_id;
+    const uint64_t member_number;
+    Place<Subscription> duty_place;
+    std::optional<io::Timer<Subscription*>> ack_timer;
+    absl::btree_map<uint64_t, store::Offset> late;
+  };
+
   void restart_timer(Instant now);
 
-  uint32_t max_inflight_;
-  uint64_t max_inflight_bytes_;
   uint64_t last_delivery_id_ = 0;
   absl::btree_map<uint64_t, Outstanding> outstanding_;
   uint64_t outstanding_bytes_ = 0;
-  absl::btree_map<uint64_t, store::Offset> late_;
+  uint64_t max_inflight_bytes_;
+  uint32_t max_inflight_;
 
+  bool has_acknowledged_lately_ = false;
   Instant oldest_since_;   // When the oldest delivery became the oldest.
   Instant timer_started_;  // The same, or the last MSGWAIT for it.
-  bool has_acknowledged_lately_ = false;
 
+  std::unique_ptr<InGroup> in_group_;                  // Null for broadcast.
   std::vector<std::pair<uint64_t, store::Gap>> gaps_;  // Each with the ID of the delivery before it.
 };
 

@@ -28,7 +28,8 @@ class Tally {
     bool is_loss = false;  // Its lapsing belongs in a gap.
   };
 
-  explicit Tally(uint64_t unix_ms = 0) : lapsed_through_(unix_ms), horizon_(unix_ms + kHorizonMs) {}
+  Tally() : Tally(0) {}
+  explicit Tally(uint64_t unix_ms) : lapsed_through_(unix_ms), horizon_(unix_ms + kHorizonMs) {}
 
   // What has not lapsed.
   Amount amount() const { return amount_; }

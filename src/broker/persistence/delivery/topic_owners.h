@@ -63,7 +63,7 @@ class TopicOwners {
     explicit Owner(Subscription& member) : member(member) {}
 
     // Orders owners by their number of topics.
-    std::pair<size_t, uint64_t> load() const { return {topic_count, member.member_number}; }
+    std::pair<size_t, uint64_t> load() const { return {topic_count, member.member_number()}; }
 
     Subscription& member;
     bool is_candidate = false;  // It is in good standing, and so in candidates_.

@@ -19,7 +19,7 @@ constexpr size_t kMaxHeldDeliveries = 4096;
 // A message that goes out at all has a second left, since 0 would say that it never expires.
 uint32_t seconds_left(const store::Record& record, uint64_t unix_ms) {
   if (record.expiry_seconds == 0) return 0;
-  const uint64_t waited = (unix_ms - std::min(unix_ms, record.stored_unix_us / 1000)) / 1000;
+  const uint64_t waited = (unix_ms - std::min(unix_ms, record.stored_unix_ms())) / 1000;
   return waited < record.expiry_seconds ? static_cast<uint32_t>(record.expiry_seconds - waited) : 1;
 }
 

@@ -68,8 +68,8 @@ class MqttSaver {
 
   std::deque<Job> jobs_;
   absl::btree_set<int64_t> changed_;
-  std::deque<int64_t>
-      round_;  // Sessions from changed_, which are saved with what the jobs leave of the budget.
+  // Sessions from changed_, which are saved with what the jobs leave of the budget.
+  std::deque<int64_t> round_;
   absl::btree_map<int64_t, const SavedWill*> new_wills_;
   std::vector<int64_t> erased_wills_;
   std::vector<int64_t> erased_rows_;

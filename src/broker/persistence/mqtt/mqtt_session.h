@@ -2,10 +2,10 @@
 
 #include <absl/container/btree_map.h>
 #include <absl/container/btree_set.h>
+#include <absl/container/inlined_vector.h>
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "broker/messages/mqtt_messages.h"
 #include "broker/persistence/mqtt/sent_ids.h"
@@ -59,7 +59,7 @@ struct MqttSession {
   const std::string client_identifier;
   State state;
   // Oldest first. Only the first can have begun, and all but the last have been taken over.
-  std::vector<MqttConnection*> connections;
+  absl::InlinedVector<MqttConnection*, 1> connections;
   int64_t will = 0;                // Its ID in Wills, until it has been published or cancelled.
   bool is_counted = false;         // Towards limits.sessions_per_principal.
   io::Timer<MqttSession*> review;  // When MqttSessions next has to look at it.

@@ -55,7 +55,7 @@ const MqttConnection* MqttSessions::find_newest(int64_t principal, std::string_v
                                                                       : found->second->connections.back();
 }
 
-std::optional<wire::Error> MqttSessions::check(const auth::Principal& principal,
+std::optional<wire::Error> MqttSessions::check(const auth::PackedPrincipal& principal,
                                                const messages::MqttAdmit& request) {
   size_t likely_filter = 0;
   if (request.will && !principal.may_publish(wire::topic_of(request.will->content), likely_filter)) {
@@ -123,7 +123,7 @@ void MqttSessions::apply(MqttConnection& connection, const messages::MqttDisconn
 
 void MqttSessions::release(MqttConnection& connection) {
   MqttSession& session = connection.session;
-  std::erase(session.connections, &connection);
+  session.connections.erase(std::ranges::find(session.connections, &connection));
   review_soon(session);
   if (!connection.has_begun) return;
   session.state.sent.on_connection_ended();

@@ -24,7 +24,8 @@ class MqttSessions {
 
   // The connection that a new one would take over, or null.
   const MqttConnection* find_newest(int64_t principal, std::string_view client_identifier) const;
-  std::optional<wire::Error> check(const auth::Principal& principal, const messages::MqttAdmit& request);
+  std::optional<wire::Error> check(const auth::PackedPrincipal& principal,
+                                   const messages::MqttAdmit& request);
   std::shared_ptr<MqttConnection> admit(delivery::Session& link, uint64_t credentials,
                                         const messages::MqttAdmit& request);
 

@@ -83,12 +83,13 @@ void Wills::publish(Entry& entry, Now now) {
   std::optional<auth::Principal> principal = store_.principals.find(entry.will.principal);
   size_t likely_filter = 0;
   if (!principal || credentials_of(*principal) != entry.will.credentials ||
-      principal->has_expired(now.unix_ms()) || !principal->may_publish(topic, likely_filter))
+      principal->has_expired(now.unix_ms()) ||
+      !auth::PackedPrincipal(*principal).may_publish(topic, likely_filter))
     return drop(entry);
 
   entry.is_on_its_way = true;
   if (message.qos > 0) {
-    entry.principal = std::make_unique<auth::Principal>(std::move(*principal));
+    entry.principal = std::make_unique<auth::PackedPrincipal>(*principal);
     // Its row has to be durable before its note, or after a crash the note could spend another with its ID.
     return saver_.save_then(entry.session, [this, &entry] { due_.push_back(&entry); });
   }

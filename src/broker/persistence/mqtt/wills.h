@@ -22,7 +22,7 @@ class Wills {
   // A will that is ready to be stored.
   struct Due {
     const SavedWill& will;
-    const auth::Principal& principal;
+    const auth::PackedPrincipal& principal;
   };
 
   Wills(store::Store& store, MqttSaver& saver, retained::Relay& relay, OnSpent on_spent)
@@ -65,7 +65,8 @@ class Wills {
     SavedWill will;
     MqttSession& session;
     io::Timer<Entry*> delay;
-    std::unique_ptr<auth::Principal> principal;  // Set while it waits for a commit, unless it is revoked.
+    // Set while it waits for a commit, unless it is revoked.
+    std::unique_ptr<auth::PackedPrincipal> principal;
     bool is_on_its_way = false;
   };
 

@@ -32,14 +32,17 @@ Inboxes::Position seek_in(delivery::Cursor& cursor, store::Offset from) {
 Inboxes::Position CursorInboxes::seek(const Lease& lease, store::Offset from, const Now& /*now*/) {
   Position first{end(), std::nullopt};
   if (from >= end()) return first;
-  std::optional<auth::Principal> owner;
+  std::optional<auth::PackedPrincipal> owner;
   for (const std::string& filter : lease.terms.filters) {
     delivery::Cursor* cursor = find_cursor(lease, filter);
     if (cursor == nullptr) continue;
     const Position found = seek_in(*cursor, from);
     if (found.offset > first.offset) continue;
     if (found.stored_unix_ms) {
-      if (!owner) owner = store_.principals.find(lease.principal);
+      if (!owner) {
+        if (const std::optional<auth::Principal> stored = store_.principals.find(lease.principal))
+          owner.emplace(*stored);
+      }
       if (owner && may_watch(*owner, filter)) first = found;
     } else if (found.offset < first.offset) {
       first = found;

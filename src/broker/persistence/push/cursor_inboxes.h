@@ -5,7 +5,7 @@
 
 namespace pssp::push {
 
-inline bool may_watch(const auth::Principal& principal, std::string_view filter) {
+inline bool may_watch(const auth::PackedPrincipal& principal, std::string_view filter) {
   return principal.may_subscribe(filter) && principal.has_broadcast_grant(filter);
 }
 

@@ -60,7 +60,7 @@ std::optional<std::string> Leases::subject(int64_t principal) {
                                                                             : std::nullopt;
 }
 
-std::optional<wire::Error> Leases::check(const auth::Principal& owner, const Terms& terms,
+std::optional<wire::Error> Leases::check(const auth::PackedPrincipal& owner, const Terms& terms,
                                          const Now& now) const {
   for (const std::string& filter : terms.filters) {
     if (may_watch(owner, filter)) continue;
@@ -79,7 +79,8 @@ std::optional<wire::Error> Leases::check(const auth::Principal& owner, const Ter
   return terms.is_tombstone() ? std::nullopt : check_among_siblings(terms, owned, now.unix_ms());
 }
 
-std::optional<wire::Error> Leases::put(const auth::Principal& owner, const Terms& terms, const Now& now) {
+std::optional<wire::Error> Leases::put(const auth::PackedPrincipal& owner, const Terms& terms,
+                                       const Now& now) {
   if (auto refusal = check(owner, terms, now)) return refusal;
   const Lease* old = find(owner.id, terms.installation_id);
   if (old != nullptr && terms == old->terms) return std::nullopt;

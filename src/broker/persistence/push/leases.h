@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "broker/auth/principal.h"
+#include "broker/auth/packed_principal.h"
 #include "broker/persistence/push/cursor_inboxes.h"
 #include "broker/persistence/push/lease_table.h"
 #include "broker/persistence/push/wake_schedule.h"
@@ -23,7 +23,7 @@ class Leases {
   std::string known_subject(int64_t principal) { return table_.subject(principal); }
 
   // A lease or a tombstone. Unless it is refused, it is committed when this returns.
-  std::optional<wire::Error> put(const auth::Principal& owner, const Terms& terms, const Now& now);
+  std::optional<wire::Error> put(const auth::PackedPrincipal& owner, const Terms& terms, const Now& now);
   json::Array describe(int64_t principal, const Now& now) const;
   // After the principal's deletion has committed.
   void forget_principal(int64_t principal);
@@ -36,7 +36,8 @@ class Leases {
  private:
   using Key = std::pair<int64_t, std::string>;  // The principal and the installation ID.
 
-  std::optional<wire::Error> check(const auth::Principal& owner, const Terms& terms, const Now& now) const;
+  std::optional<wire::Error> check(const auth::PackedPrincipal& owner, const Terms& terms,
+                                   const Now& now) const;
   std::vector<const Lease*> owned_by(int64_t principal) const;
   const Lease* find(int64_t principal, const std::string& installation_id) const;
   void insert(Lease lease, const Now& now);

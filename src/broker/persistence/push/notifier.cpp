@@ -34,7 +34,7 @@ Notifier::Notifier(store::Store& store, const delivery::Settings& settings, deli
       leases_(store, inboxes_, schedule_, now),
       next_sweep_(now.steady) {}
 
-wire::Outcome Notifier::handle_lease_operation(const auth::Principal& caller, LeaseOperation operation,
+wire::Outcome Notifier::handle_lease_operation(const auth::PackedPrincipal& caller, LeaseOperation operation,
                                                const json::Object& request, const Now& now) {
   const wire::OrError<Terms> read = read_terms(operation, request, now.unix_ms());
   if (const auto* refusal = std::get_if<wire::Error>(&read)) return *refusal;

@@ -22,7 +22,7 @@ class Notifier {
   Notifier(store::Store& store, const delivery::Settings& settings, delivery::CursorSet& cursors, Reply reply,
            const Now& now);
 
-  wire::Outcome handle_lease_operation(const auth::Principal& caller, LeaseOperation operation,
+  wire::Outcome handle_lease_operation(const auth::PackedPrincipal& caller, LeaseOperation operation,
                                        const json::Object& request, const Now& now);
   // Nothing if the result comes later.
   std::optional<wire::Outcome> handle_wake_operation(Ticket ticket, const messages::WakeOperation& operation,

@@ -47,10 +47,10 @@ void Relay::send_to(delivery::Cursor& cursor, const Waiting& waiting, Now now) {
       cursor.is_group() ? choose_member(cursor, waiting.message->topic()) : cursor.members().front();
   // A subscription with an end reads the log alone.
   if (member == nullptr || member->end_offset != UINT64_MAX) return;
-  if (waiting.message->record().stored_unix_us / 1000 < member->not_before_unix_ms) return;
-  if (Walk* walk = Walk::of(*member)) {
-    if (waiting.serial && walk->began_after(*waiting.serial)) return;
-    if (!walk->has_ended()) {
+  if (waiting.message->record().stored_unix_ms() < member->not_before_unix_ms) return;
+  if (WalkStart* start = WalkStart::of(*member)) {
+    if (waiting.serial && start->began_after(*waiting.serial)) return;
+    if (Walk* walk = start->walk()) {
       if (walk->queue(waiting.message)) return;
       sender_.report_drop(*member);
       warnings_.write(
@@ -64,7 +64,7 @@ void Relay::send_to(delivery::Cursor& cursor, const Waiting& waiting, Now now) {
 }
 
 delivery::Subscription* Relay::choose_member(const delivery::Cursor& group, std::string_view topic) const {
-  const std::vector<delivery::Subscription*>& members = group.members();
+  const std::span<delivery::Subscription* const> members = group.members();
   const uint64_t first =
       group.policy().dispatch == config::Dispatch::by_topic ? store::checksum(topic, 0) : relayed_;
   for (size_t tried = 0; tried < members.size(); ++tried) {

@@ -12,20 +12,16 @@ constexpr uint64_t kMaxPinnedBytes = 32 * kMiB;
 }  // namespace
 
 Walk::Walk(Shared& shared, delivery::Subscription& subscription)
-    : shared_(shared),
+    : WalkStart(shared.values.last_serial()),
+      shared_(shared),
       subscription_(subscription),
       filter_(subscription.cursor.key().filter),
-      began_after_(shared.values.last_serial()),
       cursor_floor_(subscription.cursor.backlog().floor()) {
   shared_.by_filter[filter_].push_back(filter_place_);
   shared_.unended.push_back(unended_place_);
 }
 
 Walk::~Walk() {
-  if (!has_ended()) leave();
-}
-
-void Walk::leave() {
   shared_.pinned_bytes -= pinned_bytes_;
   unended_place_.unlink();
   filter_place_.unlink();
@@ -61,8 +57,6 @@ Walk::Outcome Walk::advance(Now now, store::Budget& budget) {
     const auto newest = newest_queued_.find(message->topic());
     if (newest->second == queued_.begin()) newest_queued_.erase(newest);
   }
-  leave();
-  outdated_ = {};
   return Outcome::ended;
 }
 
@@ -76,8 +70,8 @@ bool Walk::offer(const ValuePtr& value, Now now, store::Budget& budget) {
 
 bool Walk::is_wanted(const Value& value, Now now) const {
   const store::Record& record = value.record();
-  const auth::Principal& principal = *subscription_.session.principal;
-  const uint64_t stored_unix_ms = record.stored_unix_us / 1000;
+  const auth::PackedPrincipal& principal = *subscription_.session.principal;
+  const uint64_t stored_unix_ms = record.stored_unix_ms();
   const bool is_older_than_principal = record.offset != 0 ? record.offset < principal.first_offset
                                                           : stored_unix_ms < principal.created_unix_ms;
   if (principal.kind == auth::Kind::device && is_older_than_principal) return false;

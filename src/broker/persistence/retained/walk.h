@@ -11,10 +11,32 @@
 
 namespace pssp::retained {
 
+class Walk;
+
+// When a subscription's last walk began. That is all that is kept of a walk once it has ended.
+class WalkStart : public delivery::Prelude {
+ public:
+  explicit WalkStart(Values::Serial last_serial) : began_after_(last_serial) {}
+
+  // Null if the subscription has never had a walk.
+  static WalkStart* of(const delivery::Subscription& subscription) {
+    return static_cast<WalkStart*>(subscription.prelude.get());
+  }
+
+  // Whether it began after this change, so that sending the change could take the subscription backwards.
+  bool began_after(Values::Serial serial) const { return serial <= began_after_; }
+  Values::Serial last_serial() const { return began_after_; }
+  // Null once it has ended.
+  virtual Walk* walk() { return nullptr; }
+
+ private:
+  const Values::Serial began_after_;
+};
+
 // One subscription's pass over the retained values, in the order of their topics. It sends them as they were
 // when it began, while the subscription's cursor is held. Whatever changed since then follows from the cursor
 // or, at QoS 0, from a queue here. So no update is missed, and none goes backwards.
-class Walk final : public delivery::Prelude {
+class Walk final : public WalkStart {
  public:
   // What all walks share. It outlives them.
   struct Shared {
@@ -32,15 +54,8 @@ class Walk final : public delivery::Prelude {
   Walk(Shared& shared, delivery::Subscription& subscription);
   ~Walk() override;
 
-  // Null if the subscription has never had one.
-  static Walk* of(const delivery::Subscription& subscription) {
-    return static_cast<Walk*>(subscription.prelude.get());
-  }
-
+  Walk* walk() override { return this; }
   delivery::Subscription& subscription() const { return subscription_; }
-  bool has_ended() const { return !filter_place_.is_linked(); }
-  // Whether it began after this change, so that sending the change could take the subscription backwards.
-  bool began_after(Values::Serial serial) const { return serial <= began_after_; }
 
   Outcome advance(Now now, store::Budget& budget);
 
@@ -60,12 +75,10 @@ class Walk final : public delivery::Prelude {
   bool may_pin(const Value& value) const;
   void pin(const Value& value);
   void unpin(const Value& value);
-  void leave();
 
   Shared& shared_;
   delivery::Subscription& subscription_;
   const std::string filter_;
-  const Values::Serial began_after_;
   const store::Offset cursor_floor_;
   std::string next_topic_;
   bool has_sent_end_ = false;

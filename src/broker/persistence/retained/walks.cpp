@@ -20,11 +20,12 @@ Walks::Walks(store::Store& store, Values& values, Sender& sender, delivery::Exch
 }
 
 void Walks::begin(delivery::Subscription& subscription) {
-  const Walk* earlier = Walk::of(subscription);
-  if (earlier == nullptr || earlier->has_ended()) exchange_.hold(subscription);
-  subscription.prelude = std::make_unique<Walk>(shared_, subscription);
+  WalkStart* earlier = WalkStart::of(subscription);
+  if (earlier == nullptr || earlier->walk() == nullptr) exchange_.hold(subscription);
+  auto walk = std::make_unique<Walk>(shared_, subscription);
   const messages::SessionId session = subscription.session.recipient.session;
-  awaiting_session_[session].push_back(Walk::of(subscription)->place);
+  awaiting_session_[session].push_back(walk->place);
+  subscription.prelude = std::move(walk);
   committer_.when_durable([this, session] { wake(session); });
 }
 
@@ -59,6 +60,7 @@ void Walks::visit(Walk& walk, Now now, store::Budget& budget) {
       subscription.phase == delivery::Subscription::Phase::receiving && subscription.holds == 1;
   switch (may_send ? walk.advance(now, budget) : Walk::Outcome::out_of_room) {
     case Walk::Outcome::ended:
+      subscription.prelude = std::make_unique<WalkStart>(walk.last_serial());
       return exchange_.release(subscription);
     case Walk::Outcome::out_of_budget:
       return ready_.push_back(walk.place);

@@ -78,7 +78,7 @@ ProducerKey::ProducerKey(int64_t principal, std::string_view producer_id) {
   ByteBuffer packed;
   packed.append_varint(principal);
   packed.append(producer_id);
-  packed_ = packed.view();
+  packed_ = std::string(packed.view());  // Assigning a view would leave room to grow.
 }
 
 int64_t ProducerKey::principal() const {

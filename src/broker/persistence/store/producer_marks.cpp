@@ -30,65 +30,67 @@ ProducerMarks::Entry ProducerMarks::load(const ProducerKey& producer) {
   Query query = database_.query(
       "SELECT last_publish_id, mark, used_ms FROM producers WHERE principal = ? AND producer_id = ?",
       producer.principal(), producer.producer_id());
-  if (!query.next()) return {};
+  if (!query.next()) return {producer};
   ByteReader packed(query.bytes(1));
-  return {packed.at_end() ? Mark(query.integer(0)) : Mark::read(packed), query.integer(2)};
+  return {producer, packed.at_end() ? Mark(query.integer(0)) : Mark::read(packed), query.integer(2)};
 }
 
-void ProducerMarks::connect(const ProducerKey& producer) {
-  auto found = recent_.find(producer.packed());
-  if (found == recent_.end()) found = recent_.emplace(producer.packed(), load(producer)).first;
-  ++found->second.connections;
+const ProducerKey& ProducerMarks::connect(const ProducerKey& producer) {
+  const auto found = recent_.find(producer.packed());
+  Entry& entry = found != recent_.end() ? **found : add(load(producer));
+  ++entry.connections;
+  return entry.producer;
 }
 
 void ProducerMarks::disconnect(const ProducerKey& producer) {
   const auto found = recent_.find(producer.packed());
-  Entry& entry = found->second;
+  Entry& entry = **found;
   if (--entry.connections > 0) return;
-  if (!entry.is_filed) return queue(found->first, entry);
+  if (!entry.is_filed) return queue(entry);
   if (!entry.is_queued) recent_.erase(found);
 }
 
 Mark ProducerMarks::find(const ProducerKey& producer) {
   const auto found = recent_.find(producer.packed());
-  return found != recent_.end() ? found->second.mark : load(producer).mark;
+  return found != recent_.end() ? (*found)->mark : load(producer).mark;
 }
 
 void ProducerMarks::note(MarkNote note, uint64_t stored_unix_ms) {
-  auto found = recent_.find(note.producer);
-  if (found == recent_.end()) found = recent_.emplace(note.producer, Entry()).first;
-  found->second.mark = std::move(note.mark);
-  found->second.used_unix_ms = stored_unix_ms;
-  found->second.is_filed = false;
+  const auto found = recent_.find(note.producer);
+  Entry& entry = found != recent_.end() ? **found : add({ProducerKey(note.producer)});
+  entry.mark = std::move(note.mark);
+  entry.used_unix_ms = stored_unix_ms;
+  entry.is_filed = false;
 }
 
 void ProducerMarks::write_recent() {
   ByteBuffer blob;
   begin_blob(blob);
-  for (const auto& [packed, entry] : recent_) {
-    if (entry.is_filed) continue;
-    blob.append_sized<uint8_t>(packed);
-    entry.mark.write(blob);
-    blob.append_varint(entry.used_unix_ms);
+  for (const std::unique_ptr<Entry>& entry : recent_) {
+    if (entry->is_filed) continue;
+    blob.append_sized<uint8_t>(key_of(*entry));
+    entry->mark.write(blob);
+    blob.append_varint(entry->used_unix_ms);
   }
   finish_blob(blob, kRecentMarksKey);
   database_.run("INSERT OR REPLACE INTO recent_marks VALUES (?, ?)", kRecentMarksKey, Blob{blob.view()});
 }
 
-void ProducerMarks::queue(const std::string& packed, Entry& entry) {
-  if (!entry.is_queued) to_file_.push_back(packed);
+void ProducerMarks::queue(Entry& entry) {
+  if (!entry.is_queued) to_file_.emplace_back(key_of(entry));
   entry.is_queued = true;
 }
 
 void ProducerMarks::find_silent(uint64_t unix_ms) {
   const size_t queued_before = to_file_.size();
-  for (auto& [packed, entry] : recent_) {
+  for (const std::unique_ptr<Entry>& each : recent_) {
+    Entry& entry = *each;
     // Being connected counts as use, or forget_idle() would take the row of a producer that only listens.
     if (entry.connections > 0 && entry.mark.publish_id() > 0 && entry.used_unix_ms + kDayMs < unix_ms) {
       entry.used_unix_ms = unix_ms - kSilentAfterMs;
       entry.is_filed = false;
     }
-    if (!entry.is_filed && entry.used_unix_ms + kSilentAfterMs <= unix_ms) queue(packed, entry);
+    if (!entry.is_filed && entry.used_unix_ms + kSilentAfterMs <= unix_ms) queue(entry);
   }
   // The map's order differs between runs, and the table is faster to write in its own.
   std::sort(to_file_.begin() + queued_before, to_file_.end());
@@ -109,8 +111,8 @@ bool ProducerMarks::write_queued(Budget& budget) {
   const bool is_written = committer_.commit([&](Transaction& /*transaction*/) {
     ByteBuffer packed;
     do {
-      const ProducerKey producer(to_file_[count]);
-      const Entry& entry = recent_.at(to_file_[count]);
+      const Entry& entry = at(to_file_[count]);
+      const ProducerKey& producer = entry.producer;
       packed.clear();
       entry.mark.write(packed);
       // The principal may have been deleted since.
@@ -125,10 +127,11 @@ bool ProducerMarks::write_queued(Budget& budget) {
   if (!is_written) return false;
 
   for (; count > 0; --count, to_file_.pop_front()) {
-    const auto filed = recent_.find(to_file_.front());
-    filed->second.is_filed = true;
-    filed->second.is_queued = false;
-    if (filed->second.connections == 0) recent_.erase(filed);
+    const auto filed = recent_.find(std::string_view(to_file_.front()));
+    Entry& entry = **filed;
+    entry.is_filed = true;
+    entry.is_queued = false;
+    if (entry.connections == 0) recent_.erase(filed);
   }
   return true;
 }

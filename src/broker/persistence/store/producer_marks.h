@@ -1,15 +1,14 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
 #include <deque>
+#include <memory>
 #include <set>
 
 #include "broker/persistence/store/budget.h"
 #include "broker/persistence/store/committer.h"
 #include "broker/persistence/store/mark.h"
 #include "broker/persistence/store/notes.h"
-#include "common/base/hashing.h"
+#include "common/base/keyed_set.h"
 
 namespace pssp::store {
 
@@ -26,8 +25,9 @@ class ProducerMarks {
 
   ProducerMarks(Database& database, Committer& committer);
 
-  // Between these two, a producer's mark is never forgotten.
-  void connect(const ProducerKey& producer);
+  // Between these two, a producer's mark is never forgotten, and the copy of its key that connect() returns
+  // stays in place.
+  const ProducerKey& connect(const ProducerKey& producer);
   void disconnect(const ProducerKey& producer);
   // As far as it is durable.
   Mark find(const ProducerKey& producer);
@@ -48,6 +48,7 @@ class ProducerMarks {
 
  private:
   struct Entry {
+    ProducerKey producer;
     Mark mark;
     uint64_t used_unix_ms = 0;
     uint32_t connections = 0;
@@ -55,19 +56,18 @@ class ProducerMarks {
     bool is_queued = false;
   };
 
-  struct KeyHash {
-    using is_transparent = void;
-    size_t operator()(std::string_view packed) const { return absl::HashOf(for_hashing(packed)); }
-  };
+  static std::string_view key_of(const Entry& entry) { return entry.producer.packed(); }
 
+  Entry& at(std::string_view packed) { return **recent_.find(packed); }
+  Entry& add(Entry entry) { return **recent_.insert(std::make_unique<Entry>(std::move(entry))).first; }
   Entry load(const ProducerKey& producer);
-  void queue(const std::string& packed, Entry& entry);
+  void queue(Entry& entry);
   bool write_queued(Budget& budget);
   void trim(int64_t principal, size_t max_marks, Budget& budget);
 
   Database& database_;
   Committer& committer_;
-  absl::flat_hash_map<std::string, Entry, KeyHash, std::equal_to<>> recent_;
+  KeyedSet<std::unique_ptr<Entry>, key_of> recent_;
   std::deque<std::string> to_file_;
   std::set<int64_t> to_trim_;  // Principals that may have too many marks in the table.
 };

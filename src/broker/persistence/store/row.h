@@ -31,9 +31,9 @@ struct Record {
   // It was erased before a backup or a restore copied it. Its content is its topic, and then zeros.
   bool is_blank = false;
 
+  uint64_t stored_unix_ms() const { return stored_unix_us / 1000; }
   Posting posting() const {
-    const uint64_t expires =
-        expiry_seconds == 0 ? 0 : stored_unix_us / 1000 + uint64_t{expiry_seconds} * 1000;
+    const uint64_t expires = expiry_seconds == 0 ? 0 : stored_unix_ms() + uint64_t{expiry_seconds} * 1000;
     return {offset, topic, static_cast<uint32_t>(content.size()), expires};
   }
 };

@@ -18,8 +18,8 @@ namespace pssp::store {
 class RowCache {
  public:
   struct Lookup {
-    const RowPtr* row =
-        nullptr;  // Valid until the next call. Null while it is being read, or if it is damaged.
+    // Valid until the next call. Null while it is being read, or if it is damaged.
+    const RowPtr* row = nullptr;
     bool is_damaged = false;
   };
 

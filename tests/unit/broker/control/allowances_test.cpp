@@ -19,7 +19,7 @@ TEST_CASE("the first rule that matches both the kind and the client ID applies")
        {.kinds = {auth::Kind::device}, .client_id_patterns = {"ox-*"}, .messages_per_second = 2},
        {.kinds = {auth::Kind::device, auth::Kind::worker}, .messages_per_second = 0.5}});
   const auto wait_after_ten_messages = [&](const char* client_id, auth::Kind kind) {
-    const auto allowance = allowances.acquire({.client_id = client_id, .kind = kind});
+    const auto allowance = allowances.acquire(client_id, kind);
     for (int count = 0; count < 10; ++count) allowance->spend(100, kStart);
     return std::max(allowance->blocked_until(), kStart) - kStart;
   };
@@ -31,11 +31,11 @@ TEST_CASE("the first rule that matches both the kind and the client ID applies")
 
 TEST_CASE("reconnecting earns no fresh burst, and a rested principal is forgotten") {
   Allowances allowances({config::RateRule{.bytes_per_second = 1}});
-  const auto allowance = allowances.acquire({.client_id = "a"});
+  const auto allowance = allowances.acquire("a", auth::Kind::device);
   allowance->spend(100, kStart);
   allowances.release("a", kStart);
   allowances.poll(kStart + 50s);
-  CHECK(allowances.acquire({.client_id = "a"}) == allowance);
+  CHECK(allowances.acquire("a", auth::Kind::device) == allowance);
   CHECK(allowance->blocked_until() == kStart + 99s);
 
   allowances.poll(kStart + 200s);
@@ -51,7 +51,7 @@ TEST_CASE("new rules reach a whole fleet, and it is forgotten, a bounded part in
     std::vector<std::shared_ptr<messages::Allowance>> all;
     all.reserve(fleet);
     for (size_t index = 0; index < fleet; ++index)
-      all.push_back(allowances.acquire({.client_id = concat(index)}));
+      all.push_back(allowances.acquire(concat(index), auth::Kind::device));
     const auto count_limited = [&]() -> size_t {
       return std::count_if(all.begin(), all.end(),
                            [](const auto& allowance) { return allowance->is_limited(); });

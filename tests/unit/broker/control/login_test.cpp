@@ -53,7 +53,7 @@ TEST_CASE("a client that leaves at any step of its login leaves nothing behind")
     find_principal(rig, send_connect(rig, caller));
     const messages::Admit admit = verify_password(rig);
     caller.vanish();
-    rig.reply(messages::Admitted{admit.session, admit.verified});
+    rig.reply(messages::Admitted{admit.session, std::make_shared<auth::PackedPrincipal>(*admit.verified)});
     CHECK(rig.expect_order<AdoptPtr>()->terms.session == admit.session);
     rig.report(messages::SessionClosed{admit.session, messages::reason::kConnectionLost});
   }
@@ -80,7 +80,7 @@ TEST_CASE("a cut that follows an admission at once reaches the core after the se
   service.send(wire::FrameType::request, {{"id", 1}, {"op", "deletePrincipal"}, {"clientId", "device"}});
   const messages::Ticket ticket = rig.expect_request<messages::Manage>().ticket;
 
-  rig.reply(messages::Admitted{admit.session, admit.verified});
+  rig.reply(messages::Admitted{admit.session, std::make_shared<auth::PackedPrincipal>(*admit.verified)});
   rig.reply(messages::Done{
       ticket, json::Object(), {{admit.session}, wire::make_error("credentials_changed", "x")}});
   CHECK(rig.expect_order<AdoptPtr>()->terms.session == admit.session);
@@ -112,7 +112,7 @@ TEST_CASE("the time that the broker takes does not count against a login") {
   rig.pass(30s);
   const messages::Admit admit = verify_password(rig);
   rig.pass(30s);
-  rig.reply(messages::Admitted{session, admit.verified});
+  rig.reply(messages::Admitted{session, std::make_shared<auth::PackedPrincipal>(*admit.verified)});
   CHECK(rig.expect_order<AdoptPtr>()->terms.session == session);
 }
 
@@ -208,7 +208,7 @@ TEST_CASE("a stop waits for an admission that is under way, and abandons it") {
   CHECK_FALSE(rig.has_request());
   CHECK_FALSE(rig.has_stopped());
 
-  rig.reply(messages::Admitted{admit.session, admit.verified});
+  rig.reply(messages::Admitted{admit.session, std::make_shared<auth::PackedPrincipal>(*admit.verified)});
   CHECK(rig.expect_request<messages::Abandon>().session == admit.session);
   rig.expect_request<messages::Stop>();
   CHECK_FALSE(rig.has_order());

@@ -215,7 +215,7 @@ messages::Admit verify_password(Rig& rig) {
 std::unique_ptr<messages::Adopt> log_in(Rig& rig, Caller& caller, const std::string& client_id) {
   find_principal(rig, send_connect(rig, caller, client_id), client_id);
   const messages::Admit admit = verify_password(rig);
-  rig.reply(messages::Admitted{admit.session, admit.verified});
+  rig.reply(messages::Admitted{admit.session, std::make_shared<auth::PackedPrincipal>(*admit.verified)});
   return rig.expect_order<std::unique_ptr<messages::Adopt>>();
 }
 

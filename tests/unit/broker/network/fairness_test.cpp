@@ -10,11 +10,10 @@ using namespace std::chrono_literals;
 
 Client& connect_as(Rig& rig, int64_t principal_id, size_t core = 0,
                    std::shared_ptr<messages::Allowance> allowance = nullptr) {
-  messages::Terms terms = terms_for(++rig.last_session);
-  auto principal = std::make_shared<auth::Principal>(*terms.principal);
-  principal->id = principal_id;
-  principal->client_id = "device-" + std::to_string(principal_id);
-  terms.principal = principal;
+  auth::Principal principal = tester();
+  principal.id = principal_id;
+  principal.client_id = "device-" + std::to_string(principal_id);
+  messages::Terms terms = terms_for(++rig.last_session, principal);
   terms.max_unacked_publishes = 8192;
   terms.allowance = std::move(allowance);
   return rig.connect(core, std::move(terms));
@@ -162,6 +161,26 @@ TEST_CASE("a throttled session's ack timers pause, and a limit that is lifted is
   pass_time(rig, 1200ms, 100ms);
   CHECK(rig.cores[0].publishes.size() == 5);
   CHECK_FALSE(rig.cores[0].commands_of<messages::ReadingPaused>().back().paused);
+}
+
+TEST_CASE("a session has a tenant only while it publishes, and resting earns no fresh burst") {
+  Rig rig;
+  Client& client = connect_as(rig, 1, 0, allowance_of({.messages_per_second = 0.001}));
+  client.send(frame(FrameType::ping));
+  CHECK_FALSE(client.session.can_rest());
+
+  client.send(stored_burst(1));
+  client.session.rest();
+  CHECK(client.session.can_rest());  // Its publish is unanswered.
+  rig.settle();
+  client.session.rest();
+  CHECK_FALSE(client.session.can_rest());
+
+  client.send(publish("news/a", "x", 2));
+  rig.settle();
+  client.session.rest();
+  CHECK(client.session.can_rest());  // It waits in the tenant's line.
+  CHECK(count_of(client, FrameType::puback) == 1);
 }
 
 TEST_CASE("a report names the busiest and the throttled since the last") {

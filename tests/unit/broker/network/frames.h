@@ -73,13 +73,16 @@ inline std::pair<uint64_t, uint64_t> count_messages(const std::vector<Frame>& fr
 }
 
 // It publishes under news/ and jobs/. It hears news/# and news/+ as broadcast, and jobs/# in a group.
-inline messages::Terms terms_for(messages::SessionId session) {
-  auto principal = std::make_shared<auth::Principal>();
-  principal->client_id = "tester";
-  principal->publish_filters = {"news/#", "jobs/#"};
-  principal->subscribe_filters = {"news/#", "jobs/#"};
-  principal->grants = {{"news/#", ""}, {"news/+", ""}, {"jobs/#", "workers"}};
-  return {session, principal, std::chrono::seconds(30), kMiB, 4, 8 * kMiB};
+inline auth::Principal tester() {
+  return {{.client_id = "tester",
+           .publish_filters = {"news/#", "jobs/#"},
+           .subscribe_filters = {"news/#", "jobs/#"},
+           .grants = {{"news/#", ""}, {"news/+", ""}, {"jobs/#", "workers"}}}};
+}
+
+inline messages::Terms terms_for(messages::SessionId session, const auth::Principal& principal = tester()) {
+  return {session, std::make_shared<auth::PackedPrincipal>(principal), std::chrono::seconds(30), kMiB, 4,
+          8 * kMiB};
 }
 
 // What the persistence thread says to a command when all is well.

@@ -61,10 +61,9 @@ TEST_CASE("the groups on one core share a large QoS 0 message") {
   Rig rig(2, 2 * kMiB);
   std::vector<Client*> members;
   for (size_t group = 0; group < kGroups; ++group) {
-    messages::Terms terms = terms_for(100 + group);
-    auto principal = std::make_shared<auth::Principal>(*terms.principal);
-    principal->grants = {{"jobs/#", "group-" + std::to_string(group)}};
-    terms.principal = principal;
+    auth::Principal principal = tester();
+    principal.grants = {{"jobs/#", "group-" + std::to_string(group)}};
+    messages::Terms terms = terms_for(100 + group, principal);
     members.push_back(&rig.connect(group % 2, terms));
     members.back()->send(subscribe(1, "jobs/#"));
   }

@@ -8,10 +8,9 @@ namespace pssp::network::test {
 namespace {
 
 messages::Terms terms_of_principal(Rig& rig, int64_t id) {
-  messages::Terms terms = terms_for(++rig.last_session);
-  auto principal = std::make_shared<auth::Principal>(*terms.principal);
-  principal->id = id;
-  terms.principal = principal;
+  auth::Principal principal = tester();
+  principal.id = id;
+  messages::Terms terms = terms_for(++rig.last_session, principal);
   return terms;
 }
 

@@ -240,7 +240,7 @@ TEST_CASE_FIXTURE(DeliveryRig, "a cursor that falls out of the arrivals goes on 
 TEST_CASE_FIXTURE(DeliveryRig, "a SUBSCRIBE that arrives after its grant has gone makes no cursor") {
   publish("jobs/a");
   Client& client = connect();
-  client.principal = std::make_shared<auth::Principal>();
+  client.principal = std::make_shared<auth::PackedPrincipal>(auth::Principal());
   subscribe(client, "jobs/+", {.from_start = true});
   subscribe(client, "jobs/+", {.group = "g"});
   CHECK(client.subscriptions.empty());

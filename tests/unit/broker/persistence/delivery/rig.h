@@ -80,13 +80,13 @@ class DeliveryRig : public TestStore {
   Client& connect(uint32_t core = 0) {
     Client& client = clients.emplace_back();
     client.recipient = {clients.size(), core};
-    auto principal = std::make_shared<auth::Principal>();
-    principal->id = std::ssize(clients);
+    auth::Principal principal;
+    principal.id = std::ssize(clients);
     // An administrator may take any broadcast for which it has no other grant.
-    principal->kind = auth::Kind::administrator;
-    principal->subscribe_filters = {"#"};
-    principal->grants = {{"jobs/+", ""}, {"jobs/+", "g"}};
-    client.principal = std::move(principal);
+    principal.kind = auth::Kind::administrator;
+    principal.subscribe_filters = {"#"};
+    principal.grants = {{"jobs/+", ""}, {"jobs/+", "g"}};
+    client.principal = std::make_shared<auth::PackedPrincipal>(principal);
     return client;
   }
 
