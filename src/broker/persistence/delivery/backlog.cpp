@@ -21,8 +21,7 @@ Backlog::Backlog(Feed& feed, const store::Progress& progress)
       all_owed_from_(progress.next) {
   for (const auto& [topic, next] : progress.lanes) lanes_.edit()[topic].unread_from = next;
   for (const store::Progress::Unsettled& saved : progress.unsettled) {
-    requeue(unsettled_[saved.posting.offset] = {saved.posting, State::waiting, saved.was_sent,
-                                                saved.failed_attempts, saved.suspicion});
+    requeue(put({saved.posting, State::waiting, saved.was_sent, saved.failed_attempts, saved.suspicion}));
   }
   for (const store::Progress::Lane& lane : progress.lanes)
     review_lane(lane.topic, lanes_.edit().at(lane.topic));
@@ -189,7 +188,7 @@ bool Backlog::advance_lanes(Budget& budget) {
     lane.is_free = false;
     if (may_advance && !lane.read_ahead.empty()) {
       const Posting posting = lane.read_ahead.pop();
-      requeue(unsettled_[posting.offset] = {posting, State::waiting, posting.offset < sent_before_});
+      requeue(put({posting, State::waiting, posting.offset < sent_before_}));
     } else {
       review_lane(topic, lane);
     }
@@ -222,7 +221,8 @@ void Backlog::review_lane(TopicId topic, Lane& lane) {
 }
 
 Backlog::Entry& Backlog::add_fresh_entry() {
-  return unsettled_.emplace_hint(unsettled_.end(), ahead_.pop().offset, fresh_)->second;
+  ahead_.pop();
+  return put(fresh_);
 }
 
 void Backlog::send_next() {
@@ -310,7 +310,7 @@ void Backlog::list_sent_through(Offset offset, Budget& budget) {
   if (offset >= sent_before_) return;
   while ((!ahead_.empty() || read_ahead(budget)) && ahead_.front().offset <= offset) {
     const Posting posting = ahead_.pop();
-    requeue(unsettled_[posting.offset] = {posting, State::waiting, true});
+    requeue(put({posting, State::waiting, true}));
   }
 }
 
@@ -475,10 +475,9 @@ void Backlog::revive(const Posting& posting) {
   all_owed_from_ = std::max(all_owed_from_, posting.offset + 1);
   lapsed_before_ = std::min(lapsed_before_, posting.offset);
   if (posting.offset < measured_to_) tally_.edit().add(item_of(posting));
-  const auto [place, is_new] = unsettled_.try_emplace(posting.offset);
-  Entry& entry = place->second;
   // An entry that is there already is a leftover, whose copy is still out.
-  entry = {posting, State::in_flight, true};
+  const bool is_new = find(posting.offset) == nullptr;
+  Entry& entry = put({posting, State::in_flight, true});
   if (!is_new) return;
   if (by_topic_) lanes_.edit().try_emplace(posting.topic);
   requeue(entry);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/container/btree_map.h>
 #include <absl/container/btree_set.h>
 #include <absl/container/flat_hash_map.h>
 
@@ -10,6 +9,7 @@
 #include "broker/persistence/delivery/arrivals.h"
 #include "broker/persistence/delivery/feed.h"
 #include "broker/persistence/delivery/tally.h"
+#include "broker/persistence/delivery/window_map.h"
 #include "common/base/clock.h"
 #include "common/base/lazy.h"
 
@@ -201,7 +201,7 @@ class Backlog {
     absl::btree_set<Offset> dead;
   };
 
-  using Entries = absl::btree_map<Offset, Entry>;
+  using Entries = WindowMap<Entry>;
 
   bool reads_arrivals() const { return is_following_ && arrivals_->covers(scanned_to_); }
   Offset read_to() const;
@@ -223,6 +223,7 @@ class Backlog {
   bool must_go_alone(const Entry& entry) const {
     return max_attempts_ != 0 && entry.suspicion != store::Suspicion::none;
   }
+  Entry& put(const Entry& entry) { return unsettled_.put(entry.posting.offset, entry); }
   Entry& add_fresh_entry();
   void relist_all();
   void requeue(Entry& entry, std::optional<Instant> delayed_until = std::nullopt);

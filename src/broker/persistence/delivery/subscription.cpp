@@ -31,7 +31,7 @@ const std::string& Subscription::worker_id() const {
 
 uint64_t Subscription::add(Outstanding delivery, Instant now) {
   if (outstanding_.empty()) restart_timer(now);
-  outstanding_.emplace_hint(outstanding_.end(), ++last_delivery_id_, delivery);
+  outstanding_.put(++last_delivery_id_, delivery);
   outstanding_bytes_ += delivery.payload_bytes;
   return last_delivery_id_;
 }

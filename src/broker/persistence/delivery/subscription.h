@@ -10,6 +10,7 @@
 #include "broker/persistence/delivery/courier.h"
 #include "broker/persistence/delivery/line.h"
 #include "broker/persistence/delivery/outbox.h"
+#include "broker/persistence/delivery/window_map.h"
 #include "broker/persistence/store/cursor_table.h"
 #include "common/base/clock.h"
 #include "common/io/timer_queue.h"
@@ -115,7 +116,7 @@ class Subscription {
             outstanding_bytes_ + payload_bytes <= max_inflight_bytes_);
   }
   // By delivery ID.
-  const absl::btree_map<uint64_t, Outstanding>& outstanding() const { return outstanding_; }
+  const WindowMap<Outstanding>& outstanding() const { return outstanding_; }
 
   // Returns the delivery's ID.
   uint64_t add(Outstanding delivery, Instant now);
@@ -163,7 +164,7 @@ class Subscription {
   void restart_timer(Instant now);
 
   uint64_t last_delivery_id_ = 0;
-  absl::btree_map<uint64_t, Outstanding> outstanding_;
+  WindowMap<Outstanding> outstanding_;
   uint64_t outstanding_bytes_ = 0;
   uint64_t max_inflight_bytes_;
   uint32_t max_inflight_;
