@@ -208,10 +208,18 @@ TEST_CASE("thousands of offline cursors keep their commands through retention an
   });
 }
 
-TEST_CASE("while backlogs are carried, publishers may run a tenth ahead of retention and no further") {
+TEST_CASE("while backlogs are carried, publishers may run a tenth ahead of retention unless it can refuse") {
+  bool evicts = true;
+  SUBCASE("evict") {}
+  SUBCASE("refuse") {
+    evicts = false;
+  }
   constexpr uint32_t kDevices = 2000;
   constexpr uint64_t kMaxBytes = 16 * kMiB;
-  Fleet fleet([](config::Config& config) { config.retention.max_bytes = kMaxBytes; });
+  Fleet fleet([evicts](config::Config& config) {
+    config.retention.max_bytes = kMaxBytes;
+    config.retention.when_full = evicts ? config::WhenFull::evict : config::WhenFull::refuse;
+  });
   const SessionId viewer = fleet.log_in("viewer");
   for (uint32_t device = 0; device < kDevices; ++device)
     fleet.subscribe(viewer, device + 1, concat("own/", device));
@@ -228,7 +236,7 @@ TEST_CASE("while backlogs are carried, publishers may run a tenth ahead of reten
     for (int chunk = 0; chunk < 2; ++chunk) fleet.store("audio", std::string(512 * kKiB, 'x'));
   }
   REQUIRE(log.carried_bytes() > 0);
-  CHECK(most_bytes > kMaxBytes + kMaxBytes / 16);
+  CHECK((most_bytes > kMaxBytes + kMaxBytes / 16) == evicts);
   CHECK(most_bytes < kMaxBytes + kMaxBytes / 9);
 }
 

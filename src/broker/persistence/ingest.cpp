@@ -15,6 +15,8 @@ constexpr size_t kRecordOverhead = store::Row::kRecordOverheadBytes;
 constexpr size_t kMaxCommitBytes = 2 * kMiB;
 // The index of a commit's messages takes less of the database than this part of their size.
 constexpr size_t kIndexShare = 4;
+// While retention is blocked, workers and dead letters may pass max_bytes by this part of it.
+constexpr int64_t kDrainingShare = 10;
 constexpr auto kOwnMessagesRetry = std::chrono::milliseconds(250);
 constexpr auto kTopicWarningInterval = std::chrono::seconds(10);
 
@@ -131,7 +133,7 @@ std::optional<Ingest::Room> Ingest::find_room(size_t bytes) {
   if (in_log == delivery::Retention::Room::enough) return Room{INT64_MAX, INT64_MAX};
   const auto max_bytes = static_cast<int64_t>(settings_->retention.max_bytes);
   const int64_t left = max_bytes - static_cast<int64_t>(store_.log.bytes() + unstored_bytes - bytes);
-  return Room{left, left + max_bytes / 10, Verdict::log_full};
+  return Room{left, left + max_bytes / kDrainingShare, Verdict::log_full};
 }
 
 void Ingest::check_whether_still_full() {

@@ -9,8 +9,10 @@ using Planner = store::Compactor::Planner;
 
 // The log has at least this many segments, by size and by age, so that each removal is a small step.
 constexpr int kMinSegments = 16;
-constexpr int kCarriedShare = 10;    // Carried messages take at most this part of max_bytes,
-constexpr int kOvershootShare = 32;  // and commits may run this far ahead of removals.
+// Each share is a part of max_bytes.
+constexpr int kCarriedShare = 10;            // The most that carried messages take.
+constexpr int kOvershootShare = 32;          // How far commits may run ahead of removals.
+constexpr int kCarryingOvershootShare = 10;  // The same while carrying, which is slow and frees little.
 constexpr auto kRemovalRetry = std::chrono::milliseconds(50);
 constexpr auto kReviewInterval = std::chrono::seconds(5);
 
@@ -32,12 +34,13 @@ Retention::Room Retention::ask_for(uint64_t bytes) {
   ceiling_bytes_ = std::max(max_bytes, std::min(ceiling_bytes_, log_bytes));
   if (!is_over_size()) return Room::enough;
   if (is_blocked_) return Room::blocked;
-  // Carrying is slow and frees little, so it may fall behind by as much as can be carried.
-  const uint64_t overshoot_bytes = max_bytes / (has_carried_ ? kCarriedShare : kOvershootShare);
+  // Where a removal can be blocked, the larger overshoot would take the room that workers then need to drain.
+  const bool evicts = limits().when_full == config::WhenFull::evict;
+  const uint64_t overshoot_bytes =
+      max_bytes / (has_carried_ && evicts ? kCarryingOvershootShare : kOvershootShare);
   // Where removing is stuck on a full disk, the commit finds out for itself whether it fits.
   if (is_disk_full_ || log_bytes + bytes <= ceiling_bytes_ + overshoot_bytes) return Room::enough;
-  return limits().when_full == config::WhenFull::evict && log_bytes <= ceiling_bytes_ ? Room::enough
-                                                                                      : Room::soon;
+  return evicts && log_bytes <= ceiling_bytes_ ? Room::enough : Room::soon;
 }
 
 void Retention::close_tail_if_ripe(Now now) {
