@@ -112,7 +112,7 @@ bool PackedPrincipal::may_subscribe(std::string_view filter) const {
 
 bool PackedPrincipal::has_shared_grant(std::string_view filter, std::string_view share_group) const {
   return std::ranges::any_of(unpack_grants(packed_grants()), [&](const GrantView& grant) {
-    return grant.filter == filter && grant.share_group == share_group;
+    return grant.is_shared() && grant.filter == filter && grant.share_group == share_group;
   });
 }
 

@@ -57,7 +57,7 @@ class Allowances {
   void check_first_idle(Instant now);
 
   std::vector<config::RateRule> rules_;
-  std::pmr::unsynchronized_pool_resource pool_{mapped_memory()};
+  MappedPool pool_;
   Entries entries_{&pool_};
   Entries::iterator next_to_update_ =
       entries_.end();                  // From here on, entries may have an older rule's limit.

@@ -131,7 +131,7 @@ class CoreClient {
   Allowances& allowances_;
   Endings& endings_;
   std::vector<CoreState> cores_;
-  std::pmr::unsynchronized_pool_resource pool_{mapped_memory()};
+  MappedPool pool_;
   std::pmr::map<messages::SessionId, SessionInfo> sessions_{&pool_};
   // Each client ID points into the principal that the session's entry holds.
   absl::btree_set<Listing, std::less<>, std::pmr::polymorphic_allocator<Listing>> by_client_id_{&pool_};

@@ -1,6 +1,11 @@
 #include "broker/control/mapped_memory.h"
 
+#include <absl/base/config.h>
 #include <sys/mman.h>
+
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include <new>
 
@@ -34,6 +39,14 @@ class MappedMemory final : public std::pmr::memory_resource {
 std::pmr::memory_resource* mapped_memory() {
   static MappedMemory memory;
   return &memory;
+}
+
+void MappedPool::do_deallocate(void* block, size_t bytes, size_t alignment) {
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+  // Abseil's trees free their nodes with the unused slots still poisoned.
+  ASAN_UNPOISON_MEMORY_REGION(block, bytes);
+#endif
+  unsynchronized_pool_resource::do_deallocate(block, bytes, alignment);
 }
 
 }  // namespace pssp::control

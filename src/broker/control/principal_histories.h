@@ -59,7 +59,7 @@ class PrincipalHistories {
   };
 
   const size_t max_principals_;
-  std::pmr::unsynchronized_pool_resource pool_{mapped_memory()};
+  MappedPool pool_;
   std::pmr::list<History> by_age_{&pool_};  // The one with the latest event comes last.
   std::pmr::map<int64_t, std::pmr::list<History>::iterator> by_id_{&pool_};
   absl::btree_map<int64_t, uint64_t, std::less<>,

@@ -120,7 +120,9 @@ class Publisher {
 
   const messages::Terms& terms_;
   SessionParts& parts_;
-  Tenants::Hold tenant_;  // From the first PUBLISH until rest(). Most sessions of a fleet have none.
+  // From the first PUBLISH until rest(), so always while one is unanswered. Most sessions of a fleet have
+  // none.
+  Tenants::Hold tenant_;
 
   std::string_view permitted_topic_;  // The last one of this stretch, which the next is likely to repeat.
   size_t likely_filter_ = 0;          // For auth::PackedPrincipal::may_publish().

@@ -34,7 +34,8 @@ class Session : protected Waiter {
   void change_grants(messages::PackedPrincipalPtr principal);
   // The core stood still for `pause`, which does not count towards the keepalive.
   void excuse(Duration pause, Instant now);
-  // It has had no traffic for a while, and frees what only a session that publishes needs.
+  // It has had no traffic for a while, and frees what only a session that publishes needs. One that is still
+  // waiting for something keeps that until its next rest.
   void rest();
   bool can_rest() const { return publisher_.has_tenant(); }
 

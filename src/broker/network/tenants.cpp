@@ -33,13 +33,13 @@ Tenants::Hold Tenants::join(const messages::Terms& terms) {
   if (!tenant) tenant = std::make_unique<Tenant>(*this, terms, timers_);
   // The control thread may have made a new one while a session that had ended still lingered here.
   tenant->throttle.set_allowance(terms.allowance);
-  ++tenant->sessions;
+  ++tenant->holds;
   return Hold(tenant.get());
 }
 
 void Tenants::Leaver::operator()(Tenant* tenant) const {
-  --tenant->sessions;
-  if (tenant->sessions > 0) return;
+  --tenant->holds;
+  if (tenant->holds > 0) return;
   const int64_t id = tenant->principal->id;
   tenant->table.by_principal_id_.erase(id);
 }

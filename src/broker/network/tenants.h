@@ -25,7 +25,7 @@ struct Tenant {
   float messages_per_second = 0;  // These three are of the time between the last two reports.
   float bytes_per_second = 0;
   bool was_throttled = false;
-  uint32_t sessions = 0;
+  uint32_t holds = 0;
 };
 
 // The principals that have published on one core lately.
