@@ -272,7 +272,9 @@ ROWS = [
     Row(
         "latency-1",
         "QoS 1 latency at 5,000/s",
-        on_each(["PSSP", *DURABLE_PEERS, "synced relay"], f"--qos 1 --rate 5000 --retain {RETAINED_BYTES}", PACED)
+        on_each(
+            ["PSSP", *DURABLE_PEERS, "synced relay"], f"--qos 1 --rate 5000 --retain {RETAINED_BYTES}", PACED
+        )
         + [Case("plain append", "disk")],
         [
             Target("p50 within 1.4 × one `fdatasync`", P50, ["plain append"], at_most=1.4),
