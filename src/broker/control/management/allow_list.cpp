@@ -64,9 +64,10 @@ std::optional<wire::Error> check_topics(const config::Service& service, std::str
     const auto holds = [&](const std::string& pattern) {
       return is_within_topic_pattern(pattern, filter, id);
     };
-    if (std::none_of(patterns.begin(), patterns.end(), holds)) {
-      return outside(service, concat(member, " entry ", filter), setting);
-    }
+    if (std::ranges::any_of(patterns, holds)) continue;
+    wire::Error error = outside(service, concat(member, " entry ", filter), setting);
+    if (filter.ends_with('#')) error.message += ": only `pssp-broker principal add` can give a filter with #";
+    return error;
   }
   return std::nullopt;
 }

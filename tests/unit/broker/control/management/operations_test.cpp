@@ -97,6 +97,14 @@ TEST_CASE("what is outside the entry is refused by the name of its member") {
   }
 }
 
+TEST_CASE("the refusal of a filter with # names the command that can give it") {
+  const auto names_command = [](std::string_view changes) {
+    return refusal(web_service(), provision(changes)).message.find("principal add") != std::string::npos;
+  };
+  CHECK(names_command(R"({"publishTopics": ["/api/devices/1/#"]})"));
+  CHECK_FALSE(names_command(R"({"publishTopics": ["/api/devices/1/other"]})"));
+}
+
 TEST_CASE("a service that may only share is held to its groups, and gets no implied broadcast grant") {
   config::Service service = web_service();
   service.allows_broadcast = false;
