@@ -84,8 +84,9 @@ class CommandLine {
     };
     add_list("--publish", principal_.publish, "FILTER", "Allow publishing there");
     add_list("--subscribe", principal_.subscribe, "FILTER",
-             "Allow subscribing there; also a broadcast grant, unless --broadcast or --shared is given");
+             "Allow subscribing there; also a broadcast grant, unless another grant is given");
     add_list("--broadcast", principal_.broadcast, "FILTER", "Grant its own copy of every message");
+    add_list("--narrowable", principal_.narrowable, "FILTER", "The same, also for any filter within it");
     add_list("--shared", principal_.shared, "GROUP=FILTER", "Grant a share of a group's messages");
     add_credential_options(*command);
     command->callback([this] { add_principal(offline_, principal_); });

@@ -76,6 +76,8 @@ auth::PrincipalSpec make_spec(const std::string& client_id, const PrincipalOptio
   for (const std::string& filter : options.publish) add_once(spec.publish_filters, filter);
   for (const std::string& filter : options.subscribe) add_once(spec.subscribe_filters, filter);
   for (const std::string& filter : options.broadcast) add_once(spec.grants, {.filter = filter});
+  for (const std::string& filter : options.narrowable)
+    add_once(spec.grants, {.filter = filter, .narrowable = true});
   for (const std::string& text : options.shared) add_once(spec.grants, parse_shared_grant(text));
   if (spec.grants.empty()) spec.grants = auth::broadcast_grants(spec.subscribe_filters);
   for (const auth::Grant& grant : spec.grants) {

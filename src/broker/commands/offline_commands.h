@@ -22,6 +22,7 @@ struct PrincipalOptions {
   std::vector<std::string> publish;
   std::vector<std::string> subscribe;
   std::vector<std::string> broadcast;
+  std::vector<std::string> narrowable;
   std::vector<std::string> shared;  // GROUP=FILTER
 };
 

@@ -22,15 +22,24 @@ MATCHES = {
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory):
+def prepared(tmp_path_factory):
     broker = Broker(tmp_path_factory.mktemp("any-topic"), mqtt=True, presence={"kinds": ["device"]}).setup()
-    yield broker.start()
+    grants = ["--narrowable", "#", "--narrowable", "$presence/+"]
+    explorer = broker.add_offline("explorer", "--publish", "#", *grants)
+    yield broker.start(), explorer
     broker.finish()
 
 
 @pytest.fixture
-def connect(served, version):
-    yield lambda: served.connect_mqtt(served.admin, version=version)
+def served(prepared):
+    return prepared[0]
+
+
+@pytest.fixture(params=["administrator", "narrowable"])
+def connect(prepared, version, request):
+    served, explorer = prepared
+    principal = explorer if request.param == "narrowable" else served.admin
+    yield lambda: served.connect_mqtt(principal, version=version)
     served.close_connections()
 
 
