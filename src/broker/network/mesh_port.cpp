@@ -32,7 +32,10 @@ inline messages::Forward& MeshPort::add_forward(Peer& peer, const wire::Content&
   if (peer.copied_message != message_) {
     peer.copied_message = message_;
     if (peer.batch.contents.size() >= kBatchBytes) send(peer);
-    if (peer.batch.contents.empty()) peer.batch.contents.reserve(peer.last_batch_bytes);
+    if (peer.batch.contents.empty()) {
+      peer.batch.contents.reserve(peer.bytes_guess.with_margin());
+      peer.batch.forwards.reserve(peer.forwards_guess.with_margin());
+    }
     peer.batch.contents.append(content.encoded);
     memory_.charge(bytes);
     ++counters_.forwarded;
@@ -102,7 +105,8 @@ void MeshPort::flush() {
 
 void MeshPort::send(Peer& peer) {
   peer.batch.confirmed = peer.applied;
-  peer.last_batch_bytes = std::min(peer.batch.contents.size(), 2 * kBatchBytes);
+  peer.bytes_guess.learn(std::min(peer.batch.contents.size(), 2 * kBatchBytes));
+  peer.forwards_guess.learn(peer.batch.forwards.size());
   peer.has_news = false;
   peer.out->send(std::exchange(peer.batch, {}));
 }

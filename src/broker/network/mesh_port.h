@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "broker/messages/memory_budget.h"
@@ -49,16 +50,28 @@ class MeshPort {
   size_t inbound_depth() const;
 
  private:
+  // The room that the next batch will need, so that it is not copied as it grows. The guess falls slowly,
+  // since a turn ends with a small batch even in a flood.
+  class SizeGuess {
+   public:
+    void learn(size_t size) { size_ = std::max(size, size_ - (size_ / 16)); }
+    size_t with_margin() const { return size_ + (size_ / 8); }
+
+   private:
+    size_t size_ = 0;
+  };
+
   struct Peer {
     messages::Mesh::Pipe* out = nullptr;  // Both pipes are null for this core itself.
     messages::Mesh::Pipe* in = nullptr;
     messages::MeshBatch batch;       // What is being gathered for the peer.
     bool has_news = false;           // The batch holds something, if only a confirmation.
-    size_t last_batch_bytes = 0;     // The best guess at the size of the next batch.
     uint64_t copied_message = 0;     // The last message that was copied for the peer.
     uint64_t broadcast_message = 0;  // The last message that went to the peer's broadcast subscriptions.
     ChangeNumber applied = 0;        // How many of the peer's route changes this core has applied.
     ChangeNumber confirmed = 0;      // How many of this core's route changes the peer has applied.
+    SizeGuess bytes_guess;
+    SizeGuess forwards_guess;
   };
 
   // Adds the present message to the peer's batch, for its broadcast subscriptions unless the caller says
