@@ -12,7 +12,7 @@ constexpr auto kLookInterval = std::chrono::milliseconds(250);
 constexpr auto kThinningRetry = std::chrono::milliseconds(250);
 // For this long after a commit, thinning copies no faster than this, and rests after each segment.
 constexpr auto kBusyAfterCommit = std::chrono::milliseconds(50);
-constexpr uint64_t kBusyBytesPerSecond = 32 * kMiB;
+constexpr uint64_t kBusyBytesPerSecond = 16 * kMiB;
 constexpr auto kRestAfterSegment = std::chrono::milliseconds(10);
 // The tail is closed for its lapsed messages once it is this old for each segment that there is. So a short
 // age limit gives room back soon, and yet a month of it makes only a few thousand files.

@@ -17,6 +17,7 @@ constexpr const char* kStampName = "stamp";
 constexpr size_t kMaxStampBytes = 512;
 constexpr size_t kMaxOpenFiles = 16;
 constexpr size_t kSpareDescriptors = 8;
+constexpr off_t kFreeingStepBytes = kMiB;
 
 int errno_if_failed(int64_t result) {
   return result < 0 ? errno : 0;
@@ -54,6 +55,20 @@ int allocate(int descriptor, uint64_t bytes) {
   if (fallocate(descriptor, 0, 0, bytes) == 0) return 0;
   // Where blocks cannot be reserved, a full disk shows when they are written.
   return errno == EOPNOTSUPP ? errno_if_failed(ftruncate(descriptor, bytes)) : errno;
+}
+
+// On a file system that is mounted with `discard`, freeing blocks holds up every other request to the disk,
+// for longer the more there are. So a large file goes in steps, with as long again between them for commits.
+void free_in_steps(int descriptor) {
+  struct stat status{};
+  // A file that still has a name is somebody's hard link.
+  if (fstat(descriptor, &status) != 0 || status.st_nlink > 0) return;
+  for (off_t left = status.st_size; left > 0;) {
+    left -= std::min(left, kFreeingStepBytes);
+    const auto began = std::chrono::steady_clock::now();
+    if (ftruncate(descriptor, left) != 0) return;
+    if (left > 0) std::this_thread::sleep_for(std::chrono::steady_clock::now() - began);
+  }
 }
 
 }  // namespace
@@ -209,11 +224,14 @@ void SystemDisk::shrink(FileId file, uint64_t bytes) {
   helper_.start(cut, [](int /*error*/) {});
 }
 
-// The descriptor is closed first, so that freeing the blocks falls to the helper thread.
+// Without a descriptor, unlinking frees all the blocks at once.
 void SystemDisk::remove(FileId file) {
+  const Descriptor descriptor = open_file(file);
   open_files_.remove_if([file](const auto& entry) { return entry.first == file; });
-  const auto unlink = [folder = folder_descriptor_.get(), name = log_file_name(file)] {
-    return errno_if_failed(unlinkat(folder, name.c_str(), 0));
+  const auto unlink = [folder = folder_descriptor_.get(), name = log_file_name(file), descriptor] {
+    if (unlinkat(folder, name.c_str(), 0) != 0) return errno;
+    if (descriptor) free_in_steps(descriptor->get());
+    return 0;
   };
   helper_.start(unlink, [](int /*error*/) {});
 }

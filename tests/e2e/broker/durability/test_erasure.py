@@ -299,3 +299,25 @@ def test_expired_messages_give_their_room_back_without_a_gap(make_feed):
     feed.broker.start()
     messages, lost = drain(feed, group.join())
     assert ([message.sequence for message in messages], lost) == ([2, 4, 6, 8, 10], {})
+
+
+def test_a_deleted_file_is_emptied_unless_it_has_another_name(make_feed, tmp_path):
+    feed = make_feed()
+
+    def file_with_new_secrets():
+        publish_both(feed, 10)
+        (name,) = files_with(SECRET, feed.broker.stored_files())
+        return feed.broker.folder / "pssp.db-log" / name
+
+    def purge():
+        erase(feed)
+        wait_until_erased(feed.broker)
+
+    with file_with_new_secrets().open("rb") as held_open:
+        purge()
+        assert held_open.read() == b""
+
+    link = tmp_path / "link"
+    link.hardlink_to(file_with_new_secrets())
+    purge()
+    assert SECRET in link.read_bytes()
