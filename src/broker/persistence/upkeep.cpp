@@ -13,6 +13,9 @@ using std::chrono::seconds;
 // Acknowledgements must reach the disk within a second, syncing included.
 constexpr auto kTick = std::chrono::milliseconds(400);
 constexpr auto kLossWarningInterval = seconds(10);
+// A step of counting a group's backlog takes about a millisecond. After a start all are counted anew, just
+// when the devices come back, and each step of their resuming would wait for one.
+constexpr auto kCountingInterval = std::chrono::milliseconds(4);
 
 uint64_t milliseconds_before(Now now, std::chrono::milliseconds age) {
   return now.unix_ms() - std::min<uint64_t>(now.unix_ms(), age.count());
@@ -80,15 +83,15 @@ void Upkeep::run(Now now, store::Budget& budget) {
     store::Budget part = budget.part(2);
     remove_idle_cursors(now, part);
   }
-  if (!groups_to_measure_.empty()) {
+  if (!groups_to_measure_.empty() && now.steady >= next_count_) {
     store::Budget part = budget.part(1);
-    measure_next_group(part);
+    measure_next_group(now, part);
   }
 }
 
 Instant Upkeep::next_deadline() const {
-  return is_saving_ || has_filing() || idle_sweep_from_ || !groups_to_measure_.empty() ? Instant()
-                                                                                       : next_tick_;
+  if (is_saving_ || has_filing() || idle_sweep_from_) return Instant();
+  return groups_to_measure_.empty() ? next_tick_ : std::min(next_tick_, next_count_);
 }
 
 // A principal may have as many producers as connections, and after an outage they all need their marks.
@@ -119,10 +122,13 @@ void Upkeep::remove_idle_cursors(Now now, store::Budget& budget) {
   if (!is_erased) idle_sweep_from_.reset();
 }
 
-void Upkeep::measure_next_group(store::Budget& budget) {
+void Upkeep::measure_next_group(Now now, store::Budget& budget) {
   if (delivery::Cursor* group = cursors_.find(groups_to_measure_.back())) {
     const Survey found = survey(*group, budget);
-    if (!found.is_exact) return;
+    if (!found.is_exact) {
+      next_count_ = now.steady + kCountingInterval;
+      return;
+    }
     measured_groups_.push_back(group_stats(cursors_, *group, found));
   }
   groups_to_measure_.pop_back();

@@ -22,7 +22,7 @@ class Upkeep {
   // Acknowledgements must reach the disk within a second, so saving them has a budget of its own.
   void save_cursors(Now now, store::Budget& budget);
   void run(Now now, store::Budget& budget);
-  // In the past while a job has steps left.
+  // In the past while a job has a step ready.
   Instant next_deadline() const;
 
  private:
@@ -33,7 +33,7 @@ class Upkeep {
   }
   void file(store::Budget& budget);
   void remove_idle_cursors(Now now, store::Budget& budget);
-  void measure_next_group(store::Budget& budget);
+  void measure_next_group(Now now, store::Budget& budget);
 
   store::Store& store_;
   const delivery::Settings& settings_;
@@ -45,6 +45,7 @@ class Upkeep {
   Instant next_tick_;
   Instant next_sweep_;
   Instant next_survey_;
+  Instant next_count_;
   Instant next_marks_sweep_;
   Instant next_loss_warning_;
   uint64_t logged_losses_ = 0;
