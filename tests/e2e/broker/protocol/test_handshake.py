@@ -41,7 +41,9 @@ def test_bad_key_closes_the_socket(broker, at, replacement):
 
 
 @pytest.mark.parametrize("magic, reason", [(b"PSSP", "connection_lost"), (b"HTTP", "bad_handshake")])
-def test_a_client_that_leaves_right_after_its_key_is_logged_by_what_it_said(broker, magic, reason):
+def test_a_client_that_leaves_right_after_its_key_is_logged_by_what_it_said(make_broker, magic, reason):
+    # The shared broker's log may have this port from an earlier client, or leave the line out after a flood.
+    broker = make_broker()
     client = broker.dial()
     client.send_raw(magic + client.read_hello().key()[4:])
     port = client.socket.getsockname()[1]
