@@ -246,7 +246,8 @@ TEST_CASE("an idle loop sleeps until its deadline, even with a paused socket tha
     for (const Instant deadline = Clock::now() + 50ms; bench.loop->now() < deadline; ++turns) {
       bench.loop->poll(deadline);
     }
-    CHECK(turns < 10);
+    // A loop that spins takes thousands. Each ring that an earlier test closed may interrupt one sleep.
+    CHECK(turns < 100);
   });
 }
 
