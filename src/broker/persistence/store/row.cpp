@@ -1,5 +1,7 @@
 #include "broker/persistence/store/row.h"
 
+#include <algorithm>
+
 #include "broker/persistence/store/checksum.h"
 
 // row     b7 "ROW" ‖ u64 checksum ‖ u32 bytes ‖ u32 segment ‖ u32 count ‖ u64 firstOffset
@@ -92,6 +94,7 @@ RowPtr Row::parse(std::string_view bytes, LogKey key) {
 
   auto row =
       std::make_shared<Row>(header->first_offset, header->stored_unix_us, bytes.size() - RowHeader::kBytes);
+  row->starts_.reserve(std::min<size_t>(header->records, bytes.size()));
   ByteReader reader(bytes.substr(RowHeader::kBytes));
   for (uint32_t count = header->records; count > 0; --count) {
     if (reader.at_end() || (reader.rest().front() & kRecordUnusedFlag) != 0) return nullptr;

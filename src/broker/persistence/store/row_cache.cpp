@@ -8,6 +8,8 @@ namespace {
 // A commit shares the disk with no more than this, or with one larger row.
 constexpr size_t kMaxReadBytesInFlight = 512 * kKiB;
 constexpr size_t kMaxReadsInFlight = 16;
+// Enough for a chunk of small messages, wherever in a block it starts.
+constexpr size_t kUsualReadBytes = 72 * kKiB;
 constexpr size_t kHeldRowsCheckedPerTurn = 64;
 
 uint64_t first_block_of(const Chunk& chunk) {
@@ -21,12 +23,12 @@ size_t bytes_to_read(const Chunk& chunk) {
 }  // namespace
 
 // A row that compaction has cut down may meet the whole one. Either has every message that is still wanted.
-void RowCache::add(const RowPtr& row) {
+void RowCache::add(const RowPtr& row, Queue& queue) {
   const Offset end = row->end_offset();
   const size_t bytes = row->memory_bytes();
   if (!by_end_offset_.try_emplace(end, row).second) return;
-  cached_.push_back(end);
-  cached_bytes_ += bytes;
+  queue.end_offsets.push_back(end);
+  queue.bytes += bytes;
 }
 
 const RowPtr* RowCache::find_cached(Offset offset) const {
@@ -90,12 +92,23 @@ void RowCache::start_reads() {
     const ReadKey key = waiting_.front();
     waiting_.pop_front();
     const Log::Place& place = reads_.at(key).place;
-    const auto blocks = std::make_shared<Blocks>(bytes_to_read(place.chunk));
+    const auto blocks = take_blocks(bytes_to_read(place.chunk));
     ++reads_in_flight_;
     bytes_in_flight_ += blocks->size();
-    disk_.read(place.file, first_block_of(place.chunk), blocks,
-               [this, key, blocks](int error) { finish_read(key, *blocks, error); });
+    disk_.read(place.file, first_block_of(place.chunk), blocks, [this, key, blocks](int error) {
+      finish_read(key, *blocks, error);
+      if (blocks->capacity() == kUsualReadBytes) idle_blocks_.push_back(blocks);
+    });
   }
+}
+
+std::shared_ptr<Blocks> RowCache::take_blocks(size_t bytes) {
+  if (bytes > kUsualReadBytes) return std::make_shared<Blocks>(bytes);
+  if (idle_blocks_.empty()) idle_blocks_.push_back(std::make_shared<Blocks>(kUsualReadBytes));
+  std::shared_ptr<Blocks> blocks = std::move(idle_blocks_.back());
+  idle_blocks_.pop_back();
+  blocks->resize(bytes);
+  return blocks;
 }
 
 // A read that has not worked wakes its waiters all the same. They ask again, and so find the row's new place
@@ -107,7 +120,7 @@ void RowCache::finish_read(const ReadKey& key, const Blocks& blocks, int error) 
   woken_.insert(woken_.end(), read.waiters.begin(), read.waiters.end());
   if (error == 0) {
     bytes_read_ += blocks.size();
-    for (const RowPtr& row : rows_of(read.place, blocks)) add(row);
+    for (const RowPtr& row : rows_of(read.place, blocks)) add(row, read_);
     just_read_.push_back(read.place);
     return;
   }
@@ -119,10 +132,19 @@ void RowCache::trim() {
   last_found_.reset();
   just_read_.clear();
   release_unused(kHeldRowsCheckedPerTurn);
-  for (; cached_bytes_ > max_cached_bytes_ || rows_to_evict_ > 0; cached_.pop_front()) {
-    if (rows_to_evict_ > 0) --rows_to_evict_;
-    const auto oldest = by_end_offset_.find(cached_.front());
-    cached_bytes_ -= oldest->second->memory_bytes();
+  trim(read_, max_cached_bytes_ / 2);
+  trim(written_, max_cached_bytes_ - read_.bytes);
+}
+
+void RowCache::evict_all() {
+  for (Queue* queue : {&written_, &read_}) queue->rows_to_evict = queue->end_offsets.size();
+}
+
+void RowCache::trim(Queue& queue, size_t max_bytes) {
+  for (; queue.bytes > max_bytes || queue.rows_to_evict > 0; queue.end_offsets.pop_front()) {
+    if (queue.rows_to_evict > 0) --queue.rows_to_evict;
+    const auto oldest = by_end_offset_.find(queue.end_offsets.front());
+    queue.bytes -= oldest->second->memory_bytes();
     if (oldest->second.use_count() == 1) {
       by_end_offset_.erase(oldest);
     } else {
@@ -130,6 +152,12 @@ void RowCache::trim() {
       held_bytes_ += oldest->second->memory_bytes();
     }
   }
+}
+
+void RowCache::release_unused() {
+  release_unused(held_.size());
+  if (bytes_read_ == bytes_read_at_release_) idle_blocks_.clear();
+  bytes_read_at_release_ = bytes_read_;
 }
 
 void RowCache::release_unused(size_t limit) {

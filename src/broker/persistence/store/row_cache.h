@@ -14,7 +14,7 @@
 namespace pssp::store {
 
 // The log's rows: those most recently written or read are in memory, and the others are read without waiting.
-// A reader that has caught up never leaves the cache.
+// A reader that has caught up never leaves the cache, since rows that were read take at most half of it.
 class RowCache {
  public:
   struct Lookup {
@@ -27,7 +27,7 @@ class RowCache {
       : log_(log), disk_(disk), key_(key), max_cached_bytes_(cache_bytes) {}
 
   // For a row that has just become durable.
-  void add(const RowPtr& row);
+  void add(const RowPtr& row) { add(row, written_); }
 
   // Finds the row of a retained message, or has it read. Once it is in memory, or has turned out to be
   // damaged, there is a turn in which find() says so, and take_woken() names `waiter`.
@@ -48,10 +48,11 @@ class RowCache {
   void start_reads();
   // The memory of those rows, which is on top of the cache's size.
   size_t held_bytes() const { return held_bytes_; }
-  // trim() looks at only a few of them each time, and this at all.
-  void release_unused() { release_unused(held_.size()); }
+  // trim() looks at only a few of them each time, and this at all. It also frees the buffers once reading has
+  // ended.
+  void release_unused();
   // Evicts every row that is cached now, with the next trim().
-  void evict_all() { rows_to_evict_ = cached_.size(); }
+  void evict_all();
   // A total since the start.
   uint64_t bytes_read() const { return bytes_read_; }
 
@@ -63,10 +64,19 @@ class RowCache {
   // The tail's last chunk grows, so its size is part of what names a read.
   using ReadKey = std::tuple<FileId, Offset, uint32_t>;
 
+  struct Queue {
+    std::deque<Offset> end_offsets;  // In the order of eviction.
+    size_t bytes = 0;
+    size_t rows_to_evict = 0;
+  };
+
+  void add(const RowPtr& row, Queue& queue);
+  void trim(Queue& queue, size_t max_bytes);
   const RowPtr* find_cached(Offset offset) const;
   Lookup seek(Offset offset, std::optional<CursorId> waiter);
   Read& request(const Log::Place& place);
   std::vector<RowPtr> rows_of(const Log::Place& place, const Blocks& blocks) const;
+  std::shared_ptr<Blocks> take_blocks(size_t bytes);
   void finish_read(const ReadKey& key, const Blocks& blocks, int error);
   void release_unused(size_t limit);
 
@@ -76,18 +86,20 @@ class RowCache {
   size_t max_cached_bytes_;
 
   absl::btree_map<Offset, RowPtr> by_end_offset_;
-  std::deque<Offset> cached_;  // End offsets, in the order of eviction.
-  size_t cached_bytes_ = 0;
-  size_t rows_to_evict_ = 0;
+  Queue written_;
+  Queue read_;
   std::deque<Offset> held_;  // Evicted, but still in by_end_offset_.
   size_t held_bytes_ = 0;
   RowPtr last_found_;
 
   std::map<ReadKey, Read> reads_;  // Waiting or in flight.
   std::deque<ReadKey> waiting_;
+  // Aligned buffers that came and went between the cached rows would leave the heap full of holes.
+  std::vector<std::shared_ptr<Blocks>> idle_blocks_;
   size_t reads_in_flight_ = 0;
   size_t bytes_in_flight_ = 0;
   uint64_t bytes_read_ = 0;
+  uint64_t bytes_read_at_release_ = 0;
   std::vector<Log::Place> just_read_;  // In this turn. What these chunks should have but do not is damaged.
   std::vector<CursorId> woken_;
 };

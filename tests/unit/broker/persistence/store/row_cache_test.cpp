@@ -20,4 +20,19 @@ TEST_CASE_FIXTURE(test::TestStore, "a row that is let go of just after its chunk
   CHECK(!store.rows.find(1).is_damaged);
 }
 
+TEST_CASE_FIXTURE(test::TestStore,
+                  "a reader that is far behind does not push the newest rows out of the cache") {
+  constexpr Offset kMessages = 100;
+  for (Offset i = 0; i < kMessages; ++i) append({"a"}, std::string(64 * kKiB, 'x'));
+  store.rows.trim();
+  for (Offset offset = 1; offset <= kMessages / 2; ++offset) {
+    REQUIRE(store.rows.find(offset).row == nullptr);
+    store.rows.start_reads();
+    store.wait_until_idle();
+    REQUIRE(store.rows.find(offset).row != nullptr);
+    store.rows.trim();
+  }
+  CHECK(store.rows.find(kMessages).row != nullptr);
+}
+
 }  // namespace pssp::store
