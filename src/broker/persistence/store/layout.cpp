@@ -48,12 +48,14 @@ std::pair<Layout::Moment, std::optional<Layout::Moment>> Layout::split_moments(P
   return {early, std::nullopt};
 }
 
-uint64_t Layout::stored_unix_us(Offset offset) const {
-  if (offset >= last_moment_.first_offset) return last_moment_.unix_us;
+StoredTime Layout::stored_time(Offset offset, OffsetRange offsets) const {
   const auto [early, late] =
-      split_moments([offset](const Moment& moment) { return moment.first_offset <= offset; });
+      offset >= last_moment_.first_offset
+          ? std::pair(last_moment_, std::optional<Moment>())
+          : split_moments([offset](const Moment& moment) { return moment.first_offset <= offset; });
   // Only a message whose row was lost can lie before the first moment.
-  return early.first_offset == 0 && late ? late->unix_us : early.unix_us;
+  return {{std::max(offsets.first, early.first_offset), late ? late->first_offset : offsets.end},
+          early.first_offset == 0 && late ? late->unix_us : early.unix_us};
 }
 
 std::optional<Offset> Layout::find_time(uint64_t unix_us) const {

@@ -15,6 +15,12 @@ struct Chunk {
   uint32_t bytes = 0;
 };
 
+// When a stretch of the log was stored.
+struct StoredTime {
+  OffsetRange offsets;
+  uint64_t unix_us = 0;
+};
+
 // Where the rows of one segment lie in its file, and when they were stored.
 class Layout {
  public:
@@ -24,7 +30,8 @@ class Layout {
   const std::vector<Chunk>& chunks() const { return chunks_; }
   // Null if no row can have this offset.
   const Chunk* chunk_of(Offset offset) const;
-  uint64_t stored_unix_us(Offset offset) const;
+  // `offsets` are the ones that this layout speaks for.
+  StoredTime stored_time(Offset offset, OffsetRange offsets) const;
   // The first offset that was stored at or after this time.
   std::optional<Offset> find_time(uint64_t unix_us) const;
 

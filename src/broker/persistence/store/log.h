@@ -157,6 +157,7 @@ class Log {
   using LayoutKey = std::pair<SegmentId, FileId>;
   std::map<LayoutKey, Layout> layouts_;
   std::deque<LayoutKey> layouts_by_age_;
+  StoredTime last_asked_time_;  // Counting a backlog asks about one message after another.
   uint64_t postings_examined_ = 0;
 
   Segment tail_segment_;

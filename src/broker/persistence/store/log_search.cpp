@@ -154,15 +154,12 @@ Offset Log::scan_every_topic(std::string_view filter, Offset from, size_t limit,
   const bool in_tail = segment == segments_.end();
   const std::span<const Posting> postings = in_tail ? tail_ : postings_.all(*segment);
 
-  TopicId last_topic = UINT32_MAX;
-  bool matched = false;
+  topics_.begin_matching(filter);
   const auto start = std::partition_point(postings.begin(), postings.end(),
                                           [from](const Posting& posting) { return posting.offset < from; });
   for (const Posting& posting : std::span(start, postings.end())) {
     ++postings_examined_;
-    if (posting.topic != last_topic) matched = wire::matches(filter, topics_[posting.topic].name);
-    last_topic = posting.topic;
-    if (!matched) continue;
+    if (!topics_.matches(posting.topic)) continue;
     if (limit-- == 0) return posting.offset;
     out.push_back(posting);
   }
@@ -240,8 +237,12 @@ std::optional<Log::Place> Log::place_of(Offset offset) {
 }
 
 uint64_t Log::stored_unix_us(Offset offset) {
-  const auto segment = first_segment_ending_after(offset);
-  return (segment == segments_.end() ? tail_layout_ : layout_of(*segment)).stored_unix_us(offset);
+  if (!last_asked_time_.offsets.holds(offset)) {
+    const Segment& segment = segment_at(offset);
+    const Layout& layout = &segment == &tail_segment_ ? tail_layout_ : layout_of(segment);
+    last_asked_time_ = layout.stored_time(offset, segment.offsets());
+  }
+  return last_asked_time_.unix_us;
 }
 
 Offset Log::find_time(uint64_t unix_us) {

@@ -154,25 +154,26 @@ std::span<const Posting> PostingsTable::all(const Segment& segment) {
   Unpacked& unpacked = recent_[next_to_replace_++ % recent_.size()];
   unpacked.segment = 0;
   std::vector<Posting>& postings = unpacked.postings;
-  postings.clear();
-  for_each_run(segment.id, [&](const TopicRun& run) { run.unpack(segment, 0, SIZE_MAX, postings); });
-  const auto is_outside = [&](const Posting& posting) { return !segment.offsets().holds(posting.offset); };
-  if (std::any_of(postings.begin(), postings.end(), is_outside))
-    throw Damage(concat("the bounds of segment ", segment.id));
-
+  // A whole segment's offsets are close together, so placing each posting is cheaper than sorting.
+  postings.assign(segment.is_carried ? 0 : segment.end_offset - segment.first_offset, {});
+  size_t count = 0;
+  for_each_run(segment.id, [&](const TopicRun& run) {
+    Posting posting{.offset = segment.first_offset, .topic = run.topic};
+    for (ByteReader reader(run.packed); !reader.at_end(); ++count) {
+      read_posting(reader, segment, posting);
+      if (!segment.offsets().holds(posting.offset))
+        throw Damage(concat("the bounds of segment ", segment.id));
+      (segment.is_carried ? postings.emplace_back() : postings[posting.offset - segment.first_offset]) =
+          posting;
+    }
+  });
   if (segment.is_carried) {
     std::sort(postings.begin(), postings.end(),
               [](const Posting& a, const Posting& b) { return a.offset < b.offset; });
-  } else {
-    // Its offsets are close together, so placing each posting is cheaper than sorting.
-    const size_t offsets = segment.end_offset - segment.first_offset;
-    if (postings.size() != offsets && !segment.is_thinned)
-      throw Damage(concat("the index of segment ", segment.id));
-    std::vector<Posting> in_order(offsets);
-    for (const Posting& posting : postings) in_order[posting.offset - segment.first_offset] = posting;
-    if (segment.is_thinned)
-      std::erase_if(in_order, [](const Posting& posting) { return posting.offset == 0; });
-    postings = std::move(in_order);
+  } else if (segment.is_thinned) {
+    std::erase_if(postings, [](const Posting& posting) { return posting.offset == 0; });
+  } else if (count != postings.size()) {
+    throw Damage(concat("the index of segment ", segment.id));
   }
   unpacked.segment = segment.id;
   examined_ += postings.size();

@@ -20,6 +20,9 @@ uint64_t retired_hash(std::string_view name) {
 
 TopicTable::TopicTable(Database& database)
     : database_(database), has_retired_(database.integer("SELECT 1 FROM retired_topics LIMIT 1") != 0) {
+  const size_t rows = database_.integer("SELECT count(*) FROM topics");
+  topics_.reserve(rows);
+  by_name_.reserve(rows);
   for (Query query = database_.query("SELECT id, name, checksum, creator FROM topics ORDER BY id");
        query.next();) {
     const uint64_t id = query.integer(0);
@@ -55,6 +58,14 @@ uint64_t TopicTable::retired_sequence(std::string_view name) {
 uint64_t TopicTable::last_sequence_of(std::string_view name) {
   const std::optional<TopicId> id = find(name);
   return id && topics_[*id].last_sequence != 0 ? topics_[*id].last_sequence : retired_sequence(name);
+}
+
+void TopicTable::begin_matching(std::string_view filter) {
+  if (filter == filter_) return;
+  filter_ = filter;
+  if (++filter_changes_ != 0) return;
+  for (Topic& topic : topics_) topic.matched_at = 0;
+  filter_changes_ = 1;
 }
 
 TopicId TopicTable::add(std::string_view name, int64_t creator) {

@@ -10,6 +10,7 @@
 
 #include "broker/persistence/store/database.h"
 #include "common/base/hashing.h"
+#include "common/wire/topic.h"
 
 namespace pssp::store {
 
@@ -32,6 +33,10 @@ struct Topic {
   uint32_t judged_at = 0;
   uint16_t rule = kNoRule;
   bool has_erasure = false;
+
+  // Whether the name matches the filter of TopicTable::matches(), and as of which change of that filter.
+  bool is_match = false;
+  uint32_t matched_at = 0;
 
   bool is_in_tail() const { return first_in_tail != kNotInTail; }
 };
@@ -82,6 +87,17 @@ class TopicTable {
       if (!visit(entry->second)) return false;
     }
     return true;
+  }
+
+  // A search asks about the topic of each message, so the answers are kept until the filter changes.
+  void begin_matching(std::string_view filter);
+  bool matches(TopicId id) {
+    Topic& topic = topics_[id];
+    if (topic.matched_at != filter_changes_) {
+      topic.is_match = wire::matches(filter_, topic.name);
+      topic.matched_at = filter_changes_;
+    }
+    return topic.is_match;
   }
 
   // A new topic is in memory at once. If its commit fails, take_back() removes it again; otherwise it is
@@ -136,6 +152,8 @@ class TopicTable {
   absl::flat_hash_map<std::string_view, TopicId, NameHash> by_name_;
   absl::btree_map<std::string_view, TopicId> in_order_;
   std::vector<SegmentId> page_lacks_from_;  // 0: it is up to date.
+  std::string filter_;
+  uint32_t filter_changes_ = 1;  // Never 0, which is what a new topic has.
 };
 
 }  // namespace pssp::store

@@ -18,4 +18,16 @@ TEST_CASE_FIXTURE(test::TestStore, "a name and its ID stay together until their 
   CHECK(topics.add("later", 0) == ids[0]);
 }
 
+TEST_CASE_FIXTURE(test::TestStore, "a match is forgotten when the filter changes, or the ID's name") {
+  TopicTable& topics = store.log.topics();
+  const TopicId id = topics.add("a/1", 0);
+  topics.begin_matching("a/+");
+  CHECK(topics.matches(id));
+  topics.take_back(id);
+  REQUIRE(topics.add("b/1", 0) == id);
+  CHECK(!topics.matches(id));
+  topics.begin_matching("b/+");
+  CHECK(topics.matches(id));
+}
+
 }  // namespace pssp::store
