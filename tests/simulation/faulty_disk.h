@@ -3,6 +3,7 @@
 #include <sqlite3.h>
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <optional>
 #include <random>
@@ -65,12 +66,14 @@ class FaultyDisk final : public store::Disk {
   std::optional<Listing> list() override;
   bool create_folder(std::string_view stamp) override;
   void settle(store::FileId file) override;
+  bool is_blank(store::FileId file) override;
   void read_now(store::FileId file, uint64_t position, store::Blocks& into) override;
   void create(store::FileId file, uint64_t bytes, Done done) override;
   void write(store::FileId file, uint64_t position, std::shared_ptr<store::Blocks> from, Done done) override;
   void read(store::FileId file, uint64_t position, std::shared_ptr<store::Blocks> into, Done done) override;
-  void shrink(store::FileId file, uint64_t bytes) override;
+  void shrink(store::FileId file, uint64_t bytes, std::function<void()> done) override;
   void remove(store::FileId file) override;
+  void when_freed(std::function<void()> done) override;
   void sync_database(std::string stamp, Done done) override;
   void poll() override;
   bool has_finished_something() const override { return !requests_.empty(); }
@@ -108,7 +111,7 @@ class FaultyDisk final : public store::Disk {
   void keep_some_of_unsynced(File& file);
   void finish_request(size_t index);
   int read_into(store::FileId file, uint64_t position, store::Blocks& into);
-  void finish_removal(store::FileId file);
+  void free_later(std::function<void()> work, std::function<void()> done);
   void restart_folder();
 
   static inline FaultyDisk* instance = nullptr;
@@ -119,7 +122,8 @@ class FaultyDisk final : public store::Disk {
   std::map<store::FileId, File> log_files_;
   std::set<store::FileId> unsynced_names_;       // A power loss may take these files away,
   std::map<store::FileId, File> removed_files_;  // and bring these back.
-  std::set<store::FileId> being_removed_;
+  std::deque<std::pair<std::function<void()>, std::function<void()>>>
+      freeings_;  // Work, and then its report.
   std::vector<Request> requests_;
   bool is_stalled_ = false;
   uint64_t waits_ = 0;

@@ -24,6 +24,12 @@ bool FaultyDisk::create_folder(std::string_view stamp) {
 
 void FaultyDisk::settle(store::FileId file) {
   if (sync(log_files_.at(file)) != SQLITE_OK) fail("sync", file, EIO);
+  unsynced_names_.clear();
+  removed_files_.clear();
+}
+
+bool FaultyDisk::is_blank(store::FileId file) {
+  return log_files_.at(file).visible.find_first_not_of('\0') == std::string::npos;
 }
 
 int FaultyDisk::read_into(store::FileId file, uint64_t position, store::Blocks& into) {
@@ -91,29 +97,37 @@ void FaultyDisk::read(store::FileId file, uint64_t position, std::shared_ptr<sto
   requests_.push_back({[=, this] { return read_into(file, position, *into); }, std::move(done)});
 }
 
-// It takes effect at once, and a power loss undoes it.
-void FaultyDisk::shrink(store::FileId file, uint64_t bytes) {
-  log_files_.at(file).visible.resize(bytes);
+// A power loss undoes it.
+void FaultyDisk::shrink(store::FileId file, uint64_t bytes, std::function<void()> done) {
+  free_later([=, this] { log_files_.at(file).visible.resize(bytes); }, std::move(done));
 }
 
 void FaultyDisk::remove(store::FileId file) {
-  being_removed_.insert(file);
-  const auto perform = [=, this] {
-    finish_removal(file);
-    return 0;
+  const auto work = [=, this] {
+    if (auto removed = log_files_.extract(file)) removed_files_.insert(std::move(removed));
   };
-  requests_.push_back({perform, [](int) {}});
+  free_later(work, [] {});
 }
 
-void FaultyDisk::finish_removal(store::FileId file) {
-  if (being_removed_.erase(file) == 0) return;
-  if (auto removed = log_files_.extract(file)) removed_files_.insert(std::move(removed));
+void FaultyDisk::when_freed(std::function<void()> done) {
+  free_later([] {}, std::move(done));
+}
+
+// Requests finish in any order and freeings in their own, so each request does the oldest.
+void FaultyDisk::free_later(std::function<void()> work, std::function<void()> done) {
+  freeings_.emplace_back(std::move(work), std::move(done));
+  const auto free_oldest = [this](int /*error*/) {
+    const auto [oldest, report] = std::move(freeings_.front());
+    freeings_.pop_front();
+    oldest();
+    report();
+  };
+  requests_.push_back({[] { return 0; }, free_oldest});
 }
 
 void FaultyDisk::sync_database(std::string stamp, Done done) {
   ++database_syncs_;
-  const auto perform = [this, stamp = std::move(stamp), begun_at = operations_, removals = being_removed_] {
-    for (const store::FileId file : removals) finish_removal(file);
+  const auto perform = [this, stamp = std::move(stamp), begun_at = operations_] {
     const auto wal = std::find_if(files_.begin(), files_.end(),
                                   [](const auto& file) { return file.first.ends_with("-wal"); });
     if (sync(wal->second, begun_at) != SQLITE_OK) return EIO;
@@ -146,7 +160,7 @@ void FaultyDisk::wait() {
 }
 
 void FaultyDisk::restart_folder() {
-  being_removed_.clear();
+  freeings_.clear();
   for (const Request& request : std::exchange(requests_, {})) {
     if (request.on_crash && random_() % 2 == 0) request.on_crash();
   }

@@ -38,9 +38,12 @@ void Engine::start_serving() {
   mqtt_.load();
   // On a full disk nothing is stored before a later round has done this.
   std::ignore = values_.save_all();
-  // The first tail is made now, so that the first publish does not wait for it.
+  // What a crash has left is freed while the broker serves, but the first publish should not wait for files.
   keep_up_files();
-  store_.wait_until_idle();
+  for (store_.committer.wait_until_durable(); store_.files.is_making_files();
+       store_.committer.wait_until_durable()) {
+    store_.disk.wait();
+  }
 }
 
 // Files grow with the log, so that a small broker takes little disk and a busy one seldom needs a new file.

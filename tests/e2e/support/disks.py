@@ -27,7 +27,7 @@ class FaultyDisk:
 
     @contextlib.contextmanager
     def syncs(self, fault: str) -> Iterator[None]:
-        """Within the block, syncs "stall" or "fail"."""
+        """Within the block, syncs "stall" or "fail". sync_faults.cpp has the other faults."""
         (self._switches / fault).touch()
         try:
             yield

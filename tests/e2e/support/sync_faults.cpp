@@ -1,6 +1,7 @@
 // Preloaded into the broker to make its disk misbehave. While the folder $PSSP_SYNC_FAULTS holds a file named
 //   stall: a sync waits, and creates the file "stalled" to say so;
 //   stall-backup: the same, but only for a backup that is in the middle of copying;
+//   stall-freeing: the same, but only for cutting a file of the log;
 //   fail:  a sync fails with EIO.
 // With PSSP_DIE_AT_FOLDER_SYNC=N, the process is killed when it syncs a folder for the Nth time.
 
@@ -33,16 +34,16 @@ void wait_while_on(const char* name) {
   while (is_on(name)) usleep(5000);
 }
 
-bool is_backup_thread() {
+bool is_thread(std::string_view wanted) {
   std::array<char, 16> name{};
   prctl(PR_GET_NAME, name.data());
-  return std::string_view(name.data()) == "pssp-backup";
+  return std::string_view(name.data()) == wanted;
 }
 
 void die_if_due(int descriptor) {
   static std::atomic<long> folder_syncs = 0;
   const char* last = secure_getenv("PSSP_DIE_AT_FOLDER_SYNC");
-  struct stat status{};
+  struct stat status {};
   if (last == nullptr || fstat(descriptor, &status) != 0 || !S_ISDIR(status.st_mode)) return;
   if (++folder_syncs == std::strtol(last, nullptr, 10)) kill(getpid(), SIGKILL);
 }
@@ -50,7 +51,7 @@ void die_if_due(int descriptor) {
 int faulty_sync(long system_call, int descriptor) {
   die_if_due(descriptor);
   wait_while_on("stall");
-  if (system_call == SYS_fdatasync && is_backup_thread()) wait_while_on("stall-backup");
+  if (system_call == SYS_fdatasync && is_thread("pssp-backup")) wait_while_on("stall-backup");
   if (is_on("fail")) {
     errno = EIO;
     return -1;
@@ -67,5 +68,10 @@ extern "C" int fsync(int descriptor) {
 
 extern "C" int fdatasync(int descriptor) {
   return faulty_sync(SYS_fdatasync, descriptor);
+}
+
+extern "C" int ftruncate64(int descriptor, off64_t bytes) {
+  if (is_thread("pssp-folder")) wait_while_on("stall-freeing");
+  return static_cast<int>(syscall(SYS_ftruncate, descriptor, bytes));
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -38,7 +38,7 @@ void Purge::step(Now now, Budget& budget) {
 }
 
 Instant Purge::next_deadline() const {
-  return stage_ == Stage::syncing || wanted_segment() != nullptr ? kNever : next_step_;
+  return stage_ == Stage::freeing || wanted_segment() != nullptr ? kNever : next_step_;
 }
 
 bool Purge::advance(Now now, Budget& budget) {
@@ -69,15 +69,15 @@ bool Purge::advance(Now now, Budget& budget) {
       return true;
     case Stage::removing_files:
       std::erase_if(leftovers_, [&files](store::FileId file) { return !files.exists(file); });
-      // The commit is there to be synced, which the removals and shrinkings come before.
-      if (!leftovers_.empty() || !store_.committer.commit([](store::Transaction&) {})) return false;
-      stage_ = Stage::syncing;
-      store_.committer.when_durable([this] { stage_ = Stage::scrubbing; });
+      if (!leftovers_.empty()) return false;
+      stage_ = Stage::freeing;
+      store_.disk.when_freed(
+          [this] { store_.committer.when_durable([this] { stage_ = Stage::scrubbing; }); });
       return false;
     case Stage::scrubbing:
       budget.spend(budget.operations_left());
       return finish(now);
-    case Stage::syncing:
+    case Stage::freeing:
     case Stage::done:
       break;
   }

@@ -25,7 +25,7 @@ class Purge {
   void note_thinned(const store::Segment& segment) { swept_to_ = segment.end_offset; }
 
  private:
-  enum class Stage { closing_tail, sweeping, reaping, removing_files, syncing, scrubbing, done };
+  enum class Stage { closing_tail, sweeping, reaping, removing_files, freeing, scrubbing, done };
 
   // False if the stage has to wait.
   bool advance(Now now, Budget& budget);

@@ -31,7 +31,7 @@ class Blocks {
   void resize(size_t bytes) {
     size_ = round_up_to_block(bytes);
     if (size_ <= capacity_) return;
-    memory_.reset(static_cast<char*>(::operator new(size_, std::align_val_t{kBlockBytes})));
+    memory_.reset(static_cast<char*>(::operator new (size_, std::align_val_t{kBlockBytes})));
     capacity_ = size_;
   }
 
@@ -42,7 +42,7 @@ class Blocks {
 
  private:
   struct Free {
-    void operator()(char* memory) const { ::operator delete(memory, std::align_val_t{kBlockBytes}); }
+    void operator()(char* memory) const { ::operator delete (memory, std::align_val_t{kBlockBytes}); }
   };
 
   std::unique_ptr<char, Free> memory_;
@@ -74,22 +74,26 @@ class Disk {
   virtual std::optional<Listing> list() = 0;
   // Durably, or else it returns false because the disk is full.
   virtual bool create_folder(std::string_view stamp) = 0;
-  // Makes whatever a killed process had written to the file durable.
+  // Makes the file durable, with its name and whatever a killed process had written to it.
   virtual void settle(FileId file) = 0;
+  // Whether it is known to be as create() leaves it: allocated in full, and never written.
+  virtual bool is_blank(FileId file) = 0;
   // What lies beyond the file's end reads as zeros.
   virtual void read_now(FileId file, uint64_t position, Blocks& into) = 0;
 
   // ---- These return at once, and may finish in any order.
 
-  // When it is done, the file, its size and its name are durable.
+  // When it is done, the file, its size and its name are durable. It fails for want of room only after
+  // the room that was being freed has come back.
   virtual void create(FileId file, uint64_t bytes, Done done) = 0;
   // When it is done, the bytes are durable. After an error, any part of them may be.
   virtual void write(FileId file, uint64_t position, std::shared_ptr<Blocks> from, Done done) = 0;
   virtual void read(FileId file, uint64_t position, std::shared_ptr<Blocks> into, Done done) = 0;
-  // A crash may undo these two, and their errors cost only space. Both are over before any later
-  // sync_database(), so a shrinking cannot strike a file that has been listed as a tail again.
-  virtual void shrink(FileId file, uint64_t bytes) = 0;
+  // These two free room, which may take long. A crash may undo them, and their errors cost only space.
+  virtual void shrink(FileId file, uint64_t bytes, std::function<void()> done) = 0;
   virtual void remove(FileId file) = 0;
+  // Calls `done` once every shrinking and removal so far is over.
+  virtual void when_freed(std::function<void()> done) = 0;
   // Makes SQLite's commits so far durable, and then replaces the folder's stamp, if it has one.
   virtual void sync_database(std::string stamp, Done done) = 0;
 

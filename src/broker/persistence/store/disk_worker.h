@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <functional>
 #include <string>
 #include <thread>
@@ -8,6 +9,11 @@
 #include "common/io/pipe.h"
 
 namespace pssp::store {
+
+// Turns the result of a system call into what a job returns.
+inline int errno_if_failed(int64_t result) {
+  return result < 0 ? errno : 0;
+}
 
 // A thread that makes blocking system calls for the persistence thread, one at a time and in order. It starts
 // with its first job, and so shares the CPUs of the thread that gives it that.

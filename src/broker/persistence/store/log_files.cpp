@@ -104,6 +104,26 @@ void LogFiles::remove_unnamed(const std::deque<Segment>& segments) {
   for (const auto& [file, known] : files_) {
     if (!named.contains(file)) released_.push_back(file);
   }
+  adopt_workspace();
+}
+
+// The last run's workspace is as good as a new one, and keeping it gives no other program a chance at its
+// room.
+void LogFiles::adopt_workspace() {
+  const auto blank = std::find_if(released_.rbegin(), released_.rend(),
+                                  [this](FileId file) { return size_of(file) > 0 && disk_.is_blank(file); });
+  if (blank == released_.rend()) return;
+  workspace_ = *blank;
+  std::erase(released_, *workspace_);
+  disk_.settle(*workspace_);
+  File& file = files_.at(*workspace_);
+  file.is_fresh = true;
+  workspace_fits_bytes_ = file.bytes - thinning_growth_bytes(file.bytes / 2);
+}
+
+// Each message that is left out may split a row in two.
+uint64_t LogFiles::thinning_growth_bytes(uint64_t segment_bytes) const {
+  return std::min<uint64_t>(RowHeader::kBytes * options_.segment_messages / 2, segment_bytes);
 }
 
 std::optional<TailFile> LogFiles::take_spare() {
@@ -200,12 +220,9 @@ void LogFiles::keep_workspace(Now now) {
     return;
   }
   is_making_workspace_ = true;
-  // Each message that is left out may split a row in two.
-  const uint64_t growth_bytes =
-      std::min<uint64_t>(RowHeader::kBytes * options_.segment_messages / 2, fits_bytes);
   // After it was used, the room that it had is all that may be there.
   const uint64_t bytes = was_workspace_taken_ ? workspace_fits_bytes_ : fits_bytes;
-  create(bytes + growth_bytes, [this, now, bytes](std::optional<FileId> file) {
+  create(bytes + thinning_growth_bytes(fits_bytes), [this, now, bytes](std::optional<FileId> file) {
     is_making_workspace_ = false;
     if (!file) {
       next_workspace_attempt_ = now.steady + (was_workspace_taken_ ? kRetryWithoutRoom : kWorkspaceRetry);
@@ -229,7 +246,8 @@ void LogFiles::shrink(FileId file, uint64_t bytes) {
   File& known = files_.at(file);
   known.bytes = bytes;
   known.written_bytes = std::min(known.written_bytes, bytes);
-  disk_.shrink(file, bytes);
+  shrinking_.insert(file);
+  disk_.shrink(file, bytes, [this, file] { shrinking_.erase(shrinking_.find(file)); });
 }
 
 void LogFiles::release(Transaction& transaction, FileId file) {
@@ -242,8 +260,9 @@ void LogFiles::release(Transaction& transaction, FileId file) {
 void LogFiles::recycle(Transaction& transaction, const Segment& segment) {
   File& file = files_.at(segment.file);
   file.is_fresh = false;
-  if (is_erasing_ || pinned_.contains(segment.file) || spares_.size() + spares_on_their_way_ >= kMaxSpares ||
-      file.bytes < wanted_bytes_ / 2)
+  // A shrinking that is not over would cut the new tail.
+  if (is_erasing_ || pinned_.contains(segment.file) || shrinking_.contains(segment.file) ||
+      spares_.size() + spares_on_their_way_ >= kMaxSpares || file.bytes < wanted_bytes_ / 2)
     return release(transaction, segment.file);
   // A file that was cut back to its segment has nothing older left.
   const bool has_older = file.stale_from != 0 && file.bytes > round_up_to_block(segment.file_bytes);

@@ -52,7 +52,7 @@ class LogFiles {
   uint64_t size_of(FileId file) const;
   // Once the tails are replayed: lists those that were empty anew, under numbers that no row has had.
   void renew_spares(Transaction& transaction);
-  // Once that is durable.
+  // Once that is durable. A blank file among them stays, as the workspace.
   void remove_unnamed(const std::deque<Segment>& segments);
 
   // ---- Tails
@@ -70,7 +70,7 @@ class LogFiles {
 
   // While it is set, no file is reused, and the spares that are not fresh are given up.
   void set_erasing(bool is_erasing) { is_erasing_ = is_erasing; }
-  // Whether the file was made in this run and has been nothing else, so that it holds only what the log says.
+  // Whether the file has had one use since it was blank, so that it holds only what the log says.
   bool is_fresh(FileId file) const { return files_.at(file).is_fresh; }
   bool has_fresh_spare() const { return !spares_.empty() && is_fresh(spares_.front().file); }
   // The files that are neither fresh nor a segment's. While erasing, all of them are on their way out.
@@ -100,6 +100,8 @@ class LogFiles {
   // Keeps the workspace and a spare ready, of `wanted_bytes` as far as the options allow, and removes what
   // may go.
   void keep_up(Now now, uint64_t wanted_bytes, Offset log_begin);
+  // Whether one of those two is being made.
+  bool is_making_files() const { return is_making_workspace_ || spares_on_their_way_ > 0; }
   // Whether the file still has copies of messages that were removed from the log a second or two ago. It must
   // then be given up, so that they do not linger. Under load it has been written over before that.
   bool has_lingering_messages(const TailFile& tail) const {
@@ -119,6 +121,8 @@ class LogFiles {
   void check_folder(const std::optional<Disk::Listing>& listing) const;
   bool make_folder();
   void create_spare(uint64_t bytes);
+  void adopt_workspace();
+  uint64_t thinning_growth_bytes(uint64_t segment_bytes) const;
   void keep_workspace(Now now);
   void remove_released();
   void list_spare(Transaction& transaction, FileId file, Offset stale_from);
@@ -152,6 +156,7 @@ class LogFiles {
   Instant next_workspace_attempt_;
   bool is_erasing_ = false;
 
+  std::multiset<FileId> shrinking_;
   std::multiset<FileId> pinned_;
   std::vector<FileId> released_;  // SQLite has durably stopped naming them.
   uint64_t pinned_bytes_ = 0;

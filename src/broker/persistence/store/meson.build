@@ -16,6 +16,7 @@ store_lib = static_library(
     'draft.cpp',
     'erasure.cpp',
     'erasure_table.cpp',
+    'folder_worker.cpp',
     'guarded_clock.cpp',
     'layout.cpp',
     'lifetimes.cpp',

@@ -17,11 +17,6 @@ constexpr const char* kStampName = "stamp";
 constexpr size_t kMaxStampBytes = 512;
 constexpr size_t kMaxOpenFiles = 16;
 constexpr size_t kSpareDescriptors = 8;
-constexpr off_t kFreeingStepBytes = kMiB;
-
-int errno_if_failed(int64_t result) {
-  return result < 0 ? errno : 0;
-}
 
 [[noreturn]] void fail_path(std::string_view action, const std::string& path, int error = errno) {
   throw StorageError(
@@ -51,33 +46,17 @@ int write_blocks_durably(int descriptor, uint64_t position, Blocks& from) {
   return error != 0 ? error : errno_if_failed(fdatasync(descriptor));
 }
 
-int allocate(int descriptor, uint64_t bytes) {
-  if (fallocate(descriptor, 0, 0, bytes) == 0) return 0;
-  // Where blocks cannot be reserved, a full disk shows when they are written.
-  return errno == EOPNOTSUPP ? errno_if_failed(ftruncate(descriptor, bytes)) : errno;
-}
-
-// On a file system that is mounted with `discard`, freeing blocks holds up every other request to the disk,
-// for longer the more there are. So a large file goes in steps, with as long again between them for commits.
-void free_in_steps(int descriptor) {
-  struct stat status{};
-  // A file that still has a name is somebody's hard link.
-  if (fstat(descriptor, &status) != 0 || status.st_nlink > 0) return;
-  for (off_t left = status.st_size; left > 0;) {
-    left -= std::min(left, kFreeingStepBytes);
-    const auto began = std::chrono::steady_clock::now();
-    if (ftruncate(descriptor, left) != 0) return;
-    if (left > 0) std::this_thread::sleep_for(std::chrono::steady_clock::now() - began);
-  }
-}
-
 }  // namespace
 
 SystemDisk::SystemDisk(const std::string& sqlite_path, const Options& options)
     : folder_(log_folder_of(sqlite_path)),
       wal_path_(resolved_path(sqlite_path) + "-wal"),
       doorbell_(options.doorbell != nullptr ? *options.doorbell : own_doorbell_.emplace()),
-      helper_("pssp-disk", doorbell_) {
+      helper_("pssp-disk", doorbell_),
+      folder_worker_(folder_, folder_descriptor_,
+                     {.open = [this](FileId file) { return open_file(file); },
+                      .close = [this](FileId file) { close_file(file); }},
+                     doorbell_) {
   if (options.uses_io_uring) ring_.emplace(doorbell_);
   open_folder();
 }
@@ -116,7 +95,7 @@ bool SystemDisk::create_folder(std::string_view stamp) {
          succeeds(fsync(parent.get()));
 }
 
-SystemDisk::Descriptor SystemDisk::open_file(FileId file) {
+Descriptor SystemDisk::open_file(FileId file) {
   const auto known = std::find_if(open_files_.begin(), open_files_.end(),
                                   [file](const auto& entry) { return entry.first == file; });
   if (known != open_files_.end()) {
@@ -151,6 +130,10 @@ SystemDisk::Descriptor SystemDisk::open_file(FileId file) {
   return open_files_.front().second;
 }
 
+void SystemDisk::close_file(FileId file) {
+  open_files_.remove_if([file](const auto& entry) { return entry.first == file; });
+}
+
 void SystemDisk::close_into_spare(UniqueFd descriptor) {
   if (spare_descriptors_.size() < kMaxOpenFiles &&
       dup3(folder_descriptor_.get(), descriptor.get(), O_CLOEXEC) >= 0) {
@@ -158,7 +141,7 @@ void SystemDisk::close_into_spare(UniqueFd descriptor) {
   }
 }
 
-SystemDisk::Descriptor SystemDisk::open_file_or_fail(FileId file) {
+Descriptor SystemDisk::open_file_or_fail(FileId file) {
   Descriptor descriptor = open_file(file);
   if (!descriptor) fail("open", file, errno);
   return descriptor;
@@ -166,6 +149,16 @@ SystemDisk::Descriptor SystemDisk::open_file_or_fail(FileId file) {
 
 void SystemDisk::settle(FileId file) {
   if (fdatasync(open_file_or_fail(file)->get()) != 0) fail("sync", file, errno);
+  if (fsync(folder_descriptor_.get()) != 0) fail_path("sync", folder_);
+}
+
+// Blocks that are allocated but were never written count as a hole.
+bool SystemDisk::is_blank(FileId file) {
+  const Descriptor descriptor = open_file(file);
+  struct stat status {};
+  return descriptor && fstat(descriptor->get(), &status) == 0 && status.st_nlink == 1 &&
+         status.st_blocks * S_BLKSIZE >= status.st_size && lseek(descriptor->get(), 0, SEEK_DATA) < 0 &&
+         errno == ENXIO;
 }
 
 void SystemDisk::read_now(FileId file, uint64_t position, Blocks& into) {
@@ -180,23 +173,6 @@ void SystemDisk::fail_later(int error, Done done) {
     return error;
   };
   helper_.start(pause, std::move(done));
-}
-
-// The name is made first, since that needs no descriptor, and only this thread may open files.
-void SystemDisk::create(FileId file, uint64_t bytes, Done done) {
-  const int folder = folder_descriptor_.get();
-  const auto make_name = [folder, name = log_file_name(file)] {
-    return errno_if_failed(mknodat(folder, name.c_str(), S_IFREG | 0600, 0));
-  };
-  helper_.start(make_name, [this, folder, file, bytes, done = std::move(done)](int error) {
-    const Descriptor descriptor = error == 0 ? open_file(file) : nullptr;
-    if (!descriptor) return done(error != 0 ? error : errno);
-    const auto fill = [descriptor, folder, bytes] {
-      if (const int failure = allocate(descriptor->get(), bytes)) return failure;
-      return fsync(descriptor->get()) != 0 ? errno : errno_if_failed(fsync(folder));
-    };
-    helper_.start(fill, done);
-  });
 }
 
 void SystemDisk::write(FileId file, uint64_t position, std::shared_ptr<Blocks> from, Done done) {
@@ -217,25 +193,6 @@ void SystemDisk::read(FileId file, uint64_t position, std::shared_ptr<Blocks> in
   });
 }
 
-void SystemDisk::shrink(FileId file, uint64_t bytes) {
-  const auto cut = [path = concat(folder_, '/', log_file_name(file)), bytes] {
-    return errno_if_failed(truncate(path.c_str(), bytes));
-  };
-  helper_.start(cut, [](int /*error*/) {});
-}
-
-// Without a descriptor, unlinking frees all the blocks at once.
-void SystemDisk::remove(FileId file) {
-  const Descriptor descriptor = open_file(file);
-  open_files_.remove_if([file](const auto& entry) { return entry.first == file; });
-  const auto unlink = [folder = folder_descriptor_.get(), name = log_file_name(file), descriptor] {
-    if (unlinkat(folder, name.c_str(), 0) != 0) return errno;
-    if (descriptor) free_in_steps(descriptor->get());
-    return 0;
-  };
-  helper_.start(unlink, [](int /*error*/) {});
-}
-
 void SystemDisk::sync_database(std::string stamp, Done done) {
   if (!wal_) wal_.reset(open(wal_path_.c_str(), O_RDONLY | O_CLOEXEC));
   if (!wal_) fail_path("open", wal_path_);
@@ -254,11 +211,13 @@ bool SystemDisk::report_finished() {
   bool has_reported = false;
   for (DiskWorker& writer : writers_) has_reported |= writer.poll();
   has_reported |= helper_.poll();
+  has_reported |= folder_worker_.poll();
   return (ring_ && ring_->poll()) || has_reported;
 }
 
 bool SystemDisk::has_finished_something() const {
   return (ring_ && ring_->has_finished_something()) || helper_.has_finished_something() ||
+         folder_worker_.has_finished_something() ||
          std::any_of(writers_.begin(), writers_.end(), std::mem_fn(&DiskWorker::has_finished_something));
 }
 
@@ -268,7 +227,7 @@ void SystemDisk::wait() {
 }
 
 bool SystemDisk::is_idle() const {
-  return (!ring_ || ring_->is_idle()) && helper_.is_idle() &&
+  return (!ring_ || ring_->is_idle()) && helper_.is_idle() && folder_worker_.is_idle() &&
          std::all_of(writers_.begin(), writers_.end(), std::mem_fn(&DiskWorker::is_idle));
 }
 

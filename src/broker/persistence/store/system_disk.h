@@ -10,12 +10,14 @@
 #include "broker/persistence/store/disk.h"
 #include "broker/persistence/store/disk_ring.h"
 #include "broker/persistence/store/disk_worker.h"
+#include "broker/persistence/store/folder_worker.h"
 #include "common/base/file.h"
 
 namespace pssp::store {
 
 // The real folder. Reads and writes bypass the page cache where the file system allows it. Reads go through
-// an io_uring or else a helper thread, and everything that changes the folder goes to that thread.
+// an io_uring or else a helper thread, which also syncs SQLite's commits. A FolderWorker makes and frees the
+// files.
 //
 // Writes have threads of their own even where there is a ring. The kernel finishes a ring's durable write in
 // a work queue on the CPU that took the disk's interrupt, and if that CPU is busy, it waits for whole time
@@ -30,13 +32,19 @@ class SystemDisk final : public Disk {
   std::optional<Listing> list() override;
   bool create_folder(std::string_view stamp) override;
   void settle(FileId file) override;
+  bool is_blank(FileId file) override;
   void read_now(FileId file, uint64_t position, Blocks& into) override;
 
-  void create(FileId file, uint64_t bytes, Done done) override;
+  void create(FileId file, uint64_t bytes, Done done) override {
+    folder_worker_.create(file, bytes, std::move(done));
+  }
   void write(FileId file, uint64_t position, std::shared_ptr<Blocks> from, Done done) override;
   void read(FileId file, uint64_t position, std::shared_ptr<Blocks> into, Done done) override;
-  void shrink(FileId file, uint64_t bytes) override;
-  void remove(FileId file) override;
+  void shrink(FileId file, uint64_t bytes, std::function<void()> done) override {
+    folder_worker_.shrink(file, bytes, std::move(done));
+  }
+  void remove(FileId file) override { folder_worker_.remove(file); }
+  void when_freed(std::function<void()> done) override { folder_worker_.when_freed(std::move(done)); }
   void sync_database(std::string stamp, Done done) override;
 
   void poll() override { report_finished(); }
@@ -45,13 +53,11 @@ class SystemDisk final : public Disk {
   bool is_idle() const override;
 
  private:
-  // Shared with the requests that use it, so that it stays open until they have finished.
-  using Descriptor = std::shared_ptr<const UniqueFd>;
-
   bool open_folder();
   // Null, with errno set, if it cannot be opened.
   Descriptor open_file(FileId file);
   Descriptor open_file_or_fail(FileId file);
+  void close_file(FileId file);
   // Reports the error from a later poll(), like any other outcome.
   void fail_later(int error, Done done);
   bool report_finished();
@@ -69,12 +75,13 @@ class SystemDisk final : public Disk {
 
   std::optional<io::Doorbell> own_doorbell_;
   io::Doorbell& doorbell_;
-  // These three come last, since their requests use the descriptors above.
+  // These come last, since their requests use the descriptors above.
   std::optional<DiskRing> ring_;
   // For two commits and a compaction at once. They are made now, while there are descriptors to be had.
   std::array<DiskWorker, 3> writers_{
       {{"pssp-write", doorbell_}, {"pssp-write", doorbell_}, {"pssp-write", doorbell_}}};
   DiskWorker helper_;
+  FolderWorker folder_worker_;
 };
 
 }  // namespace pssp::store

@@ -321,3 +321,25 @@ def test_a_deleted_file_is_emptied_unless_it_has_another_name(make_feed, tmp_pat
     link.hardlink_to(file_with_new_secrets())
     purge()
     assert SECRET in link.read_bytes()
+
+
+def test_the_broker_starts_and_answers_while_a_file_is_being_freed_and_an_erasure_waits(make_broker):
+    broker = make_broker(setup=False)
+    disk = FaultyDisk(broker)
+    feed = Feed(broker.setup().start())
+    publish_both(feed, 10)
+    broker.stop()
+    # What a crash in the middle of a compaction leaves.
+    (broker.folder / "pssp.db-log" / "0000001000.log").write_bytes(body(SECRET, 0, 2 << 20))
+
+    with disk.syncs("stall-freeing"):
+        broker.start()
+        disk.wait_for_stall()
+        client = broker.connect(broker.provision(kind="device", publish=["probe"], subscribe=["probe"]))
+        subscription = client.subscribe("probe")
+        client.publish("probe", "heard")
+        assert payloads(subscription.take(1)) == ["heard"]
+        erase(feed)
+        assert broker.call("eraseStatus")["state"] != "done"
+    wait_until_erased(broker)
+    assert files_with(SECRET, broker.stored_files()) == []

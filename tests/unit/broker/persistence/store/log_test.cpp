@@ -211,6 +211,37 @@ TEST_CASE_FIXTURE(LogFixture, "packing frees a file for the tail, and its old ro
     CHECK(store->rows.read_now(offset)->record(offset).sequence == offset);
 }
 
+TEST_CASE_FIXTURE(LogFixture, "the workspace outlives a restart, unless something was written to it") {
+  const auto workspace = [this] {
+    store->files.keep_up({}, 0, store->log.begin());
+    store->wait_until_idle();
+    return store->files.take_workspace().value();
+  };
+  const FileId first = workspace();
+  reopen();
+  CHECK(workspace() == first);
+
+  const std::string file = concat(log_folder_of(path), '/', log_file_name(first));
+  REQUIRE(std::fstream(file).write("message", 7).flush().good());
+  reopen();
+  CHECK(workspace() != first);
+  CHECK(!std::filesystem::exists(file));
+}
+
+TEST_CASE_FIXTURE(LogFixture, "a file that is still to be shrunk is not used for a tail") {
+  commit({std::string(200, 'a')});
+  store->writer.close_soon();
+  store->wait_until_idle();
+  const Segment segment = store->log.segments().back();
+  store->files.shrink(segment.file, store->files.size_of(segment.file) - kBlockBytes);
+  REQUIRE(store->committer.commit([&](Transaction& transaction) {
+    store->files.recycle(transaction, segment);
+    store->log.remove(transaction, segment.id);
+  }));
+  for (const TailFile& tail : store->files.listed_tails()) CHECK(tail.file != segment.file);
+  CHECK(store->files.leftovers(store->log.segments()) == std::vector{segment.file});
+}
+
 TEST_CASE_FIXTURE(LogFixture, "a database is refused without its own folder, or if it is older than that") {
   commit({"a"});
   store->wait_until_idle();
