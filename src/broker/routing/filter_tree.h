@@ -45,6 +45,13 @@ class FilterTree {
 
   bool empty() const { return nodes_.empty(); }
 
+  // Growing the table visits every node. Filters mostly share their first levels, and have a few of their
+  // own.
+  void reserve(size_t filters) {
+    constexpr size_t kUsualOwnLevels = 3;
+    nodes_.reserve(filters * kUsualOwnLevels);
+  }
+
   // Calls visit(T&) once for each filter that matches a valid topic. It must not add or erase filters.
   template <typename Visitor>
   void match(std::string_view topic, Visitor visit) {

@@ -15,6 +15,9 @@ CursorSet::CursorSet(store::Store& store, const Settings& settings, Now now)
   // A cursor remembers under which age limits it was placed, so those come first.
   store_.lifetimes.set_rules(settings_->retention);
   store_.lifetimes.advance(now);
+  const size_t saved_cursors = store_.database.integer("SELECT count(*) FROM cursors");
+  by_filter_.reserve(saved_cursors);
+  count_by_principal_.reserve(saved_cursors);
   store_.cursors.for_each([&](store::SavedCursor saved) {
     Cursor& cursor = add(std::move(saved), Cursor::Kind::durable);
     if (cursor.is_group()) cursor.set_not_before(not_before_of_group(cursor.key()));
@@ -157,7 +160,7 @@ Cursor& CursorSet::add_in_memory(store::CursorKey key, Offset next, Cursor::Kind
 Cursor& CursorSet::add(store::SavedCursor saved, Cursor::Kind kind) {
   auto owner = std::make_unique<Cursor>(store_, std::move(saved), kind);
   Cursor& cursor = *owner;
-  by_id_.emplace(cursor.id(), std::move(owner));
+  by_id_.emplace_hint(by_id_.end(), cursor.id(), std::move(owner));
   by_filter_[cursor.key().filter].emplace(cursor.id(), &cursor);
   if (cursor.is_durable()) {
     by_key_.emplace(view_of(cursor.key()), &cursor);

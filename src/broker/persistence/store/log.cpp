@@ -16,6 +16,8 @@ Log::Log(Database& database, LogFiles& files, const Options& options)
               static_cast<SegmentId>(query.integer(2)), query.integer(3)};
   }
   load_segments(files);
+  tail_.reserve(options.segment_messages);
+  next_of_topic_.reserve(options.segment_messages);
 }
 
 void Log::load_segments(LogFiles& files) {
