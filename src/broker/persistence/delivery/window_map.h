@@ -136,7 +136,9 @@ class WindowMap {
     const auto first = map.slots_.begin() + map.first_slot_;
     const auto is_before = [key](const Slot& slot) { return slot.item.first < key; };
     if (first == map.slots_.end() || !is_before(*first)) return {map, tree.end(), map.first_slot_};
-    const auto found = std::partition_point(first, map.slots_.end(), is_before);
+    // Keys differ by one at least, so the slot is no further on than this. Mostly they differ by just one.
+    const auto limit = first + std::min<uint64_t>(key - first->item.first, map.slots_.end() - first);
+    const auto found = is_before(*std::prev(limit)) ? limit : std::partition_point(first, limit, is_before);
     return {map, tree.end(), map.unerased_from(found - map.slots_.begin())};
   }
 
