@@ -97,7 +97,7 @@ void FaultyDisk::read(store::FileId file, uint64_t position, std::shared_ptr<sto
   requests_.push_back({[=, this] { return read_into(file, position, *into); }, std::move(done)});
 }
 
-// A power loss undoes it.
+// A power loss undoes it, until when_freed() has followed.
 void FaultyDisk::shrink(store::FileId file, uint64_t bytes, std::function<void()> done) {
   free_later([=, this] { log_files_.at(file).visible.resize(bytes); }, std::move(done));
 }
@@ -110,7 +110,13 @@ void FaultyDisk::remove(store::FileId file) {
 }
 
 void FaultyDisk::when_freed(std::function<void()> done) {
-  free_later([] {}, std::move(done));
+  const auto make_durable = [this] {
+    if (down_) return;
+    removed_files_.clear();
+    for (auto& [id, file] : log_files_)
+      file.durable.resize(std::min(file.durable.size(), file.visible.size()));
+  };
+  free_later(make_durable, std::move(done));
 }
 
 // Requests finish in any order and freeings in their own, so each request does the oldest.

@@ -92,7 +92,7 @@ class Disk {
   // These two free room, which may take long. A crash may undo them, and their errors cost only space.
   virtual void shrink(FileId file, uint64_t bytes, std::function<void()> done) = 0;
   virtual void remove(FileId file) = 0;
-  // Calls `done` once every shrinking and removal so far is over.
+  // Calls `done` once every shrinking and removal so far is over, and durable.
   virtual void when_freed(std::function<void()> done) = 0;
   // Makes SQLite's commits so far durable, and then replaces the folder's stamp, if it has one.
   virtual void sync_database(std::string stamp, Done done) = 0;

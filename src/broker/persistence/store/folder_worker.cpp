@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <system_error>
 #include <thread>
 
 #include "common/base/text.h"
@@ -13,6 +14,8 @@ namespace pssp::store {
 namespace {
 
 constexpr off_t kFreeingStepBytes = kMiB;
+// A file is shrunk and later removed, so with one more than that the queue gets shorter.
+constexpr int kFreeingsPerCreation = 3;
 
 int reserve_blocks(int descriptor, uint64_t bytes) {
   if (fallocate(descriptor, 0, 0, bytes) == 0) return 0;
@@ -48,11 +51,12 @@ void FolderWorker::create(FileId file, uint64_t bytes, Disk::Done done) {
 void FolderWorker::shrink(FileId file, uint64_t bytes, std::function<void()> done) {
   const auto prepare = [this, file, bytes] {
     return [descriptor = files_.open(file), path = concat(path_, '/', log_file_name(file)), bytes] {
-      return descriptor ? cut_in_steps(descriptor->get(), bytes)
-                        : errno_if_failed(truncate(path.c_str(), bytes));
+      if (!descriptor) return errno_if_failed(truncate(path.c_str(), bytes));
+      const int error = cut_in_steps(descriptor->get(), bytes);
+      return error != 0 ? error : errno_if_failed(fdatasync(descriptor->get()));
     };
   };
-  free({prepare, std::move(done)});
+  free({prepare, [done = std::move(done)](int /*error*/) { done(); }});
 }
 
 // Without a descriptor, unlinking frees all the blocks at once.
@@ -66,11 +70,17 @@ void FolderWorker::remove(FileId file) {
       return descriptor && !has_a_name(descriptor->get()) ? cut_in_steps(descriptor->get(), 0) : 0;
     };
   };
-  free({prepare, [] {}});
+  free({prepare, [](int /*error*/) {}});
 }
 
 void FolderWorker::when_freed(std::function<void()> done) {
-  free({[] { return [] { return 0; }; }, std::move(done)});
+  const auto prepare = [this] { return [folder = folder_.get()] { return errno_if_failed(fsync(folder)); }; };
+  const auto report = [this, done = std::move(done)](int error) {
+    if (error == 0) return done();
+    throw StorageError(
+        concat("cannot sync ", printable(path_), ": ", std::generic_category().message(error)));
+  };
+  free({prepare, report});
 }
 
 void FolderWorker::free(Freeing freeing) {
@@ -82,8 +92,9 @@ void FolderWorker::free(Freeing freeing) {
 // kinds take turns, or else the folder could grow faster than it is freed.
 void FolderWorker::start_next() {
   is_busy_ = !creations_.empty() || !freeings_.empty();
+  if (freeings_.empty()) owed_freeings_ = 0;
   if (!is_busy_) return;
-  if (!freeings_.empty() && (creations_.empty() || has_just_created_ || creations_.front().lacked_room)) {
+  if (!freeings_.empty() && (creations_.empty() || owed_freeings_ > 0 || creations_.front().lacked_room)) {
     start_freeing();
   } else if (creations_.front().has_name) {
     allocate();
@@ -93,12 +104,12 @@ void FolderWorker::start_next() {
 }
 
 void FolderWorker::start_freeing() {
-  has_just_created_ = false;
-  thread_.start(freeings_.front().prepare(), [this](int /*error*/) {
-    const std::function<void()> done = std::move(freeings_.front().done);
+  owed_freeings_ = std::max(0, owed_freeings_ - 1);
+  thread_.start(freeings_.front().prepare(), [this](int error) {
+    const Disk::Done done = std::move(freeings_.front().done);
     freeings_.pop_front();
     start_next();
-    done();
+    done(error);
   });
 }
 
@@ -126,7 +137,7 @@ void FolderWorker::allocate() {
 
 // One that lacks room stays first in line, so that no later one takes what is being freed for it.
 void FolderWorker::end_creation(int error) {
-  has_just_created_ = true;
+  owed_freeings_ = kFreeingsPerCreation;
   Creation& creation = creations_.front();
   if (is_shortage(error) && !creation.lacked_room && !freeings_.empty()) {
     creation.lacked_room = true;

@@ -13,7 +13,7 @@ namespace pssp::store {
 using Descriptor = std::shared_ptr<const UniqueFd>;
 
 // Makes the files of the log's folder and frees their room, as Disk describes. It has a thread of its own,
-// since freeing is slow and nothing else may wait for it. It works on one file at a time, so a queue of any
+// since freeing is slow and syncs must not wait for it. It works on one file at a time, so a queue of any
 // length takes one descriptor.
 class FolderWorker {
  public:
@@ -46,7 +46,7 @@ class FolderWorker {
   };
   struct Freeing {
     std::function<std::function<int()>()> prepare;  // Opens the file, and returns the thread's part.
-    std::function<void()> done;
+    Disk::Done done;
   };
 
   void free(Freeing freeing);
@@ -62,7 +62,7 @@ class FolderWorker {
   std::deque<Creation> creations_;
   std::deque<Freeing> freeings_;
   bool is_busy_ = false;
-  bool has_just_created_ = false;
+  int owed_freeings_ = 0;  // Before the next creation may have its turn.
   DiskWorker thread_;
 };
 

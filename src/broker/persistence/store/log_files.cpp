@@ -110,10 +110,11 @@ void LogFiles::remove_unnamed(const std::deque<Segment>& segments) {
 // The last run's workspace is as good as a new one, and keeping it gives no other program a chance at its
 // room.
 void LogFiles::adopt_workspace() {
-  const auto blank = std::find_if(released_.rbegin(), released_.rend(),
-                                  [this](FileId file) { return size_of(file) > 0 && disk_.is_blank(file); });
-  if (blank == released_.rend()) return;
-  workspace_ = *blank;
+  // A crash may have left other blank files, which were about to be written.
+  for (const FileId file : released_) {
+    if (size_of(file) > (workspace_ ? size_of(*workspace_) : 0) && disk_.is_blank(file)) workspace_ = file;
+  }
+  if (!workspace_) return;
   std::erase(released_, *workspace_);
   disk_.settle(*workspace_);
   File& file = files_.at(*workspace_);

@@ -23,7 +23,7 @@ struct TailFile {
 // Decides the life of every file in the log's folder: which are made, reused and removed, and when.
 //
 // A file is durable before SQLite names it, and SQLite has durably stopped naming it before it is removed or
-// written anew. So whatever SQLite does not name is left over from a crash, and start-up removes it.
+// written anew. So whatever SQLite does not name at start-up holds nothing that is needed.
 class LogFiles {
  public:
   // While it lives, the files that held messages when it was made are neither removed nor reused, so another
@@ -52,7 +52,7 @@ class LogFiles {
   uint64_t size_of(FileId file) const;
   // Once the tails are replayed: lists those that were empty anew, under numbers that no row has had.
   void renew_spares(Transaction& transaction);
-  // Once that is durable. A blank file among them stays, as the workspace.
+  // Once that is durable. The largest blank file among them stays, as the workspace.
   void remove_unnamed(const std::deque<Segment>& segments);
 
   // ---- Tails

@@ -132,7 +132,9 @@ void RowCache::trim() {
   last_found_.reset();
   just_read_.clear();
   release_unused(kHeldRowsCheckedPerTurn);
-  trim(read_, max_cached_bytes_ / 2);
+  // Once reading has ended, new rows take its share back.
+  const size_t for_written = bytes_read_ == bytes_read_at_release_ ? written_.bytes : 0;
+  trim(read_, max_cached_bytes_ - std::clamp(for_written, max_cached_bytes_ / 2, max_cached_bytes_));
   trim(written_, max_cached_bytes_ - read_.bytes);
 }
 

@@ -218,6 +218,8 @@ TEST_CASE_FIXTURE(LogFixture, "the workspace outlives a restart, unless somethin
     return store->files.take_workspace().value();
   };
   const FileId first = workspace();
+  store->files.create(kBlockBytes, [](std::optional<FileId> smaller) { REQUIRE(smaller); });
+  store->wait_until_idle();
   reopen();
   CHECK(workspace() == first);
 

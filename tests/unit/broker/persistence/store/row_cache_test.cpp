@@ -33,6 +33,12 @@ TEST_CASE_FIXTURE(test::TestStore,
     store.rows.trim();
   }
   CHECK(store.rows.find(kMessages).row != nullptr);
+
+  // What it has read makes way once it has stopped.
+  store.rows.release_unused();
+  for (Offset i = 0; i < kMessages; ++i) append({"a"}, std::string(64 * kKiB, 'x'));
+  store.rows.trim();
+  CHECK(store.rows.find(kMessages / 2).row == nullptr);
 }
 
 }  // namespace pssp::store

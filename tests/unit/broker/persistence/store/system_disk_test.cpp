@@ -51,7 +51,7 @@ TEST_CASE_FIXTURE(Folder, "new files take turns with those that wait to be freed
   for (FileId file = 1; file <= 2; ++file)
     disk.create(kFiles + file, kBlockBytes, [&](int) { order += 'c'; });
   wait_until_idle();
-  CHECK(order == "scscsss");
+  CHECK(order == "scssscs");
   CHECK(disk.list()->files.at(5) == kBlockBytes);
 }
 
