@@ -12,7 +12,7 @@ from support.memory import assert_peak_grew_less, resident_bytes, start_measurin
 
 MIB = 1 << 20
 BUDGET = 16 * MIB
-# Those of the two cores, which stay in memory once they have been used.
+# Those of the two cores' rings, which stay in memory once they have been used.
 RECEIVE_BUFFER_BYTES = 2 * 4 * MIB
 PAYLOAD = random.Random(1).randbytes(MIB)
 
@@ -32,22 +32,28 @@ def test_a_large_message_reaches_every_subscriber_on_a_small_budget(make_broker,
 
 
 def test_simultaneous_uploads_wait_for_room_and_the_memory_comes_back(make_broker):
-    feed = Feed(make_broker(limits={"memory_budget_bytes": 2 * BUDGET}))
+    feed = Feed(make_broker(metrics=True, limits={"memory_budget_bytes": 2 * BUDGET}))
     clients = [feed.connect() for _ in range(100)]
     before = start_measuring(feed.broker)
     upload = wire.publish(feed.topic, PAYLOAD)
+    # Memory is given back only after a burst of 4 MiB, which uploads that come one by one never reach.
+    head, rest = upload[:60_000], upload[60_000:]
+    for client in clients:
+        client.send(head)
+    wait_until(lambda: feed.broker.metrics()["pssp_buffered_bytes"] >= len(clients) * len(head), "the burst")
     all_have_begun = threading.Barrier(len(clients))
 
     def send(client):
-        client.send(upload[:-1])
+        client.send(rest[:-1])
         # Those that wait for room may be stuck in their send, so the others do not wait for them for long.
         with contextlib.suppress(threading.BrokenBarrierError):
             all_have_begun.wait(timeout=1)
-        client.send(upload[-1:])
+        client.send(rest[-1:])
         client.ping()
 
     with ThreadPoolExecutor(len(clients)) as pool:
         list(pool.map(send, clients))
     assert_peak_grew_less(feed.broker, before, 4 * BUDGET)
-    limit = before + RECEIVE_BUFFER_BYTES + 10 * MIB
+    # Up to 7 MiB stay beside those buffers, and 17 MiB on epoll if the heap is not trimmed.
+    limit = before + 12 * MIB + (RECEIVE_BUFFER_BYTES if "io=io_uring" in feed.broker.log else 0)
     wait_until(lambda: resident_bytes(feed.broker) < limit, "the memory to come back")
