@@ -13,7 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from . import crypto
 from .wire import Json
 
-_serial = itertools.count(1)
+# All of one width, so that names sort as they were made and none begins with another.
+_serial = itertools.count(100_000)
 
 
 def unique(prefix: str) -> str:
