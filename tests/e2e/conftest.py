@@ -9,6 +9,7 @@ PSSP_TEST_EXHAUSTIVE  1 puts a million messages behind the stuck topic, instead 
 
 import contextlib
 import json
+import signal
 
 import pytest
 
@@ -22,6 +23,13 @@ SHARED_GROUPS = [
     {"name": "bounded", "ack_timeout_seconds": 2, "max_processing_seconds": 3},
     {"name": "three-tries", "max_attempts": 3},
 ]
+
+
+def pytest_configure():
+    """Programs would inherit a signal that nohup or a shell has ignored, but they inherit no handler."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
