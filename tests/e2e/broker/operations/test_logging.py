@@ -28,13 +28,16 @@ def test_each_kind_of_bad_input_is_logged_with_its_reason(make_broker):
 
 def test_a_flood_of_bad_clients_does_not_flood_the_log(make_broker):
     broker = make_broker()
+    sessions = [broker.connect(broker.admin, "plaintext") for _ in range(150)]
+    guessers = [broker.open("plaintext") for _ in range(150)]
     mark = len(broker.log)
-    for _ in range(150):
-        fail_login(broker)
-        client = broker.connect(broker.admin, "plaintext")
-        client.send(wire.frame(0x7F))
-        client.expect_fatal("protocol_error")
-        client.close()
+    with broker.paused():  # The log's limit is by the second, so they all come at once.
+        for guesser, session in zip(guessers, sessions):
+            guesser.send_json(Type.CONNECT, {**broker.admin.connect_members(), "password": "wrong"})
+            session.send(wire.frame(0x7F))
+    for guesser, session in zip(guessers, sessions):
+        guesser.expect_fatal("authentication_failed")
+        session.expect_fatal("protocol_error")
     broker.stop()
     assert 2 <= len(broker.log[mark:].splitlines()) < 150
 
