@@ -34,7 +34,8 @@ def test_each_subscriber_counts_every_message_and_leaves_no_cursor(served, secur
     load = "--messages 5000 --publishers 3 --subscribers 2 --topics 7 --qos 1".split()
     report = bench("--profile", broker.profile(principal, security), *load)
     assert counts(report) == (True, 5000, 5000, 10_000)
-    assert not [cursor for cursor in broker.call("listCursors")["items"] if cursor["mode"] == "broadcast"]
+    cursors = broker.call("listCursors", clientId=principal.client_id)["items"]
+    assert not [cursor for cursor in cursors if cursor["mode"] == "broadcast"]
 
 
 def test_a_group_counts_each_message_once_and_none_of_an_earlier_run(served):
