@@ -34,13 +34,14 @@ def test_a_failing_job_is_retried_until_it_is_a_dead_letter(broker, feed, subscr
     assert worker.errors.count("exited with status 1") == 3
 
 
-def test_a_long_job_keeps_its_message(broker, feed, subscribe, tmp_path):
-    group = feed.group("impatient")
+def test_a_long_job_keeps_its_message(make_broker, subscribe, tmp_path):
+    feed = Feed(broker := make_broker(groups=[{"name": "slow", "ack_timeout_seconds": 2}]))
+    group = feed.group("slow")
     worker = subscribe(feed.filter, broker.profile(group.principal), "--count", 1, "--exec", GATED_JOB)
     feed.publish("slow")
     wait_until(lambda: started(tmp_path), "the job")
     rival = group.join()
-    rival.expect_quiet(2)  # Twice the group's timeout.
+    rival.expect_quiet(4)  # Twice the group's timeout.
     (tmp_path / "go").touch()
     assert worker.finish() == b"slow"
 

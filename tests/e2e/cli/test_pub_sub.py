@@ -94,7 +94,8 @@ def test_both_sit_out_a_crash_of_the_broker(make_broker, start, subscribe):
 def test_pub_gives_up_on_a_broker_that_stays_away(make_broker, start):
     broker = make_broker()
     feed = Feed(broker)
-    flags = ["--lines", "--json", "--timeout", 1, "--profile", broker.profile(feed.owner)]
+    # The timeout also applies to the first line, which must be stored.
+    flags = ["--lines", "--json", "--timeout", 3, "--profile", broker.profile(feed.owner)]
     writer = start("pub", feed.topic, *flags, stdin=subprocess.PIPE, bufsize=0)
     writer.process.stdin.write(b"a\n")
     wait_until(lambda: writer.output, "the first receipt")

@@ -163,9 +163,9 @@ def test_a_running_client_follows_a_change_of_authority_or_says_that_it_ends(con
 
 @pytest.mark.slow
 def test_keepalive_holds_an_idle_connection_and_finds_a_dead_one(connect, profile, feed, relay):
-    client = connect(profile, keepAliveSeconds=2)
+    client = connect(profile, keepAliveSeconds=3)
     client.subscribe(feed.filter)
-    time.sleep(3.5)
+    time.sleep(5)
     assert relay.connections == 1
     relay.mute()
     feed.publish("through a new connection")

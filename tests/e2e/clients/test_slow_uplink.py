@@ -1,5 +1,6 @@
 """Python and Node behind a link that takes their bytes slowly. tests/unit/client has the same for C++."""
 
+import json
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import pytest
 from support import DEADLINE_SECONDS, Type
 from support.wire import frame, json_frame
 
-KEEP_ALIVE_SECONDS = 2
+KEEP_ALIVE_SECONDS = 3
 SIP_BYTES = 64 << 10
 UPLOAD_BYTES = 32 << 20  # Half of it is still more than the kernel holds.
 
@@ -29,6 +30,8 @@ def test_a_connection_is_alive_while_an_upload_that_holds_up_its_pings_advances(
     profile = tmp_path / "profile.toml"
     profile.write_text(f'address = "127.0.0.1:{listener.getsockname()[1]}"\nsecurity = "plaintext"\n'
                        'client_id = "c"\nusername = "u"\npassword = "p"\n')
+    # Encoding this holds the interpreter's lock, so no PING may be waiting for its answer meanwhile.
+    upload = json.dumps({"id": 0, "do": "publish", "topic": "t", "payloads": ["00" * UPLOAD_BYTES], "qos": 0})
     client = make_driver()
     connecting = client.start("connect", profile=str(profile), keepAliveSeconds=KEEP_ALIVE_SECONDS)
     with listener.accept()[0] as link, ThreadPoolExecutor() as pool:
@@ -38,7 +41,7 @@ def test_a_connection_is_alive_while_an_upload_that_holds_up_its_pings_advances(
             "connectionId": "1", "keepAliveSeconds": KEEP_ALIVE_SECONDS, "maxPayloadBytes": UPLOAD_BYTES,
             "maxUnackedPublishes": 1, "maxUnackedBytes": 1}))
         client.result(connecting)
-        pool.submit(client.start_publish, "t", [bytes(UPLOAD_BYTES)], qos=0)
+        pool.submit(client.tell, upload)
         ping = frame(Type.PING)
         while link.recv(len(ping), socket.MSG_WAITALL) == ping:
             link.sendall(frame(Type.PONG))

@@ -187,7 +187,7 @@ def test_counts_are_configurable(rig, flag, refusal):
 
 
 def test_skew_and_memory_are_configurable(rig):
-    relay = rig.relay("--clock-skew-seconds", 60, "--remembered-recipients", 1, "--memory-seconds", 2)
+    relay = rig.relay("--clock-skew-seconds", 60, "--remembered-recipients", 1, "--memory-seconds", 4)
     subscribers = dict(subscribe(relay) for _ in range(2))
     first_key, second_key = subscribers.values()
     assert publish(connect(relay), Signer().event(first_key, age=90)).startswith("invalid: created_at")

@@ -222,7 +222,7 @@ def test_only_a_stored_unexpired_message_since_the_lease_began_wakes(outbox):
     outbox.publish("inbox/other")
     outbox.broker.connect(outbox.sender).publish_live(app.topic, "QoS 0")
     outbox.expect_empty()
-    outbox.publish(app.topic, expiry=2)
+    outbox.publish(app.topic, expiry=4)
     wake = outbox.claim_one()
     wait_until(lambda: not outbox.is_valid(wake), "the message to expire")
     outbox.expect_empty()

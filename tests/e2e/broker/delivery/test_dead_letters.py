@@ -116,8 +116,8 @@ def test_a_dead_letter_neither_expires_nor_dies_again(make_broker):
     feed = Feed(broker)
     undertaker = broker.provision(kind="worker", grants=[shared_grant("once", "$dead/once")])
     hung = feed.group("once").join()
-    feed.publisher.publish(feed.topic, "times out", expiry=3)
-    expires_at = hung.next().stored_microseconds / 1e6 + 3
+    feed.publisher.publish(feed.topic, "times out", expiry=5)
+    expires_at = hung.next().stored_microseconds / 1e6 + 5
     member = broker.connect(undertaker).subscribe("$dead/once")
     for attempt in (1, 2, 3):
         letter = member.next()

@@ -81,7 +81,7 @@ def test_a_reload_counts_the_sessions_that_an_address_has_already(make_broker):
 
 
 def test_logins_that_answered_during_a_pause_are_not_timed_out(make_broker):
-    broker = make_broker(metrics=True, limits={"login_timeout_seconds": 2})
+    broker = make_broker(metrics=True, limits={"login_timeout_seconds": 5})
     device = broker.provision()
     # They are more than one turn reads.
     with broker.paused():  # Their time runs from when they are accepted.
@@ -90,5 +90,5 @@ def test_logins_that_answered_during_a_pause_are_not_timed_out(make_broker):
     with broker.paused():
         for client in clients:
             client.send_json(Type.CONNECT, device.connect_members())
-        time.sleep(2)  # The pause outlasts the timeout.
+        time.sleep(5)  # The pause outlasts the timeout.
     assert len({client.expect(Type.CONNACK).json["connectionId"] for client in clients}) == len(clients)

@@ -15,8 +15,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kStallGrace = 300ms;
-
 struct Remote {
   void send(std::string_view plaintext) { transport.seal(plaintext, unsent); }
 
@@ -48,11 +46,11 @@ struct Remote {
 
 class RunningCores {
  public:
-  RunningCores(io::Backend backend, size_t count, uint64_t budget_bytes)
+  RunningCores(io::Backend backend, size_t count, uint64_t budget_bytes, Duration stall_grace)
       : links(count, doorbell_, budget_bytes), storage_(doorbell_, links.doorbells()) {
     for (size_t index = 0; index < count; ++index) {
-      threads_.emplace_back([this, backend, index] {
-        Core(index, {backend}, links, *storage_.cores[index], kStallGrace).run();
+      threads_.emplace_back([this, backend, index, stall_grace] {
+        Core(index, {backend}, links, *storage_.cores[index], stall_grace).run();
       });
     }
   }
@@ -145,14 +143,15 @@ class RunningCores {
   std::vector<std::jthread> threads_;
 };
 
-void with_cores(size_t count, uint64_t budget_bytes, const std::function<void(RunningCores&)>& test) {
+void with_cores(size_t count, uint64_t budget_bytes, const std::function<void(RunningCores&)>& test,
+                Duration stall_grace = 300ms) {
   for (const io::Backend backend : {io::Backend::epoll, io::Backend::io_uring}) {
     INFO(std::string(to_string(backend)));
     if (const auto why = io::why_io_uring_is_unusable(); why && backend == io::Backend::io_uring) {
       pssp::test::note_skipped(*why);
       continue;
     }
-    RunningCores cores(backend, count, budget_bytes);
+    RunningCores cores(backend, count, budget_bytes, stall_grace);
     test(cores);
   }
 }
@@ -238,7 +237,9 @@ TEST_CASE("when the budget is spent, those who hold half-sent frames are evicted
 
 TEST_CASE(
     "when memory is tight, a subscriber that does not read is evicted, and one that reads slowly is not") {
-  with_cores(1, 16 * kMiB, [](RunningCores& cores) {
+  // Long enough that this thread, which plays the slow one, does not stall by being descheduled.
+  static constexpr Duration kStallGrace = 3s;
+  const auto test = [](RunningCores& cores) {
     Remote& stalled = cores.connect(0, subscribe(1, "news/#"));
     Remote& slow = cores.connect(0, subscribe(1, "news/#"));
     stalled.reads = slow.reads = false;
@@ -259,7 +260,8 @@ TEST_CASE(
       return slow.frames.size() == 3 && !cores.reasons.empty();
     });
     CHECK(cores.reasons == decltype(cores.reasons){{stalled.session, "server_busy"}});
-  });
+  };
+  with_cores(1, 16 * kMiB, test, kStallGrace);
 }
 
 TEST_CASE("a subscriber that does not read is named among the slowest") {
