@@ -5,6 +5,8 @@ import time
 from typing import Callable, Optional, TypeVar
 
 DEADLINE_SECONDS = float(os.environ.get("PSSP_TEST_DEADLINE", "30"))
+# Between two looks at a condition. A benchmark that times one lowers it.
+longest_pause_seconds = 0.1
 EXHAUSTIVE = os.environ.get("PSSP_TEST_EXHAUSTIVE") == "1"
 
 T = TypeVar("T")
@@ -17,6 +19,7 @@ def wait_until(condition: Callable[[], Optional[T]], what: str, seconds: float =
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {seconds:g} s for {what}")
+        pause = min(pause, longest_pause_seconds)
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.1)
+        pause *= 1.5
     return value
