@@ -48,9 +48,9 @@ void MemoryGuard::evict_stalled(const Connections& connections) {
   }
 }
 
-bool MemoryGuard::take_time_to_give_back(Instant now) {
+bool MemoryGuard::take_time_to_give_back(Instant now, size_t pooled_bytes) {
   const size_t recent = std::exchange(recent_peak_bytes_, 0);
-  if (peak_bytes_ >= (4 * recent) + kLeastBurstBytes) {
+  if (std::max(peak_bytes_, pooled_bytes) >= (4 * recent) + kLeastBurstBytes) {
     peak_bytes_ = recent;
     all_at_rest_ = now + Connection::kRestAfter + std::chrono::seconds(1);
     return true;

@@ -26,7 +26,9 @@ class MemoryGuard {
 
   // True twice for each burst: when the budget's use has fallen far below its peak and stayed there since the
   // call before, and again when the burst's connections have come to rest and freed their own buffers.
-  bool take_time_to_give_back(Instant now);
+  // `pooled_bytes` count as a peak too, since uploads that come a few at a time fill a pool without making
+  // one.
+  bool take_time_to_give_back(Instant now, size_t pooled_bytes);
 
  private:
   bool is_needed() const { return memory_.is_tight() || uploads_.has_waiters(); }

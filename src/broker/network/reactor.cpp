@@ -243,7 +243,7 @@ std::vector<messages::SlowSubscriber> Reactor::find_slowest() {
 
 // By itself, glibc returns only the end of a heap to the system.
 void Reactor::give_back_memory() {
-  if (!memory_guard_.take_time_to_give_back(loop_->now())) return;
+  if (!memory_guard_.take_time_to_give_back(loop_->now(), parts_.input_buffers.spare_bytes())) return;
   parts_.input_buffers.clear();
   parts_.send_queues.buffers.clear();
   loop_->buffers().clear();

@@ -32,6 +32,8 @@ class BufferPool {
     spares_.push_back(std::move(spare));
   }
 
+  size_t spare_bytes() const { return spare_bytes_; }
+
   // Frees the spares.
   void clear() {
     spares_ = std::vector<ByteBuffer>();

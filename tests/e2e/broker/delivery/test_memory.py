@@ -36,7 +36,7 @@ def test_simultaneous_uploads_wait_for_room_and_the_memory_comes_back(make_broke
     clients = [feed.connect() for _ in range(100)]
     before = start_measuring(feed.broker)
     upload = wire.publish(feed.topic, PAYLOAD)
-    # Memory is given back only after a burst of 4 MiB, which uploads that come one by one never reach.
+    # However slowly the rest arrives, this makes a burst.
     head, rest = upload[:60_000], upload[60_000:]
     for client in clients:
         client.send(head)
@@ -57,3 +57,20 @@ def test_simultaneous_uploads_wait_for_room_and_the_memory_comes_back(make_broke
     # Up to 7 MiB stay beside those buffers, and 17 MiB on epoll if the heap is not trimmed.
     limit = before + 12 * MIB + (RECEIVE_BUFFER_BYTES if "io=io_uring" in feed.broker.log else 0)
     wait_until(lambda: resident_bytes(feed.broker) < limit, "the memory to come back")
+
+
+def test_the_memory_comes_back_after_uploads_that_were_never_many_at_once(make_broker):
+    feed = Feed(make_broker(runtime={"io": "epoll"}))
+    clients = [feed.connect() for _ in range(100)]
+    before = start_measuring(feed.broker)
+    upload = wire.publish(feed.topic, PAYLOAD)
+
+    def send(client):
+        client.send(upload[:-1])
+        client.send(upload[-1:])
+        client.ping()
+
+    with ThreadPoolExecutor(5) as pool:
+        list(pool.map(send, clients))
+    # The two cores' pools would keep 16 MiB.
+    wait_until(lambda: resident_bytes(feed.broker) < before + 15 * MIB, "the memory to come back")
