@@ -60,7 +60,7 @@ def test_simultaneous_uploads_wait_for_room_and_the_memory_comes_back(make_broke
 
 
 def test_the_memory_comes_back_after_uploads_that_were_never_many_at_once(make_broker):
-    feed = Feed(make_broker(runtime={"io": "epoll"}))
+    feed = Feed(make_broker(runtime={"io": "epoll"}, limits={"memory_budget_bytes": 2 * BUDGET}))
     clients = [feed.connect() for _ in range(100)]
     before = start_measuring(feed.broker)
     upload = wire.publish(feed.topic, PAYLOAD)
@@ -72,5 +72,6 @@ def test_the_memory_comes_back_after_uploads_that_were_never_many_at_once(make_b
 
     with ThreadPoolExecutor(5) as pool:
         list(pool.map(send, clients))
+    assert_peak_grew_less(feed.broker, before, 4 * BUDGET)
     # The two cores' pools would keep 16 MiB.
     wait_until(lambda: resident_bytes(feed.broker) < before + 15 * MIB, "the memory to come back")
