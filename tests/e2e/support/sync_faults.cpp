@@ -43,7 +43,7 @@ bool is_thread(std::string_view wanted) {
 void die_if_due(int descriptor) {
   static std::atomic<long> folder_syncs = 0;
   const char* last = secure_getenv("PSSP_DIE_AT_FOLDER_SYNC");
-  struct stat status {};
+  struct stat status{};
   if (last == nullptr || fstat(descriptor, &status) != 0 || !S_ISDIR(status.st_mode)) return;
   if (++folder_syncs == std::strtol(last, nullptr, 10)) kill(getpid(), SIGKILL);
 }

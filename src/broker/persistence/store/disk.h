@@ -31,7 +31,7 @@ class Blocks {
   void resize(size_t bytes) {
     size_ = round_up_to_block(bytes);
     if (size_ <= capacity_) return;
-    memory_.reset(static_cast<char*>(::operator new (size_, std::align_val_t{kBlockBytes})));
+    memory_.reset(static_cast<char*>(::operator new(size_, std::align_val_t{kBlockBytes})));
     capacity_ = size_;
   }
 
@@ -42,7 +42,7 @@ class Blocks {
 
  private:
   struct Free {
-    void operator()(char* memory) const { ::operator delete (memory, std::align_val_t{kBlockBytes}); }
+    void operator()(char* memory) const { ::operator delete(memory, std::align_val_t{kBlockBytes}); }
   };
 
   std::unique_ptr<char, Free> memory_;

@@ -36,7 +36,7 @@ int cut_in_steps(int descriptor, off_t bytes) {
 }
 
 bool has_a_name(int descriptor) {
-  struct stat status {};
+  struct stat status{};
   return fstat(descriptor, &status) != 0 || status.st_nlink > 0;
 }
 

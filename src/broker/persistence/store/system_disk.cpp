@@ -155,7 +155,7 @@ void SystemDisk::settle(FileId file) {
 // Blocks that are allocated but were never written count as a hole.
 bool SystemDisk::is_blank(FileId file) {
   const Descriptor descriptor = open_file(file);
-  struct stat status {};
+  struct stat status{};
   return descriptor && fstat(descriptor->get(), &status) == 0 && status.st_nlink == 1 &&
          status.st_blocks * S_BLKSIZE >= status.st_size && lseek(descriptor->get(), 0, SEEK_DATA) < 0 &&
          errno == ENXIO;
