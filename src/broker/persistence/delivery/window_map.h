@@ -25,6 +25,9 @@ class WindowMap {
   using Tree = absl::btree_map<uint64_t, Value>;
 
   struct Slot {
+    // A slot that is put together on the stack and then copied makes the CPU wait for its own stores.
+    Slot(uint64_t key, const Value& value) : item(key, value) {}
+
     Item item;
     // For an erased slot: how many slots from this one on are known to be erased. Searches raise it.
     mutable uint32_t erased_run = 0;
@@ -104,7 +107,7 @@ class WindowMap {
       return put_out_of_order(key, value);
     if (slots_.size() == slots_.capacity()) make_room();
     ++unerased_;
-    return slots_.emplace_back(Slot{{key, value}}).item.second;
+    return slots_.emplace_back(key, value).item.second;
   }
 
   void erase(iterator position) {
