@@ -112,6 +112,7 @@ class FaultyDisk final : public store::Disk {
   void finish_request(size_t index);
   int read_into(store::FileId file, uint64_t position, store::Blocks& into);
   void free_later(std::function<void()> work, std::function<void()> done);
+  void request_freeing();
   void restart_folder();
 
   static inline FaultyDisk* instance = nullptr;

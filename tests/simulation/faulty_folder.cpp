@@ -122,7 +122,13 @@ void FaultyDisk::when_freed(std::function<void()> done) {
 // Requests finish in any order and freeings in their own, so each request does the oldest.
 void FaultyDisk::free_later(std::function<void()> work, std::function<void()> done) {
   freeings_.emplace_back(std::move(work), std::move(done));
+  request_freeing();
+}
+
+// It takes many times as long as any other request.
+void FaultyDisk::request_freeing() {
   const auto free_oldest = [this](int /*error*/) {
+    if (random_() % 8 != 0) return request_freeing();
     const auto [oldest, report] = std::move(freeings_.front());
     freeings_.pop_front();
     oldest();
