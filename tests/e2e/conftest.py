@@ -9,6 +9,7 @@ PSSP_TEST_EXHAUSTIVE  1 puts a million messages behind the stuck topic, instead 
 
 import contextlib
 import json
+import shutil
 import signal
 
 import pytest
@@ -30,6 +31,27 @@ def pytest_configure():
     for number in (signal.SIGHUP, signal.SIGINT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+@contextlib.contextmanager
+def removed_unless_failed(folder, session):
+    """A broker allocates tens of MiB at its start. Pytest would keep that for each test of three runs."""
+    failures = session.testsfailed
+    yield folder
+    if session.testsfailed == failures:
+        shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def all_folders(tmp_path_factory, request):
+    with removed_unless_failed(tmp_path_factory.getbasetemp(), request.session):
+        yield
+
+
+@pytest.fixture
+def tmp_path(tmp_path, request):
+    with removed_unless_failed(tmp_path, request.session):
+        yield tmp_path
 
 
 @pytest.fixture
