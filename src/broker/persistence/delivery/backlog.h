@@ -71,8 +71,12 @@ class Backlog {
   void stop_following();
   // Whether it has taken note of every matching message in the log.
   bool has_read_all() const { return read_to() == feed_.end(); }
+  // Whether it reads from the arrivals, and has no more than `count` of them left to fetch.
+  bool is_within(size_t count) const {
+    return reads_arrivals() && arrivals_->since(scanned_to_).size() <= count;
+  }
   // Whether more new messages wait than one read from the arrivals fetches.
-  bool has_burst() const { return !reads_arrivals() || arrivals_->since(scanned_to_).size() > kMinAhead; }
+  bool has_burst() const { return !is_within(kMinAhead); }
 
   // ---- Sending
 

@@ -11,6 +11,9 @@ constexpr size_t kMaxAudiencesPerPosting = 16;
 // A filter that comes or goes invalidates only its own topics' routes, if it can match no more than this
 // many.
 constexpr size_t kMaxRoutesInvalidated = 16;
+// So many cursors of one filter are a crowd, and one that lags by no more messages than this stays with it.
+constexpr size_t kMinCrowd = 64;
+constexpr size_t kMaxLagInCrowd = 256;
 
 }  // namespace
 
@@ -115,8 +118,13 @@ void Scheduler::activate(Cursor& cursor) {
   if (!attachment.visit.place.is_linked()) enqueue(attachment);
 }
 
+// A crowd stays in one queue. In two, its cursors would overtake each other, and so be sent shorter runs in
+// more writes.
 void Scheduler::enqueue(Attachment& attachment) {
-  const Pace pace = attachment.visit.cursor.pace;
+  Cursor& cursor = attachment.visit.cursor;
+  const bool is_with_crowd =
+      attachment.audience.arrivals.readers >= kMinCrowd && cursor.backlog().is_within(kMaxLagInCrowd);
+  const Pace pace = is_with_crowd ? Pace::keeping_up : cursor.pace;
   VisitQueue& queue = pace == Pace::behind ? attachment.audience.behind : attachment.audience.keeping_up;
   queue.visits.push_back(attachment.visit.place);
   add_to_rotation(queue, pace);

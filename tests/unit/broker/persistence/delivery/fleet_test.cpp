@@ -55,6 +55,27 @@ TEST_CASE_FIXTURE(DeliveryRig, "a cursor that keeps up does not wait for those t
   }
 }
 
+TEST_CASE_FIXTURE(DeliveryRig, "a cursor stays with its crowd unless it lags far behind") {
+  constexpr size_t kCrowd = 100;
+  bool is_far_behind = false;
+  SUBCASE("by a few messages") {}
+  SUBCASE("by many") {
+    is_far_behind = true;
+  }
+  for (size_t i = 0; i < kCrowd; ++i) subscribe(connect(), "news", {.window = 1});
+  settle();
+  publish("news", is_far_behind ? 1000 : 10);
+  settle();
+  for (int i = 0; i < 100; ++i) {
+    publish(concat("inbox/", i), 300);
+    subscribe(connect(), concat("inbox/", i), {.window = 300, .from_start = true});
+  }
+
+  for (size_t i = 0; i < kCrowd; ++i) acknowledge(clients[i]);
+  turn();
+  CHECK(clients[kCrowd - 1].received == (is_far_behind ? 1 : 2));
+}
+
 TEST_CASE_FIXTURE(DeliveryRig, "one cursor does not take a whole turn, unless it is alone") {
   publish("old", 20'000);
   const Wish wish{.window = 20'000, .from_start = true};
