@@ -20,9 +20,8 @@ void StorageFeed::add_ack(messages::SessionId session, const messages::Ack& ack)
 void StorageFeed::flush() {
   link_.commands.flush();
   link_.publishes.flush();
-  // Behind a full pipe the batch goes on growing, so that the backlog is a few large ones.
-  if (!link_.commands.is_backed_up()) send_commands();
-  if (!publishes_.publishes.empty()) send_publishes();
+  // Behind a full pipe the batch of commands goes on growing, so that the backlog is a few large ones.
+  if (!publishes_.publishes.empty() || (!commands_.empty() && !link_.commands.is_backed_up())) send();
 }
 
 void StorageFeed::begin_publishes() {
@@ -30,15 +29,14 @@ void StorageFeed::begin_publishes() {
   publishes_.contents.reserve(last_content_bytes_);
 }
 
-void StorageFeed::send_commands() {
-  if (!commands_.empty()) link_.commands.send(std::exchange(commands_, {}));
-}
-
-void StorageFeed::send_publishes() {
-  send_commands();
-  last_publishes_ = publishes_.publishes.size();
-  last_content_bytes_ = std::min(publishes_.contents.size(), 2 * messages::kPublishBatchBytes);
-  link_.publishes.send(std::exchange(publishes_, {}));
+void StorageFeed::send() {
+  if (!commands_.empty()) link_.commands.add(std::exchange(commands_, {}));
+  if (!publishes_.publishes.empty()) {
+    last_publishes_ = publishes_.publishes.size();
+    last_content_bytes_ = std::min(publishes_.contents.size(), 2 * messages::kPublishBatchBytes);
+    link_.publishes.add(std::exchange(publishes_, {}));
+  }
+  link_.publishes.ring();
 }
 
 }  // namespace pssp::network

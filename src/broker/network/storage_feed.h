@@ -21,7 +21,7 @@ class StorageFeed {
   template <typename Action>
   void add_command(messages::SessionId session, Action action) {
     commands_.push_back({session, std::move(action)});
-    if (commands_.size() >= kMaxBatchEntries) send_commands();
+    if (commands_.size() >= kMaxBatchEntries) link_.commands.send(std::exchange(commands_, {}));
   }
 
   // Joins `ack` to the command before, if that acknowledges the deliveries just ahead of these.
@@ -33,7 +33,7 @@ class StorageFeed {
     publishes_.contents.append(content);
     if (publishes_.contents.size() >= messages::kPublishBatchBytes ||
         publishes_.publishes.size() >= kMaxBatchEntries) {
-      send_publishes();
+      send();
     }
   }
 
@@ -42,8 +42,7 @@ class StorageFeed {
 
  private:
   void begin_publishes();
-  void send_commands();
-  [[gnu::noinline]] void send_publishes();
+  [[gnu::noinline]] void send();
 
   messages::CoreLink& link_;
   messages::CommandBatch commands_;

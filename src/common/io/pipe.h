@@ -19,10 +19,18 @@ class Pipe {
 
   // Sender only.
   void send(T item) {
-    if (backlog_.empty() && queue_.try_push(item)) return receiver_.ring();
+    add(std::move(item));
+    ring();
+  }
+
+  // Sender only. The two halves of send(), for items that go to one receiver through several pipes. On a
+  // shared CPU it may run as soon as it is rung, and would need a turn for each.
+  void add(T item) {
+    if (backlog_.empty() && queue_.try_push(item)) return;
     backlog_.push_back(std::move(item));
     flush();
   }
+  void ring() { receiver_.ring(); }
 
   // Sender only.
   void flush() {

@@ -61,10 +61,13 @@ uint64_t Outbox::add_delivery(Recipient to, uint32_t subscription_id, const mess
 void Outbox::flush() {
   for (auto& [link, answers, events] : cores_) {
     link->answers.flush();
-    if (!answers.events.empty()) link->answers.send(take(answers));
+    const bool sends_answers = !answers.events.empty();
+    if (sends_answers) link->answers.add(take(answers));
     link->events.flush();
     // No event may overtake an answer.
-    if (!events.events.empty() && !link->answers.is_backed_up()) link->events.send(take(events));
+    const bool sends_events = !events.events.empty() && !link->answers.is_backed_up();
+    if (sends_events) link->events.add(take(events));
+    if (sends_answers || sends_events) link->events.ring();
   }
 }
 
