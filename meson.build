@@ -17,6 +17,8 @@ cpp = meson.get_compiler('cpp')
 add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
 # g++ 12 reports false positives for these inside libstdc++'s strings and variants (GCC bugs 105329, 80635).
 add_project_arguments(cpp.get_supported_arguments('-Wno-restrict', '-Wno-maybe-uninitialized'), language: 'cpp')
+# The libraries are position-independent, for libpssp.so. Without this g++ would inline none of their exported functions.
+add_project_arguments('-fno-semantic-interposition', language: 'cpp')
 add_project_arguments('-DPSSP_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
 
 project_includes = include_directories('src', 'include')

@@ -28,7 +28,7 @@ std::array<OSSL_PARAM, 2> tag_parameters(const char* tag) {
 // Version 1.3 of its library writes to a global in every call, for which many cores with short records would
 // contend.
 bool suits_wide_gcm(size_t plaintext_bytes) {
-  return plaintext_bytes >= 8 * kKiB && wide_gcm::is_available();
+  return plaintext_bytes >= 2 * kKiB && wide_gcm::is_available();
 }
 
 // The size of the whole record that starts at `length`, or 0 if no record can have that length.
