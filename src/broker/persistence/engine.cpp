@@ -40,10 +40,7 @@ void Engine::start_serving() {
   std::ignore = values_.save_all();
   // What a crash has left is freed while the broker serves, but the first publish should not wait for files.
   keep_up_files();
-  for (store_.committer.wait_until_durable(); store_.files.is_making_files();
-       store_.committer.wait_until_durable()) {
-    store_.disk.wait();
-  }
+  store_.wait_until([this] { return !store_.files.is_making_files(); });
 }
 
 // Files grow with the log, so that a small broker takes little disk and a busy one seldom needs a new file.

@@ -1,9 +1,6 @@
 #include "broker/persistence/store/committer.h"
 
-#include <system_error>
-
 #include "broker/persistence/store/checksum.h"
-#include "common/base/text.h"
 
 namespace pssp::store {
 
@@ -60,9 +57,7 @@ void Committer::start_sync() {
   ++syncs_begun_;
   disk_.sync_database(make_stamp(key_, commits_), [this, commits = commits_](int error) {
     // Even for lack of room, a failed sync may have dropped what it had, and a second one would not say so.
-    if (error != 0)
-      throw StorageError(
-          concat("cannot sync ", printable(database_.path()), ": ", std::generic_category().message(error)));
+    if (error != 0) fail_path("sync", database_.path(), error);
     is_syncing_ = false;
     durable_commits_ = commits;
   });

@@ -7,9 +7,26 @@
 
 namespace pssp::store {
 
+std::shared_ptr<Blocks> BlocksPool::take(size_t bytes) {
+  if (bytes > most_bytes_) return std::make_shared<Blocks>(bytes);
+  if (idle_.empty()) idle_.push_back(std::make_shared<Blocks>(least_bytes_));
+  std::shared_ptr<Blocks> blocks = std::move(idle_.back());
+  idle_.pop_back();
+  blocks->resize(bytes);
+  return blocks;
+}
+
+void BlocksPool::give_back(std::shared_ptr<Blocks> blocks) {
+  if (blocks->capacity() <= most_bytes_) idle_.push_back(std::move(blocks));
+}
+
 void Disk::fail(std::string_view action, FileId file, int error) const {
-  throw StorageError(concat("cannot ", action, ' ', printable(folder()), '/', log_file_name(file), ": ",
-                            std::generic_category().message(error)));
+  fail_path(action, concat(folder(), '/', log_file_name(file)), error);
+}
+
+void fail_path(std::string_view action, const std::string& path, int error) {
+  throw StorageError(
+      concat("cannot ", action, ' ', printable(path), ": ", std::generic_category().message(error)));
 }
 
 bool is_shortage(int error) {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cerrno>
 #include <cstdlib>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "broker/persistence/store/types.h"
 
@@ -48,6 +50,23 @@ class Blocks {
   std::unique_ptr<char, Free> memory_;
   size_t size_ = 0;
   size_t capacity_ = 0;
+};
+
+// Keeps Blocks for the next request. Aligned buffers that came and went between the cached rows would leave
+// the heap full of holes.
+class BlocksPool {
+ public:
+  // Each has room for `least_bytes`. One that is larger than `most_bytes` is not kept.
+  BlocksPool(size_t least_bytes, size_t most_bytes) : least_bytes_(least_bytes), most_bytes_(most_bytes) {}
+
+  std::shared_ptr<Blocks> take(size_t bytes);
+  void give_back(std::shared_ptr<Blocks> blocks);
+  void clear() { idle_.clear(); }
+
+ private:
+  size_t least_bytes_;
+  size_t most_bytes_;
+  std::vector<std::shared_ptr<Blocks>> idle_;
 };
 
 // The log's folder, and the syncing of SQLite's write-ahead log. SystemDisk is the real one, and the
@@ -104,9 +123,12 @@ class Disk {
   virtual void wait() = 0;
   virtual bool is_idle() const = 0;
 
-  // Throws the StorageError for a failed request. `action` is like "write to".
+  // fail_path() for one of the log's files.
   [[noreturn]] void fail(std::string_view action, FileId file, int error) const;
 };
+
+// Throws the StorageError for a failed request. `action` is like "write to".
+[[noreturn]] void fail_path(std::string_view action, const std::string& path, int error = errno);
 
 // Whether a request failed for want of space or descriptors, and may work later.
 bool is_shortage(int error);

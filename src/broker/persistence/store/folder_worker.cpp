@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <system_error>
 #include <thread>
 
 #include "common/base/text.h"
@@ -76,9 +75,8 @@ void FolderWorker::remove(FileId file) {
 void FolderWorker::when_freed(std::function<void()> done) {
   const auto prepare = [this] { return [folder = folder_.get()] { return errno_if_failed(fsync(folder)); }; };
   const auto report = [this, done = std::move(done)](int error) {
-    if (error == 0) return done();
-    throw StorageError(
-        concat("cannot sync ", printable(path_), ": ", std::generic_category().message(error)));
+    if (error != 0) fail_path("sync", path_, error);
+    done();
   };
   free({prepare, report});
 }

@@ -13,9 +13,10 @@ namespace {
 constexpr size_t kMaxCommitsInFlight = 2;
 constexpr size_t kMaxIdleBlocksBytes = 4 * kMiB;
 // The first write to a block also costs a commit of the file system's journal, which doubles the time of a
-// small one. So a small commit that meets such blocks writes zeros ahead, and those after it go fast.
+// small one. So a small commit that meets such blocks writes zeros ahead, and those after it go fast. More
+// zeros would make that one commit so slow that it sets the p99.
 constexpr size_t kSmallCommitBytes = 2 * kBlockBytes;
-constexpr size_t kZerosAheadBytes = 256 * kKiB;
+constexpr size_t kZerosAheadBytes = 64 * kKiB;
 
 }  // namespace
 
@@ -32,7 +33,8 @@ LogWriter::LogWriter(const Parts& parts, const Options& options)
       marks_(parts.marks),
       notes_(parts.notes),
       erasures_(parts.erasures),
-      options_(options) {}
+      options_(options),
+      blocks_(kBlockBytes, kMaxIdleBlocksBytes) {}
 
 void LogWriter::require_whole(bool is_whole) const {
   if (!is_whole) throw Damage(concat("the messages from offset ", log_.end()));
@@ -133,10 +135,7 @@ void LogWriter::write(Append append, Done done) {
 
 // The rows stay in memory of their own, so that a subscriber which holds one does not hold the whole commit.
 std::shared_ptr<Blocks> LogWriter::gather(const Append& append, size_t bytes) {
-  if (idle_blocks_.empty()) idle_blocks_.push_back(std::make_shared<Blocks>(0));
-  std::shared_ptr<Blocks> blocks = std::move(idle_blocks_.back());
-  idle_blocks_.pop_back();
-  blocks->resize(bytes);
+  std::shared_ptr<Blocks> blocks = blocks_.take(bytes);
   char* at = blocks->data();
   const auto put = [&at](std::string_view piece) { at += piece.copy(at, piece.size()); };
   for (const auto& row : append.rows_) put(row->bytes());
@@ -163,7 +162,7 @@ void LogWriter::report_stored(Commit& commit) {
   add_to_log({commit.append.rows_.begin(), commit.append.rows_.end()}, commit.position);
   notes_.take(commit.append.trailer_.bytes());
   durable_position_ = commit.end_position;
-  if (commit.blocks->capacity() <= kMaxIdleBlocksBytes) idle_blocks_.push_back(std::move(commit.blocks));
+  blocks_.give_back(std::move(commit.blocks));
   committer_.note_append_ended();
   commit.done(log_.tail_postings().subspan(messages_before));
 }

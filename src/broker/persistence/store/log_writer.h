@@ -102,7 +102,7 @@ class LogWriter {
   std::deque<Commit> in_flight_;
   bool is_writing_zeros_ = false;  // The last commit's write covers blocks that the next will use.
   uint64_t last_unix_us_ = 0;
-  std::vector<std::shared_ptr<Blocks>> idle_blocks_;
+  BlocksPool blocks_;
 };
 
 // Whether so much of the segment's file is padding and trailers that copying its rows out is worth it.

@@ -44,15 +44,31 @@ class RunReader {
   TopicId topic_;
 };
 
-// Steps `posting` on to the next one. Returns how far its sequence is below the run's last, where that is
-// said.
-uint64_t read_posting(ByteReader& reader, const Segment& segment, Posting& posting) {
-  posting.offset += reader.read_varint();
-  const uint64_t bytes_and_flag = reader.read_varint();
-  posting.bytes = bytes_and_flag >> 1;
-  posting.expires_unix_ms = (bytes_and_flag & 1) != 0 ? reader.read_varint() : 0;
-  return segment.is_thinned ? reader.read_varint() : 0;
-}
+// Yields the postings of a run.
+class PostingReader {
+ public:
+  PostingReader(const TopicRun& run, const Segment& segment)
+      : reader_(run.packed), is_thinned_(segment.is_thinned), posting_{segment.first_offset, run.topic} {}
+
+  // Null after the last, and valid until the next call.
+  const Posting* next() {
+    if (reader_.at_end()) return nullptr;
+    posting_.offset += reader_.read_varint();
+    const uint64_t bytes_and_flag = reader_.read_varint();
+    posting_.bytes = bytes_and_flag >> 1;
+    posting_.expires_unix_ms = (bytes_and_flag & 1) != 0 ? reader_.read_varint() : 0;
+    if (is_thinned_) sequences_before_last_ = reader_.read_varint();
+    return &posting_;
+  }
+  // How far that posting's sequence is below the run's last. Only a thinned segment says so.
+  uint64_t sequences_before_last() const { return sequences_before_last_; }
+
+ private:
+  ByteReader reader_;
+  bool is_thinned_;
+  Posting posting_;
+  uint64_t sequences_before_last_ = 0;
+};
 
 }  // namespace
 
@@ -64,20 +80,16 @@ void write_segment_row(Database& database, const Segment& segment) {
 }
 
 void TopicRun::unpack(const Segment& segment, Offset from, size_t max_size, std::vector<Posting>& out) const {
-  Posting posting{.offset = segment.first_offset, .topic = topic};
-  for (ByteReader reader(packed); !reader.at_end() && out.size() < max_size;) {
-    read_posting(reader, segment, posting);
-    if (posting.offset >= from) out.push_back(posting);
+  for (PostingReader reader(*this, segment); const Posting* posting = reader.next();) {
+    if (out.size() >= max_size) return;
+    if (posting->offset >= from) out.push_back(*posting);
   }
 }
 
 std::vector<Indexed> TopicRun::unpack_with_sequences(const Segment& segment) const {
   std::vector<Indexed> all;
-  Posting posting{.offset = segment.first_offset, .topic = topic};
-  for (ByteReader reader(packed); !reader.at_end();) {
-    const uint64_t before_last = read_posting(reader, segment, posting);
-    all.push_back({posting, last_sequence - before_last});
-  }
+  for (PostingReader reader(*this, segment); const Posting* posting = reader.next();)
+    all.push_back({*posting, last_sequence - reader.sequences_before_last()});
   for (size_t i = 0; i < all.size() && !segment.is_thinned; ++i) all[i].sequence -= all.size() - 1 - i;
   return all;
 }
@@ -158,13 +170,11 @@ std::span<const Posting> PostingsTable::all(const Segment& segment) {
   postings.assign(segment.is_carried ? 0 : segment.end_offset - segment.first_offset, {});
   size_t count = 0;
   for_each_run(segment.id, [&](const TopicRun& run) {
-    Posting posting{.offset = segment.first_offset, .topic = run.topic};
-    for (ByteReader reader(run.packed); !reader.at_end(); ++count) {
-      read_posting(reader, segment, posting);
-      if (!segment.offsets().holds(posting.offset))
+    for (PostingReader reader(run, segment); const Posting* posting = reader.next(); ++count) {
+      if (!segment.offsets().holds(posting->offset))
         throw Damage(concat("the bounds of segment ", segment.id));
-      (segment.is_carried ? postings.emplace_back() : postings[posting.offset - segment.first_offset]) =
-          posting;
+      (segment.is_carried ? postings.emplace_back() : postings[posting->offset - segment.first_offset]) =
+          *posting;
     }
   });
   if (segment.is_carried) {

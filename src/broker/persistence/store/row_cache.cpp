@@ -8,8 +8,6 @@ namespace {
 // A commit shares the disk with no more than this, or with one larger row.
 constexpr size_t kMaxReadBytesInFlight = 512 * kKiB;
 constexpr size_t kMaxReadsInFlight = 16;
-// Enough for a chunk of small messages, wherever in a block it starts.
-constexpr size_t kUsualReadBytes = 72 * kKiB;
 constexpr size_t kHeldRowsCheckedPerTurn = 64;
 
 uint64_t first_block_of(const Chunk& chunk) {
@@ -92,23 +90,14 @@ void RowCache::start_reads() {
     const ReadKey key = waiting_.front();
     waiting_.pop_front();
     const Log::Place& place = reads_.at(key).place;
-    const auto blocks = take_blocks(bytes_to_read(place.chunk));
+    const auto blocks = blocks_.take(bytes_to_read(place.chunk));
     ++reads_in_flight_;
     bytes_in_flight_ += blocks->size();
     disk_.read(place.file, first_block_of(place.chunk), blocks, [this, key, blocks](int error) {
       finish_read(key, *blocks, error);
-      if (blocks->capacity() == kUsualReadBytes) idle_blocks_.push_back(blocks);
+      blocks_.give_back(blocks);
     });
   }
-}
-
-std::shared_ptr<Blocks> RowCache::take_blocks(size_t bytes) {
-  if (bytes > kUsualReadBytes) return std::make_shared<Blocks>(bytes);
-  if (idle_blocks_.empty()) idle_blocks_.push_back(std::make_shared<Blocks>(kUsualReadBytes));
-  std::shared_ptr<Blocks> blocks = std::move(idle_blocks_.back());
-  idle_blocks_.pop_back();
-  blocks->resize(bytes);
-  return blocks;
 }
 
 // A read that has not worked wakes its waiters all the same. They ask again, and so find the row's new place
@@ -133,7 +122,7 @@ void RowCache::trim() {
   just_read_.clear();
   release_unused(kHeldRowsCheckedPerTurn);
   // Once reading has ended, new rows take its share back.
-  const size_t for_written = bytes_read_ == bytes_read_at_release_ ? written_.bytes : 0;
+  const size_t for_written = has_reading_ended() ? written_.bytes : 0;
   trim(read_, max_cached_bytes_ - std::clamp(for_written, max_cached_bytes_ / 2, max_cached_bytes_));
   trim(written_, max_cached_bytes_ - read_.bytes);
 }
@@ -158,7 +147,7 @@ void RowCache::trim(Queue& queue, size_t max_bytes) {
 
 void RowCache::release_unused() {
   release_unused(held_.size());
-  if (bytes_read_ == bytes_read_at_release_) idle_blocks_.clear();
+  if (has_reading_ended()) blocks_.clear();
   bytes_read_at_release_ = bytes_read_;
 }
 

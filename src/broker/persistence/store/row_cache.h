@@ -57,6 +57,9 @@ class RowCache {
   uint64_t bytes_read() const { return bytes_read_; }
 
  private:
+  // Enough for a chunk of small messages, wherever in a block it starts.
+  static constexpr size_t kUsualReadBytes = 72 * kKiB;
+
   struct Read {
     Log::Place place;
     absl::btree_set<CursorId> waiters;
@@ -76,9 +79,10 @@ class RowCache {
   Lookup seek(Offset offset, std::optional<CursorId> waiter);
   Read& request(const Log::Place& place);
   std::vector<RowPtr> rows_of(const Log::Place& place, const Blocks& blocks) const;
-  std::shared_ptr<Blocks> take_blocks(size_t bytes);
   void finish_read(const ReadKey& key, const Blocks& blocks, int error);
   void release_unused(size_t limit);
+  // Nothing has been read since the last release_unused().
+  bool has_reading_ended() const { return bytes_read_ == bytes_read_at_release_; }
 
   Log& log_;
   Disk& disk_;
@@ -94,8 +98,7 @@ class RowCache {
 
   std::map<ReadKey, Read> reads_;  // Waiting or in flight.
   std::deque<ReadKey> waiting_;
-  // Aligned buffers that came and went between the cached rows would leave the heap full of holes.
-  std::vector<std::shared_ptr<Blocks>> idle_blocks_;
+  BlocksPool blocks_{kUsualReadBytes, kUsualReadBytes};
   size_t reads_in_flight_ = 0;
   size_t bytes_in_flight_ = 0;
   uint64_t bytes_read_ = 0;

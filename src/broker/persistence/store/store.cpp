@@ -46,8 +46,12 @@ uint64_t Store::erase(Transaction& transaction, std::vector<std::string> filters
       actor);
 }
 
+void Store::wait_until(const std::function<bool()>& is_over) {
+  for (committer.wait_until_durable(); !is_over(); committer.wait_until_durable()) disk.wait();
+}
+
 void Store::wait_until_idle() {
-  for (committer.wait_until_durable(); !disk.is_idle(); committer.wait_until_durable()) disk.wait();
+  wait_until([this] { return disk.is_idle(); });
 }
 
 }  // namespace pssp::store

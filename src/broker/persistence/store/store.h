@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -26,7 +27,9 @@ class Store {
   uint64_t erase(Transaction& transaction, std::vector<std::string> filters,
                  std::optional<uint64_t> before_unix_ms, std::string_view actor, Now now);
 
-  // Stands still until the disk has done all that it was given, and that follows from it.
+  // Stands still until everything so far is durable and is_over() holds, which the disk has to bring about.
+  void wait_until(const std::function<bool()>& is_over);
+  // The same until the disk has done all that it was given, and that follows from it.
   void wait_until_idle();
 
   const Options options;

@@ -5,7 +5,6 @@
 #include <unistd.h>
 #include <algorithm>
 #include <filesystem>
-#include <system_error>
 #include <thread>
 
 #include "common/base/text.h"
@@ -17,11 +16,6 @@ constexpr const char* kStampName = "stamp";
 constexpr size_t kMaxStampBytes = 512;
 constexpr size_t kMaxOpenFiles = 16;
 constexpr size_t kSpareDescriptors = 8;
-
-[[noreturn]] void fail_path(std::string_view action, const std::string& path, int error = errno) {
-  throw StorageError(
-      concat("cannot ", action, ' ', printable(path), ": ", std::generic_category().message(error)));
-}
 
 // These two turn a byte count, or a negated errno value, into what Disk::Done hears.
 int outcome_of_write(int64_t result, const Blocks& from) {
