@@ -367,6 +367,20 @@ TEST_CASE("once retention has removed a message, no file has its bytes") {
   CHECK_FALSE(fleet.broker.disk.contains("what was said"));
 }
 
+TEST_CASE("commits of one small message each leave neither their padding nor more and more files") {
+  constexpr size_t kCommits = 10'000;
+  Fleet fleet;
+  for (size_t i = 0; i < kCommits; ++i) fleet.store("status", "ok");
+  fleet.run_until([&] { return fleet.broker.engine().store().compactor.is_idle(); });
+
+  const store::Disk::Listing listing = fleet.broker.disk.list().value();
+  uint64_t bytes = 0;
+  for (const auto& [file, size] : listing.files) bytes += size;
+  CHECK(bytes < kCommits * store::kBlockBytes / 3);
+  // Three for tails, the workspace, and one that is being freed.
+  CHECK(listing.files.size() <= fleet.broker.log().segments().size() + 5);
+}
+
 TEST_CASE("an offline cursor's gap is on disk by the time that an erasure has left the index") {
   Fleet fleet;
   fleet.provision({"app", "u", auth::Kind::device, {}, {"inbox"}, {{"inbox", ""}}});

@@ -39,16 +39,16 @@ class FaultyDisk:
         wait_until((self._switches / "stalled").exists, "a sync to begin")
 
 
-class SmallDisk:
-    """Holds the broker's database on a tmpfs, in a mount namespace that vanishes with this object.
+class MountedDisk:
+    """Holds the broker's database on a new file system, in a mount namespace that vanishes with this object.
 
     Raises PermissionError where such namespaces are not allowed.
     """
 
-    def __init__(self, broker: Broker, size_bytes: int) -> None:
+    def __init__(self, broker: Broker, mount_options: str) -> None:
         mount_point = broker.folder / "disk"
         mount_point.mkdir()
-        script = f'mount -t tmpfs -o size={size_bytes} pssp-test "$0" && echo mounted && exec cat'
+        script = f'mount {mount_options} pssp-test "$0" && echo mounted && exec cat'
         self._holder = subprocess.Popen(
             ["unshare", "--map-root-user", "--mount", "sh", "-c", script, str(mount_point)],
             stdin=subprocess.PIPE,
@@ -61,7 +61,6 @@ class SmallDisk:
             self.close()
             raise PermissionError(answer)
         self.folder = Path(f"/proc/{self._holder.pid}/root{mount_point}")
-        self._filler = self.folder / "filler"
         broker.command_prefix = [
             "nsenter",
             f"--target={self._holder.pid}",
@@ -70,6 +69,15 @@ class SmallDisk:
             "--preserve-credentials",
         ]
         broker.settings["storage"]["sqlite_path"] = "disk/pssp.db"
+
+    def close(self) -> None:
+        self._holder.communicate()
+
+
+class SmallDisk(MountedDisk):
+    def __init__(self, broker: Broker, size_bytes: int) -> None:
+        super().__init__(broker, f"-t tmpfs -o size={size_bytes}")
+        self._filler = self.folder / "filler"
 
     def fill(self) -> None:
         """Takes every free byte, as another program might."""
@@ -82,6 +90,3 @@ class SmallDisk:
 
     def free(self) -> None:
         self._filler.unlink()
-
-    def close(self) -> None:
-        self._holder.communicate()

@@ -1,5 +1,7 @@
 """Stopping, crashing and starting again."""
 
+import contextlib
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import time
 import pytest
 
 from support import Feed, payloads, wire
+from support.disks import MountedDisk
 from support.programs import CHECKOUT
 
 
@@ -130,3 +133,22 @@ def test_a_few_kills_under_load():
         timeout=300,
     )
     assert result.returncode == 0 and "5 kills" in result.stdout, result.stdout + result.stderr
+
+
+def test_a_file_system_without_direct_io_or_allocation_keeps_messages_too(make_broker):
+    broker = make_broker(setup=False)
+    try:
+        disk = MountedDisk(broker, "-t ramfs")
+    except PermissionError as error:
+        pytest.skip(f"cannot mount a ramfs in a private namespace: {error}")
+    with contextlib.closing(disk):
+        assert re.search(r"direct I/O:? +no", broker.setup().offline("doctor").stdout)
+        feed = Feed(broker.start())
+        feed.watch().client.close()
+        # More than the broker keeps in memory, so that some are read from their files.
+        bodies = [bytes([number]) * 500_000 for number in range(40)]
+        feed.publish(*bodies)
+        broker.crash_and_restart()
+        assert [message.payload for message in feed.watch().consume(len(bodies))] == bodies
+        broker.stop()
+        assert " 40 messages" in broker.offline("verify").stdout

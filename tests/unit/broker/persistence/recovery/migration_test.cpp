@@ -134,6 +134,10 @@ TEST_CASE("a database that SIGKILL left is migrated whole after a kill at any po
   fail_at_each_operation("killed.db", {Fault::process_kill});
 }
 
+TEST_CASE("a backup is migrated whole after a kill at any point") {
+  fail_at_each_operation("backup.db", {Fault::process_kill});
+}
+
 TEST_CASE("a database whose segments need new numbers is migrated whole after any fault") {
   fail_at_each_operation("salvaged.db", {Fault::power_loss, Fault::no_space, Fault::io_error});
 }

@@ -41,4 +41,17 @@ TEST_CASE_FIXTURE(test::TestStore,
   CHECK(store.rows.find(kMessages / 2).row == nullptr);
 }
 
+TEST_CASE_FIXTURE(test::TestStore, "however much is asked for, a commit shares the disk with only a little") {
+  constexpr Offset kMessages = 40;
+  for (Offset i = 0; i < kMessages; ++i) append({"a"}, std::string(200 * kKiB, 'x'));
+  store.rows.evict_all();
+  store.rows.trim();
+  for (Offset offset = 1; offset <= kMessages; ++offset) REQUIRE(store.rows.find(offset).row == nullptr);
+
+  store.rows.start_reads();
+  store.wait_until_idle();
+  CHECK(store.rows.bytes_read() >= 512 * kKiB);
+  CHECK(store.rows.bytes_read() < kMiB);
+}
+
 }  // namespace pssp::store
