@@ -18,6 +18,7 @@ from .servers import DEVICES, Failure, Pssp, Server, output_of
 BYSTANDER = "--qos 1 --prefix quiet --rate 2000 --spin 0 --window 65535".split()
 # Time for it to start and log in, after which its warm-up begins.
 START_SECONDS = 0.1
+REST_SECONDS = 4
 CHUNKS = f"--qos 1 --prefix bulk --subscribers 0 --payload {CHUNK_BYTES} --window 512".split()
 CHUNKS_PER_SECOND = 1000
 COMMANDS_EACH = 30
@@ -43,7 +44,6 @@ class Scene:
 
     def store(self, *load: object) -> None:
         output_of(self.runner.generator(*load, *self.server.arguments()))
-        os.sync()
 
     def admin(self, *arguments: str) -> str:
         command = ["chrt", "--idle", "0", self.runner.bed.tools / "pssp", "admin", *arguments, "--json"]
@@ -57,6 +57,11 @@ class Scene:
             time.sleep(START_SECONDS + WARM_UP_SECONDS)
             work(lambda: bystander.poll() is None)
             return report_of(bystander)
+
+    def rest(self) -> None:
+        """A disk may stay slow after a bulk of writes, which would flatter the measurement that comes second."""
+        os.sync()
+        time.sleep(REST_SECONDS)
 
     def watch_beside_chunks(self, work: Callable[[IsWatching], None] = lambda _: None) -> Report:
         timing = ["--warm-up", WARM_UP_SECONDS, "--seconds", self.seconds]
@@ -114,6 +119,7 @@ def retention(runner: Runner, server: Server, case: Case) -> Report:
         scene.store("--qos", 1, "--subscribers", 0, "--payload", 32, *commands)
     still_to_come = int(CHUNKS_PER_SECOND * (scene.seconds + 2 * WARM_UP_SECONDS))
     scene.store(*CHUNKS, "--messages", max(FULL_LOG_BYTES // CHUNK_BYTES - still_to_come, 1))
+    scene.rest()
     without = scene.watch_beside_chunks()
 
     def limit_the_log(_: IsWatching) -> None:
@@ -133,6 +139,7 @@ def retention(runner: Runner, server: Server, case: Case) -> Report:
 def backup(runner: Runner, server: Server, case: Case) -> Report:
     scene = Scene(runner, server)
     scene.store(*CHUNKS, "--messages", BACKED_UP_BYTES // CHUNK_BYTES)
+    scene.rest()
 
     def back_up(is_watching: IsWatching) -> None:
         while is_watching():
@@ -143,6 +150,7 @@ def backup(runner: Runner, server: Server, case: Case) -> Report:
 
 def beside_readers(scene: Scene, readers: Scene) -> Report:
     readers.store(*LARGE_MESSAGES, "--subscribers", 0)
+    readers.rest()
 
     def read(is_watching: IsWatching) -> None:
         while is_watching():
