@@ -11,7 +11,7 @@ namespace {
 // On both sides of the size at which wide_gcm takes over, and with every length of a last vector.
 std::vector<size_t> record_sizes() {
   std::vector<size_t> sizes(900);
-  std::iota(sizes.begin(), sizes.end(), 8 * kKiB - 2);
+  std::iota(sizes.begin(), sizes.end(), 2 * kKiB - 2);
   sizes.insert(sizes.end(), {1, kMaxRecordPlaintextBytes, 17, kMaxRecordPlaintextBytes - 1});
   return sizes;
 }
