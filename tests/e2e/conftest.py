@@ -11,6 +11,7 @@ import contextlib
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,8 @@ SHARED_GROUPS = [
     {"name": "bounded", "ack_timeout_seconds": 2, "max_processing_seconds": 3},
     {"name": "three-tries", "max_attempts": 3},
 ]
+HAS_FAILED = pytest.StashKey[bool]()
+RUN_FOLDER = pytest.StashKey[Path]()
 
 
 def pytest_configure():
@@ -33,25 +36,27 @@ def pytest_configure():
             signal.signal(number, lambda *_: None)
 
 
-@contextlib.contextmanager
-def removed_unless_failed(folder, session):
-    """A broker allocates tens of MiB at its start. Pytest would keep that for each test of three runs."""
-    failures = session.testsfailed
-    yield folder
-    if session.testsfailed == failures:
-        shutil.rmtree(folder)
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Removes a test's folder unless it failed, since each broker allocates tens of MiB.
+
+    This comes after all teardown, which ends the test's programs and may itself fail.
+    """
+    if (yield).get_result().failed:
+        item.stash[HAS_FAILED] = True
+    if call.when == "teardown" and HAS_FAILED not in item.stash and "tmp_path" in item.funcargs:
+        shutil.rmtree(item.funcargs["tmp_path"], ignore_errors=True)
+
+
+def pytest_sessionfinish(session):
+    """Removes the folders that tests shared."""
+    if RUN_FOLDER in session.stash and not session.testsfailed:
+        shutil.rmtree(session.stash[RUN_FOLDER], ignore_errors=True)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def all_folders(tmp_path_factory, request):
-    with removed_unless_failed(tmp_path_factory.getbasetemp(), request.session):
-        yield
-
-
-@pytest.fixture
-def tmp_path(tmp_path, request):
-    with removed_unless_failed(tmp_path, request.session):
-        yield tmp_path
+def note_run_folder(request, tmp_path_factory):
+    request.session.stash[RUN_FOLDER] = tmp_path_factory.getbasetemp()
 
 
 @pytest.fixture
