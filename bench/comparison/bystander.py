@@ -59,7 +59,7 @@ class Scene:
             return report_of(bystander)
 
     def rest(self) -> None:
-        """A disk may stay slow after a bulk of writes, which would flatter the measurement that comes second."""
+        """A disk may stay slow after many writes, which would flatter the second measurement."""
         os.sync()
         time.sleep(REST_SECONDS)
 
