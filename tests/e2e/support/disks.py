@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 from typing import Iterator
 
+import pytest
+
 from .broker import Broker
 from .programs import program
 from .waiting import wait_until
@@ -42,7 +44,7 @@ class FaultyDisk:
 class MountedDisk:
     """Holds the broker's database on a new file system, in a mount namespace that vanishes with this object.
 
-    Raises PermissionError where such namespaces are not allowed.
+    Skips the test where such namespaces are not allowed.
     """
 
     def __init__(self, broker: Broker, mount_options: str) -> None:
@@ -59,7 +61,7 @@ class MountedDisk:
         assert self._holder.stdout
         if (answer := self._holder.stdout.readline().strip()) != "mounted":
             self.close()
-            raise PermissionError(answer)
+            pytest.skip(f"cannot mount a file system in a private namespace: {answer}")
         self.folder = Path(f"/proc/{self._holder.pid}/root{mount_point}")
         broker.command_prefix = [
             "nsenter",

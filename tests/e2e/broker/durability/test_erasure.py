@@ -217,11 +217,7 @@ def test_restoring_an_older_backup_repeats_the_erasure(make_feed):
 
 def test_it_finishes_on_a_disk_that_stays_full(make_broker):
     broker = make_broker(setup=False)
-    try:
-        disk = SmallDisk(broker, 96 << 20)
-    except PermissionError as error:
-        pytest.skip(f"cannot mount a tmpfs in a private namespace: {error}")
-    with contextlib.closing(disk):
+    with contextlib.closing(SmallDisk(broker, 96 << 20)) as disk:
         feed = Feed(broker.setup().start())
         for _ in range(6):
             feed.publish(body(SECRET, 0), level="doomed")

@@ -15,11 +15,7 @@ DISK_BYTES = 96 << 20
 def cramped(make_broker):
     """A feed, and the small disk under its broker."""
     broker = make_broker(setup=False)
-    try:
-        disk = SmallDisk(broker, DISK_BYTES)
-    except PermissionError as error:
-        pytest.skip(f"cannot mount a tmpfs in a private namespace: {error}")
-    with contextlib.closing(disk):
+    with contextlib.closing(SmallDisk(broker, DISK_BYTES)) as disk:
         yield Feed(broker.setup().start()), disk
 
 

@@ -52,11 +52,7 @@ def overwrite_database(broker):
 
 @contextlib.contextmanager
 def small_disk(broker, size_bytes):
-    try:
-        disk = SmallDisk(broker, size_bytes)
-    except PermissionError as error:
-        pytest.skip(f"cannot mount a tmpfs in a private namespace: {error}")
-    with contextlib.closing(disk):
+    with contextlib.closing(SmallDisk(broker, size_bytes)) as disk:
         broker.settings["storage"]["backup_directory"] = "disk"
         yield disk
 

@@ -137,11 +137,7 @@ def test_a_few_kills_under_load():
 
 def test_a_file_system_without_direct_io_or_allocation_keeps_messages_too(make_broker):
     broker = make_broker(setup=False)
-    try:
-        disk = MountedDisk(broker, "-t ramfs")
-    except PermissionError as error:
-        pytest.skip(f"cannot mount a ramfs in a private namespace: {error}")
-    with contextlib.closing(disk):
+    with contextlib.closing(MountedDisk(broker, "-t ramfs")):
         assert re.search(r"direct I/O:? +no", broker.setup().offline("doctor").stdout)
         feed = Feed(broker.start())
         feed.watch().client.close()

@@ -181,11 +181,7 @@ def test_an_old_backup_beside_the_folder_of_another_database_changes_neither(mak
 
 
 def test_without_room_the_migration_says_how_much_it_needs_and_changes_nothing(old, tmp_path):
-    try:
-        disk = SmallDisk(old, 64 << 20)
-    except PermissionError as error:
-        pytest.skip(f"cannot mount a tmpfs in a private namespace: {error}")
-    with contextlib.closing(disk):
+    with contextlib.closing(SmallDisk(old, 64 << 20)) as disk:
         source = fixtures.unpack("backup.db", tmp_path / "backup.db")
         folder = disk.folder
         shutil.copy(source, folder / "pssp.db")

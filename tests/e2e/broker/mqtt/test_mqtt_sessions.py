@@ -321,11 +321,7 @@ def test_a_lasting_session_is_answered_only_after_the_sync(make_broker, step):
 
 def test_a_session_works_off_its_backlog_on_a_full_disk(make_broker):
     broker = make_broker(setup=False, mqtt=True)
-    try:
-        disk = SmallDisk(broker, 64 << 20)
-    except PermissionError as error:
-        pytest.skip(f"no mount namespace: {error}")
-    with closing(disk):
+    with closing(SmallDisk(broker, 64 << 20)) as disk:
         feed = Feed(broker.setup().start())
         feed.watch_mqtt(2, identifier="device", **LASTING).disconnect()
         feed.mqtt().publish(feed.topic, "owed", qos=2)
